@@ -1,0 +1,1 @@
+"""How closely can a vehicle that obfuscates its location still be tracked?"""

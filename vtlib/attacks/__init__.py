@@ -1,0 +1,1 @@
+"""Ways to recover true locations from reports."""

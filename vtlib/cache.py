@@ -1,0 +1,106 @@
+"""Results kept on disk under a key of their inputs and of the source code that made them."""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from vtlib.errors import InputError
+from vtlib.store import Arrays, load_arrays, save_arrays
+
+PACKAGE = Path(__file__).parent
+
+
+def cache_dir() -> Path:
+    """`VTLIB_CACHE`, or else the user's cache folder."""
+    if folder := os.environ.get("VTLIB_CACHE"):
+        return Path(folder).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vtlib"
+
+
+def digest(*parts: object) -> str:
+    """A stable hash of arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).view(np.uint8).data)
+        else:
+            state.update(json.dumps(part, sort_keys=True).encode() + b"\0")
+    return state.hexdigest()[:32]
+
+
+def stream(seed: int | None, *labels: object) -> np.random.Generator:
+    """The random stream of `labels` under `seed`; with no seed, the system's entropy."""
+    return np.random.default_rng(None if seed is None else int(digest(int(seed), *labels), 16))
+
+
+@functools.cache
+def _read_module(module: str) -> tuple[str, frozenset[str]]:
+    """A module's code less comments and docstrings, and the vtlib modules that it imports."""
+    path = PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+    if module == "vtlib" or not module.startswith("vtlib.") or not path.is_file():
+        return "", frozenset()
+    tree = ast.parse(path.read_bytes())
+    imports: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            imports |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Import):
+            imports |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value = ast.Constant(None)
+    return digest(ast.dump(tree)), frozenset(m for m in imports if m.startswith("vtlib."))
+
+
+def code_digest(modules: Iterable[str]) -> str:
+    """A hash of these vtlib modules and of all that they import."""
+    found: dict[str, str] = {}
+    waiting = list(modules)
+    while waiting:
+        if (module := waiting.pop()) not in found:
+            found[module], imports = _read_module(module)
+            waiting += imports
+    return digest({module: code for module, code in found.items() if code})
+
+
+class Entry:
+    """One place in the cache. `modules` names the code whose change makes it stale."""
+
+    def __init__(self, name: str, key: Iterable[object], modules: Iterable[str]) -> None:
+        self.name = name
+        self.path = cache_dir() / f"{name}-{digest(*key, code_digest(modules))}.npz"
+
+    def read(self) -> Arrays | None:
+        with contextlib.suppress(InputError):  # Absent or damaged: either way, compute it.
+            return load_arrays(self.path, self.name)
+        return None
+
+    def write(self, arrays: Arrays) -> None:
+        self._make_folder()
+        save_arrays(self.path, self.name, arrays)
+
+    def get(self, build: Callable[[], Arrays]) -> Arrays:
+        """Read the entry or build it. A second process waits rather than repeat the work."""
+        if (arrays := self.read()) is None:
+            self._make_folder()
+            with FileLock(self.path.with_suffix(".lock")):
+                if (arrays := self.read()) is None:
+                    self.write(arrays := build())
+        return arrays
+
+    def _make_folder(self) -> None:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds real trips.
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self.path.parent} as the cache ({error.strerror}). "
+                "Set VTLIB_CACHE to a folder that you can write to."
+            ) from None

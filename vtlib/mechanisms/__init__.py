@@ -1,0 +1,1 @@
+"""Ways to obfuscate a location, and their guarantees."""

@@ -1,0 +1,22 @@
+"""Rows of unequal length, stored as one flat array and the offsets at which they start."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def offsets_of(lengths: ArrayLike) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def owners(offsets: np.ndarray) -> np.ndarray:
+    """The row of each flat element."""
+    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+
+
+def take_rows(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of the chosen rows laid end to end, and where their elements were."""
+    lengths = offsets[rows + 1] - offsets[rows]
+    new = offsets_of(lengths)
+    index = np.repeat(offsets[rows] - new[:-1], lengths)
+    index += np.arange(new[-1])
+    return new, index

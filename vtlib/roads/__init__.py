@@ -1,0 +1,1 @@
+"""Road networks: the graph, its readers and bounded searches on it."""

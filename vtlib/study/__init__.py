@@ -1,0 +1,1 @@
+"""Experiments: parameters, evaluation, notebooks, tables and figures."""

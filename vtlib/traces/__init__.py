@@ -1,0 +1,1 @@
+"""From raw GPS fixes to trips on the road network."""

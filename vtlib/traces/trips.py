@@ -1,0 +1,266 @@
+"""Trips: one node for each time slot. Reports and estimates are trips too."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from vtlib.cache import digest, stream
+from vtlib.errors import InputError, whole
+from vtlib.ragged import offsets_of, owners, take_rows
+from vtlib.roads.network import RoadNetwork
+from vtlib.store import Arrays, load_arrays, pack, save_arrays, unpack
+
+MIN_SLOTS = 5  # Anything shorter is not worth calling a trip.
+MIN_VEHICLES = 3  # One to learn from, one to validate on, one to attack.
+_COLUMNS = ("offsets", "node", "start_s", "vehicle", "trip", "fix_gap_s")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trips:
+    """Trip i is `node[offsets[i]:offsets[i + 1]]`, one slot every `interval_s` from `start_s[i]`."""
+
+    roads: RoadNetwork
+    offsets: np.ndarray
+    node: np.ndarray
+    start_s: np.ndarray  # One a trip, since 1970, UTC.
+    vehicle: np.ndarray  # One a trip, as text.
+    trip: np.ndarray  # One number a trip, which stays with it through any selection.
+    fix_gap_s: np.ndarray  # One a slot: whole seconds to the nearest real fix, up to 255.
+    interval_s: float
+    dropped: dict[str, int] = field(default_factory=dict)
+    simulated: bool = False
+
+    @classmethod
+    def from_nodes(
+        cls,
+        roads: RoadNetwork,
+        nodes: list[Any],
+        *,
+        vehicles: ArrayLike | None = None,
+        interval_s: float = 20.0,
+    ) -> "Trips":
+        """Trips from lists of nodes, all starting at time 0; by default one vehicle each."""
+        flat = np.concatenate([np.empty(0, np.int32), *nodes]).astype(np.int32)
+        if not all(map(len, nodes)) or ((flat < 0) | (flat >= roads.n_nodes)).any():
+            raise InputError(f"Each trip needs one or more nodes from 0 to {roads.n_nodes - 1}.")
+        number = np.arange(len(nodes))
+        return cls(
+            roads=roads,
+            offsets=offsets_of([len(trip) for trip in nodes]),
+            node=flat,
+            start_s=np.zeros(len(nodes)),
+            vehicle=np.asarray(number if vehicles is None else vehicles, str),
+            trip=number,
+            fix_gap_s=np.zeros(len(flat), np.uint8),
+            interval_s=float(interval_s),
+            simulated=roads.simulated,
+        )
+
+    def __len__(self) -> int:
+        return len(self.trip)
+
+    def __iter__(self) -> Iterator["Trips"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, which: Any) -> "Trips":
+        """The trips at a position, a slice, a list of positions or a mask."""
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        return self._rebuilt(rows, *take_rows(self.offsets, rows))
+
+    def _rebuilt(self, rows: np.ndarray, offsets: np.ndarray, slots: np.ndarray) -> "Trips":
+        return replace(
+            self,
+            offsets=offsets,
+            node=self.node[slots],
+            fix_gap_s=self.fix_gap_s[slots],
+            start_s=self.start_s[rows],
+            vehicle=self.vehicle[rows],
+            trip=self.trip[rows],
+        )
+
+    @property
+    def n_slots(self) -> int:
+        return len(self.node)
+
+    @property
+    def n_vehicles(self) -> int:
+        return len(np.unique(self.vehicle))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def owner(self) -> np.ndarray:
+        """The position of each slot's trip."""
+        return owners(self.offsets)
+
+    @property
+    def step(self) -> np.ndarray:
+        """Each slot's position in its trip."""
+        return np.arange(self.n_slots) - np.repeat(self.offsets[:-1], self.lengths)
+
+    @property
+    def time_s(self) -> np.ndarray:
+        return np.repeat(self.start_s, self.lengths) + self.step * self.interval_s
+
+    @property
+    def near_fix(self) -> np.ndarray:
+        """Which slots are the nearest to some real fix. The others are interpolated."""
+        return self.fix_gap_s < max(self.interval_s / 2, 0.5)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        columns = (getattr(self, name) for name in _COLUMNS)
+        return digest(self.roads.fingerprint, self.interval_s, self.simulated, *columns)
+
+    @cached_property
+    def learned(self) -> dict[str, Any]:
+        """Models already fitted on these trips, so that attacks and mechanisms share them."""
+        return {}
+
+    def with_nodes(self, node: ArrayLike) -> "Trips":
+        """The same vehicles and times at other nodes, with nothing else of the truth."""
+        nodes = np.asarray(node)
+        fits = nodes.shape == self.node.shape and nodes.dtype.kind in "iu"
+        if not fits or ((nodes < 0) | (nodes >= self.roads.n_nodes)).any():
+            raise InputError(
+                f"Expected {self.n_slots} whole node numbers from 0 to {self.roads.n_nodes - 1}, "
+                "one a slot. RoadNetwork.nearest turns coordinates into nodes."
+            )
+        gaps = np.zeros(self.n_slots, np.uint8)
+        return replace(self, node=nodes.astype(np.int32), fix_gap_s=gaps, dropped={})
+
+    def sample(self, n_slots: int, rng: np.random.Generator) -> "Trips":
+        """Random trips, none twice, until they hold `n_slots` slots or run out."""
+        order = rng.permutation(len(self))
+        return self[order[: np.searchsorted(np.cumsum(self.lengths[order]), n_slots) + 1]]
+
+    def split(self, n_targets: int = 100, *, seed: int | None = None) -> tuple["Trips", "Trips"]:
+        """History, and up to `n_targets` target trips of vehicles that history does not hold.
+
+        Up to 50 vehicles, and more if they have too few trips, are held out. They never take more
+        than a third of all trips, unless one vehicle alone does.
+        """
+        whole("n_targets", n_targets)
+        if self.n_vehicles < MIN_VEHICLES:
+            raise InputError(
+                f"Only {self.n_vehicles} vehicle(s) have trips on these roads, and at least "
+                f"{MIN_VEHICLES} are needed so that the targets are strangers. Add vehicles, check "
+                "the vehicle column, or leave out the traces to simulate a fleet."
+            )
+        rng = stream(seed, "split")
+        n_vehicles = min(n_targets, 50, -(-self.n_vehicles // 8))
+        held = self._hold_out(n_targets, n_vehicles, len(self) / 3, MIN_VEHICLES - 1, rng)
+        pool = rng.permutation(np.flatnonzero(held))
+        # Vehicles take turns, so that one busy driver does not stand for the whole fleet.
+        turn = pd.Series(self.vehicle[pool]).groupby(self.vehicle[pool]).cumcount().to_numpy()
+        chosen = np.sort(pool[np.argsort(turn, kind="stable")[:n_targets]])
+        return self[~held], self[chosen]
+
+    @cached_property
+    def parts(self) -> tuple["Trips", "Trips"]:
+        """History as trips to learn from, and trips of other vehicles to tune on."""
+        if self.n_vehicles < 2:
+            raise InputError("History needs trips of at least 2 vehicles: one validates. Add some.")
+        rng = stream(0, "validation")
+        n_vehicles = min(20, -(-self.n_vehicles // 20))
+        held = self._hold_out(min(300, len(self) // 10), n_vehicles, len(self) / 6, 1, rng)
+        return self[~held], self[held]
+
+    def _hold_out(
+        self, n_trips: int, n_vehicles: int, most: float, spare: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Mark the trips of random vehicles, passing over any that would exceed `most` trips."""
+        _, code, counts = np.unique(self.vehicle, return_inverse=True, return_counts=True)
+        chosen: list[int] = []
+        total = 0
+        for vehicle in rng.permutation(len(counts)):
+            enough = total >= n_trips and len(chosen) >= n_vehicles
+            if enough or len(chosen) >= len(counts) - spare:
+                break
+            if total + counts[vehicle] <= most:
+                chosen.append(vehicle)
+                total += counts[vehicle]
+        return np.isin(code, chosen or [np.argmin(counts)])
+
+    def crop(self, lat: float, lon: float, radius_km: float) -> "Trips":
+        """The stretches of these trips inside a disc, on the network cropped to it."""
+        roads = self.roads.crop(lat, lon, radius_km)
+        node = pd.Index(roads.ids).get_indexer(self.roads.ids).astype(np.int32)[self.node]
+        inside = node >= 0
+        joined = np.r_[False, inside[1:] & inside[:-1], False]
+        joined[self.offsets] = False
+        first = np.flatnonzero(inside & ~joined[:-1])
+        lengths = np.flatnonzero(inside & ~joined[1:]) + 1 - first
+        first, lengths = first[lengths >= MIN_SLOTS], lengths[lengths >= MIN_SLOTS]
+        offsets = offsets_of(lengths)
+        slots = np.repeat(first - offsets[:-1], lengths) + np.arange(offsets[-1])
+        rows = np.searchsorted(self.offsets, first, side="right") - 1
+        counts = Counter(self.dropped)
+        counts["slots outside the disc"] += int((~inside).sum())
+        counts["slots in stretches of the disc too short for a trip"] += int(
+            inside.sum() - len(slots)
+        )
+        return replace(
+            self._rebuilt(rows, offsets, slots),
+            roads=roads,
+            node=node[slots],
+            start_s=self.start_s[rows] + (first - self.offsets[rows]) * self.interval_s,
+            trip=np.arange(len(rows)),
+            dropped=dict(+counts),
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a slot."""
+        return pd.DataFrame(
+            {
+                "vehicle": self.vehicle[self.owner],
+                "trip": self.trip[self.owner],
+                "time": pd.to_datetime(np.round(self.time_s * 1000), unit="ms", utc=True),
+                "node": self.node,
+                "lat": self.roads.lat[self.node],
+                "lon": self.roads.lon[self.node],
+            }
+        )
+
+    def to_arrays(self) -> Arrays:
+        notes = pack([self.roads.fingerprint, self.interval_s, self.dropped, self.simulated])
+        return {name: getattr(self, name) for name in _COLUMNS} | {"notes": notes}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, roads: RoadNetwork) -> "Trips":
+        fingerprint, interval_s, dropped, simulated = unpack(arrays["notes"])
+        if fingerprint != roads.fingerprint:
+            raise InputError("These trips were saved on other roads. Give the same network.")
+        columns = {name: arrays[name] for name in _COLUMNS}
+        return cls(roads, **columns, interval_s=interval_s, dropped=dropped, simulated=simulated)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save_arrays(path, "set of trips", self.to_arrays())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], roads: RoadNetwork) -> "Trips":
+        return cls.from_arrays(load_arrays(path, "set of trips"), roads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_arrays, (self.to_arrays(), self.roads)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Trips{' (simulated)' * self.simulated}: {len(self):,} by {self.n_vehicles:,} "
+            f"vehicles, {self.n_slots:,} slots of {self.interval_s:g} s>"
+        )
+
+
+def join(first: Trips, second: Trips) -> Trips:
+    """Two sets of trips on the same roads, one after the other."""
+    columns = {n: np.concatenate([getattr(first, n), getattr(second, n)]) for n in _COLUMNS[1:]}
+    return replace(first, offsets=offsets_of(np.r_[first.lengths, second.lengths]), **columns)
