@@ -1,0 +1,203 @@
+"""Files inside folders and archives, as streams. Nothing is unpacked to disk."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from vtlib import limits
+from vtlib.errors import InputError
+
+_PACKERS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
+_PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".tgz")
+ARCHIVE_SUFFIXES = (*_PACKED_SUFFIXES, ".zip", ".tar")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+_NOTES = re.compile(r"[._]|~\$|(readme|notice|licen[cs]e|copying|citation)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One unpacked file. Its stream is valid until the next member is asked for."""
+
+    label: str  # where it is, for messages
+    name: str  # its own name, less any compression suffix
+    stream: io.BufferedReader
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    def read_whole(self) -> bytes:
+        """The content, for the formats that cannot be read piece by piece."""
+        whole = io.BytesIO()
+        while block := self.stream.read(2**22):
+            if whole.tell() + len(block) > limits.MAX_DOCUMENT_BYTES:
+                raise too_large(self.label, "is", limits.MAX_DOCUMENT_BYTES)
+            whole.write(block)
+        return whole.getvalue()
+
+
+def too_large(label: str, verb: str, limit_bytes: int) -> InputError:
+    size = f"{limit_bytes / 2**30:g} GiB" if limit_bytes >= 2**30 else f"{limit_bytes:,} bytes"
+    return InputError(f"{label} {verb} more than the limit of {size}. Use a part of the data.")
+
+
+def is_clutter(relative_path: str) -> bool:
+    """Whether this is a hidden file, a lock file or a note that travels with a data set."""
+    *folders, name = PurePosixPath(relative_path).parts or ("",)
+    hidden = any(part == "__MACOSX" or re.match(r"\.[^.]", part) for part in folders)
+    return hidden or bool(_NOTES.match(name))
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file below a folder that is not clutter, in a fixed order."""
+    found = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
+    return sorted(p for p in found if not is_clutter(p.relative_to(folder).as_posix()))
+
+
+def check_file(path: Path) -> None:
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Check the path.")
+    if path.stat().st_size > limits.MAX_FILE_BYTES:
+        raise too_large(str(path), "is", limits.MAX_FILE_BYTES)
+
+
+def check_unpacked(label: str, unpacked_bytes: int, packed_bytes: int) -> None:
+    if unpacked_bytes > limits.MAX_UNPACKED_BYTES:
+        raise too_large(label, "unpacks to", limits.MAX_UNPACKED_BYTES)
+    if unpacked_bytes > max(limits.UNPACK_ALLOWANCE_BYTES, limits.MAX_UNPACK_RATIO * packed_bytes):
+        raise InputError(
+            f"{label} unpacks to more than the limit of {limits.MAX_UNPACK_RATIO} times its size. "
+            "If you trust it, unpack it yourself and name the result."
+        )
+
+
+def members(path: Path) -> Iterator[Member]:
+    """The file itself, or the files packed in it. Packing is recognised by content."""
+    check_file(path)
+    with _reading(str(path)), path.open("rb") as stream:
+        budget = _Budget(str(path), path.stat().st_size)
+        yield from _unpack(Member(str(path), path.name, stream), budget, depth=0)
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(f"{label} may not be read. Check its permissions.") from error
+    except _DAMAGE as error:
+        raise InputError(f"{label} is damaged or cut short ({error}). Copy it again.") from error
+
+
+@dataclass
+class _Budget:
+    """What one file on disk has unpacked to so far."""
+
+    label: str
+    packed_bytes: int
+    n_files: int = 0
+
+    def __post_init__(self) -> None:
+        self.bytes_at_depth = [0] * (limits.MAX_ARCHIVE_DEPTH + 1)
+
+    def spend(self, n_bytes: int, depth: int) -> None:
+        self.bytes_at_depth[depth] += n_bytes
+        check_unpacked(self.label, self.bytes_at_depth[depth], self.packed_bytes)
+
+    def count_file(self) -> None:
+        self.n_files += 1
+        if self.n_files > limits.MAX_FILES:
+            raise InputError(
+                f"{self.label} holds more than the limit of {limits.MAX_FILES:,} files. "
+                "Use a part of the data."
+            )
+
+
+class _Metered(io.RawIOBase):
+    """Counts bytes as they are unpacked, since a declared size may be false."""
+
+    def __init__(self, source: Any, label: str, budget: _Budget, depth: int) -> None:
+        self.source, self.label, self.budget, self.depth = source, label, budget, depth
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _reading(self.label):
+            data = self.source.read(min(len(buffer), 2**20))
+        self.budget.spend(len(data), self.depth)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _unpack(member: Member, budget: _Budget, depth: int) -> Iterator[Member]:
+    def inside(source: Any, label: str, name: str) -> Iterator[Member]:
+        if depth == limits.MAX_ARCHIVE_DEPTH:
+            raise InputError(
+                f"{label} lies under more than the limit of {depth} layers of packing. "
+                "Unpack the outer layers."
+            )
+        stream = io.BufferedReader(_Metered(source, label, budget, depth + 1), 2**16)
+        return _unpack(Member(label, PurePosixPath(name).name, stream), budget, depth + 1)
+
+    start = member.stream.peek(512)[:512]
+    unpacker = next((f for magic, f in _PACKERS.items() if re.match(magic, start)), None)
+    if unpacker:
+        name = member.stem if member.suffix in _PACKED_SUFFIXES else member.name
+        with unpacker(member.stream) as source:
+            yield from inside(source, member.label, name)
+    elif start[257:262] == b"ustar":
+        with tarfile.open(fileobj=member.stream, mode="r|", bufsize=2**16) as tar:
+            for entry in tar:
+                budget.count_file()
+                check_unpacked(budget.label, entry.size, budget.packed_bytes)
+                if entry.isfile() and not is_clutter(entry.name):
+                    label = f"{member.label}/{entry.name}"
+                    yield from inside(tar.extractfile(entry), label, entry.name)
+        while member.stream.read(2**20):  # the checksum is verified only at the very end
+            pass
+    elif start[:4] in (b"PK\3\4", b"PK\5\6") and member.suffix not in WORKBOOK_SUFFIXES:
+        whole = member.stream if depth == 0 else io.BytesIO(member.read_whole())
+        with zipfile.ZipFile(whole) as archive:
+            items = sorted(archive.infolist(), key=lambda item: item.filename)
+            check_unpacked(budget.label, sum(i.file_size for i in items), budget.packed_bytes)
+            for item in items:
+                budget.count_file()
+                if not item.is_dir() and not is_clutter(item.filename):
+                    label = f"{member.label}/{item.filename}"
+                    with _open_zipped(archive, item, label) as source:
+                        yield from inside(source, label, item.filename)
+    else:
+        yield member
+
+
+def _open_zipped(archive: zipfile.ZipFile, item: zipfile.ZipInfo, label: str) -> Any:
+    try:
+        return archive.open(item)
+    except (RuntimeError, NotImplementedError) as error:
+        raise InputError(
+            f"{label} is encrypted or packed in an unusual way. Unpack it and name the result."
+        ) from error

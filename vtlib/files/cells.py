@@ -1,0 +1,128 @@
+"""Column names, numbers and ids as people type them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+LAT_NAMES = ("lat", "latitude", "gpslat", "gpslatitude", "locationlat", "positionlat", "latdeg")
+LON_NAMES = (
+    *("lon", "lng", "long", "longitude", "gpslon", "gpslng", "gpslongitude"),
+    *("locationlong", "locationlon", "positionlong", "londeg"),
+)
+Y_NAMES = ("y", "northing", "ycoord")
+X_NAMES = ("x", "easting", "xcoord")
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+
+
+def plain(name: str) -> str:
+    """A column name less case, accents, punctuation and units: 'Lat. (°)' is 'lat'."""
+    bare = re.sub(r"(?<=.)[(\[].*?[)\]]", "", unicodedata.normalize("NFKD", name[:200]))
+    return "".join(filter(str.isalnum, bare.casefold()))
+
+
+def find_column(header: Sequence[str], names: Iterable[str]) -> int | None:
+    """The position of the first of these plain names that the header has."""
+    have = [plain(name) for name in header]
+    return next((have.index(name) for name in names if name in have), None)
+
+
+def shown(value: object, width: int = 60) -> str:
+    """A user's value, quoted and shortened for a message."""
+    text = str(value)
+    return repr(text if len(text) <= width else text[:width] + "...")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(shown(name, 30) for name in names[:15]) + (", ..." if names[15:] else "")
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def flags(mask: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def to_text(cells: pa.Array) -> pa.Array:
+    """Trimmed text, empty where a value is missing."""
+    if pa.types.is_floating(cells.type):
+        # Whole numbers become floats in any column that has a gap: 7.0 is still the id 7.
+        values = cells.to_numpy(zero_copy_only=False)
+        gaps = np.isnan(values)
+        whole = ((values == np.floor(values)) & (np.abs(values) < 2**63)) | gaps
+        values = np.where(gaps, 0, values).astype(np.int64) if whole.all() else values
+        cells = pa.array(values, mask=gaps)
+    try:
+        text = cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = pa.array([None if v is None else str(v) for v in cells.to_pylist()], pa.string())
+    return pc.utf8_trim_whitespace(text).fill_null("")
+
+
+def to_floats(cells: pa.Array) -> Floats:
+    """Numbers, NaN where a cell holds none. Reads decimal commas, '1,234.5' and '8.6° W'."""
+    try:
+        numbers = cells.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        numbers = _typed_numbers(to_text(cells))
+    values = numbers.to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _typed_numbers(text: pa.Array) -> pa.Array:
+    if not pc.all(pc.match_substring_regex(text, r"^[-+\d.,]*$")).as_py():
+        for pattern, replacement in (
+            ("[\u2212\u2013]", "-"),
+            ("[\u00a0\u202f\u2019' ](\\d{3})", r"\1"),
+            (r"^'|\s*[°º]", ""),
+            (r"^(?:[NE]\s*([\d.,]+)|([\d.,]+)\s*[NE])$", r"\1\2"),
+            (r"^(?:[SW]\s*([\d.,]+)|([\d.,]+)\s*[SW])$", r"-\1\2"),
+        ):
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    commas = text.filter(pc.match_substring(text, ","))
+    if len(commas):
+        grouping = pc.all(pc.match_substring_regex(commas, _GROUPED)).as_py()
+        if grouping and pc.any(pc.match_substring_regex(text, r"\.|,.*,")).as_py():
+            text = pc.replace_substring(text, ",", "")
+        else:
+            dotted = pc.match_substring_regex(text, r"^[-+]?\d{1,3}(\.\d{3})+,")
+            text = pc.if_else(dotted, pc.replace_substring(text, ".", ""), text)
+            text = pc.replace_substring(text, ",", ".")
+    return pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64())
+
+
+def to_pairs(cells: pa.Array) -> tuple[Floats, Floats]:
+    """The two numbers of each 'POINT (a b)', 'a, b' or point in well-known binary."""
+    if pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type):
+        import shapely
+
+        points = shapely.from_wkb(cells.to_numpy(zero_copy_only=False), on_invalid="ignore")
+        points[shapely.is_empty(points)] = None
+        return shapely.get_x(points), shapely.get_y(points)
+    try:  # the commonest spelling, several times faster without a regular expression
+        if pc.all(pc.starts_with(cells, "POINT("), skip_nulls=False).as_py():
+            parts = pc.split_pattern(pc.ascii_trim(cells, "POINT()"), " ")
+            closed = pc.all(pc.ends_with(cells, ")")).as_py()
+            if closed and pc.all(pc.equal(pc.list_value_length(parts), 2)).as_py():
+                values = to_floats(parts.flatten())
+                return values[::2], values[1::2]
+    except pa.ArrowNotImplementedError:
+        pass
+    number = r"[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
+    pair = rf"(?P<a>{number})[\s,;]+(?P<b>{number})(?:\s+{number})?"
+    text = to_text(cells)
+    found = pc.extract_regex(text, rf"(?i)^(?:point\s*z?\s*)?[(\[]?\s*{pair}\s*[)\]]?$")
+    cut_short = flags(pc.match_substring_regex(text, r"\([^)]*$"))
+    a, b = (np.where(cut_short, np.nan, to_floats(part)) for part in found.flatten())
+    return a, b

@@ -1,0 +1,18 @@
+"""The largest inputs that vtlib accepts.
+
+Each lies far above real use (the whole Rome taxi set is 1.6 GB and 22 million fixes), and exists
+so that a wrong or hostile file is refused with a message before it exhausts the machine.
+"""
+
+MAX_FILE_BYTES = 16 * 2**30  # one file on disk
+MAX_UNPACKED_BYTES = 32 * 2**30  # everything that one archive unpacks to
+MAX_UNPACK_RATIO = 250  # unpacked over packed size; GPS text packs 4 to 30 times
+UNPACK_ALLOWANCE_BYTES = 64 * 2**20  # any archive may unpack to this much, whatever its ratio
+MAX_ARCHIVE_DEPTH = 4  # a .tar.gz inside a .zip has three layers
+MAX_FILES = 1_000_000  # in one archive
+MAX_DOCUMENT_BYTES = 2 * 2**30  # a file that must be held whole: JSON, Excel, PBF, Parquet
+MAX_LINE_BYTES = 4 * 2**20
+MAX_COLUMNS = 2_000
+MAX_FIXES = 300_000_000
+MAX_NODES = 2_000_000
+MAX_TRIP_SLOTS = 20_000  # over four days at 20 s a slot

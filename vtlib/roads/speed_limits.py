@@ -1,0 +1,86 @@
+"""Speed limits and road classes as people tag them in OpenStreetMap."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+KPH_PER_MPH = 1.609344
+_KPH_PER_UNIT = {"mph": KPH_PER_MPH, "knots": 1.852}
+_FASTEST_KPH = 200.0
+# Limits that are implied by the kind of road, as in 'IT:urban'. They vary a little by country.
+_IMPLIED_KPH = {
+    **{"walk": 7.0, "living_street": 10.0, "bicycle_road": 30.0, "urban": 50.0, "rural": 90.0},
+    **{"trunk": 110.0, "motorway": 130.0, "none": 130.0},
+    **{"at:rural": 100.0, "de:rural": 100.0, "ch:rural": 80.0, "fr:rural": 80.0, "ru:urban": 60.0},
+    **{"nsl_restricted": 30 * KPH_PER_MPH, "nsl_single": 60 * KPH_PER_MPH},
+    **{"nsl_dual": 70 * KPH_PER_MPH, "gb:motorway": 70 * KPH_PER_MPH},
+}
+_NOT_FOR_CARS = frozenset(
+    {"abandoned", "bridleway", "bus_guideway", "construction", "corridor", "cycleway", "elevator"}
+    | {"escalator", "footway", "no", "path", "pedestrian", "planned", "platform", "proposed"}
+    | {"raceway", "razed", "steps"}
+)
+_NOT_STREETS = frozenset({"rest_area", "service", "services", "track", "bus_stop", "via_ferrata"})
+_PRIVATE_SERVICE = re.compile("alley|driveway|emergency_access|parking|private")
+
+
+@lru_cache(maxsize=4096)
+def parse_speed_kph(tag: str) -> float:
+    """The limit that a `maxspeed` tag states: the mean of several, and NaN for none."""
+    tag = re.sub(r"^(\d+),(\d)$", r"\1.\2", tag.lower().strip())  # a decimal comma, not a list
+    speeds = []
+    for value in re.split(r"""['"]\s*,\s*['"]""", tag):  # OSMnx's list of merged ways
+        parts = [part.strip("[]'\" ") for part in re.split(r"[;|,]|(?<=\d)\s*[-/]", value)]
+        # In '25-35 mph' the last unit is everyone's.
+        unit = next((kph for name, kph in _KPH_PER_UNIT.items() if parts[-1].endswith(name)), 1.0)
+        speeds += [_one_speed_kph(part, unit) for part in parts]
+    known = [speed for speed in speeds if 0 < speed <= _FASTEST_KPH]
+    return math.fsum(known) / len(known) if known else math.nan
+
+
+def _one_speed_kph(text: str, unit_kph: float) -> float:
+    if found := re.fullmatch(r"(\d+(?:\.\d*)?)\s*(mph|knots|km/?h|kph|kmph)?", text):
+        return float(found[1]) * (_KPH_PER_UNIT.get(found[2], 1.0) if found[2] else unit_kph)
+    if found := re.fullmatch(r"(\w\w)(?:-\w+)?:(?:zone:?)?(\d+)", text):
+        return float(found[2]) * (KPH_PER_MPH if found[1] in ("gb", "uk", "us") else 1.0)
+    return _IMPLIED_KPH.get(text, _IMPLIED_KPH.get(text.rpartition(":")[2], math.nan))
+
+
+@lru_cache(maxsize=4096)
+def road_class(tag: str) -> str:
+    """One class for a `highway` tag that may be a list, whatever its order."""
+    return min(re.findall(r"\w+", tag.lower()), default="")
+
+
+def closed_to_cars(highway: str) -> bool:
+    """Whether any part of an edge is a footway or the like."""
+    return not _NOT_FOR_CARS.isdisjoint(re.findall(r"\w+", highway.lower()))
+
+
+def is_street(tags: dict[str, str]) -> bool:
+    """Whether a raw way belongs to what OSMnx calls the drive network."""
+    highway = tags.get("highway", "no")
+    kinds = ("motorcar", "motor_vehicle", "vehicle", "access")  # the most specific one decides
+    access = next((tags[kind] for kind in kinds if kind in tags), "yes")
+    return not (
+        highway in _NOT_FOR_CARS | _NOT_STREETS
+        or tags.get("area") == "yes"
+        or access in ("no", "private")
+        or _PRIVATE_SERVICE.search(tags.get("service", ""))
+    )
+
+
+def fill_by_class(
+    speed_kph: np.ndarray, highway: Sequence[str], dropped: Counter[str]
+) -> np.ndarray:
+    """Give an edge without a limit the median one of its class in this network, if there is one."""
+    classes = np.array([road_class(tag) for tag in highway])
+    usual = pd.Series(speed_kph).groupby(classes).transform("median").to_numpy()
+    fill = np.isnan(speed_kph) & ~np.isnan(usual) & (classes != "")
+    dropped["edges given the median speed limit of their road class"] += int(fill.sum())
+    return np.where(fill, usual, speed_kph)

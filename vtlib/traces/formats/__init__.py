@@ -1,0 +1,1 @@
+"""The layouts and file formats that GPS traces come in."""
