@@ -136,7 +136,7 @@ def test_highs_takes_over_and_is_repaired_and_certified(eps):
     loss, distance, prior = problem(10, seed=6)
     solution = solve_lp(loss, distance, prior, eps_per_km=eps)
     assert solution.method == "highs"
-    assert solution.gap <= 1e-4
+    assert solution.gap <= CERTIFIED_GAP
     assert_feasible(solution.matrix, distance, eps)
 
 
@@ -159,6 +159,12 @@ def test_any_multipliers_bound_the_optimum_and_any_matrix_is_repaired(seed):
     assert_feasible(repair(np.eye(6) + rng.normal(size=(6, 6)) / 10, pairs, 0.0), distance, 5)
 
 
+def test_broken_multipliers_certify_nothing():
+    multiplier = np.zeros((4, 2))
+    multiplier[1, 1] = math.nan
+    assert dual_bound(np.array([[1, 0.1], [1, 0.1]]), all_pairs(1 - np.eye(2), 1), multiplier) == 0
+
+
 awkward_km = st.sampled_from([0, 1e-12, 1e-8, 1e-5, 1e-3, 0.1, 50, 5000]) | st.floats(0, 2)
 weights = st.sampled_from([0, 1e-12, 1]) | st.floats(0, 1)
 
@@ -170,12 +176,12 @@ weights = st.sampled_from([0, 1e-12, 1]) | st.floats(0, 1)
     gamma=st.sampled_from([0.05, 1, math.inf]),
 )
 def test_awkward_sets_never_fail_the_check(places, eps, gamma):
-    points, prior = np.array(places)[:, :2], np.array(places)[:, 2]
-    prior[0] += 0.01
+    points, prior = np.hsplit(np.array(places, dtype=float), [2])
+    prior = prior.ravel() + 0.01 * (np.arange(len(places)) == 0)
     distance = cdist(points, points)
     solution = solve_lp(distance, distance, prior, eps_per_km=eps, gamma_km=gamma)
     assert_feasible(solution.matrix, distance, eps, gamma)
-    assert solution.gap <= 1e-4
+    assert solution.gap <= CERTIFIED_GAP
 
 
 def test_too_large_a_set_is_refused_with_the_alternatives():

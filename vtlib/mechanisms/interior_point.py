@@ -11,11 +11,13 @@ import numpy as np
 
 from vtlib.mechanisms.lp_certificate import Floats, Pairs, dual_bound, relative_gap
 
-_TARGET_GAP = 1e-8
+_TARGET_GAP = 1e-7
 _MAX_STEPS = 200
-_PATIENCE = 5  # steps without a better gap, once rounding has taken over
+_SPENT = 1e-11  # relative complementarity below which only rounding is left in the gap
 _STEP_SHARE = 0.99  # of the way to the boundary
-_PIVOT_FLOOR = 1e-15  # as a share of the diagonal entry; anything less is rounding
+# The last pivots are differences of nearly equal numbers. Adding this share of the diagonal keeps
+# them above their rounding error; without it the gap can stall near 1e-5.
+_RIDGE = 4e-15
 
 # Sums may be reordered, but NaN keeps its meaning: it is how a breakdown is noticed.
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
@@ -47,17 +49,16 @@ def interior_point(cost: Floats, pairs: Pairs) -> tuple[Floats, float]:
             slack[p, k] = (1 - pairs.ratio[p]) / n
             dual[p, k] = mu / slack[p, k]
 
-    bound, best_gap, stalled = 0.0, np.inf, 0
+    bound, best_gap, now = 0.0, np.inf, np.inf
     for _ in range(_MAX_STEPS):
         bound = max(bound, dual_bound(cost, pairs, dual))
         gap = relative_gap(cost, z, bound)
         if gap < best_gap:
-            best, best_gap, stalled = z.copy(), gap, 0
-        elif best_gap < 1e-3:
-            stalled += 1
-        if gap < _TARGET_GAP or gap == np.inf or stalled == _PATIENCE:
+            best, best_gap = z.copy(), gap
+        if gap < _TARGET_GAP or gap == np.inf or now < _SPENT * bound:
             break
 
+        # Predictor: aim straight at the optimum.
         _factorise(pairs, slack, dual, blocks, schur)
         for p in range(count):
             for k in range(n):
@@ -66,6 +67,7 @@ def interior_point(cost: Floats, pairs: Pairs) -> tuple[Floats, float]:
         primal_step, dual_step = _follow(pairs, slack, dual, target, dz, d_slack, d_dual)
         primal_step, dual_step = min(1.0, primal_step), min(1.0, dual_step)
 
+        # Corrector: centre more, the less the predictor would shrink Σ slack·dual.
         now, predicted = 0.0, 0.0
         for p in range(count):
             for k in range(n):
@@ -145,7 +147,7 @@ def _invert_factors(blocks: Floats) -> None:
                     blocks[i, j, k] = total[k] * blocks[j, j, k]
             else:
                 for k in range(n):
-                    blocks[i, i, k] = 1 / np.sqrt(max(total[k], _PIVOT_FLOOR * blocks[i, i, k]))
+                    blocks[i, i, k] = 1 / np.sqrt(abs(total[k]) + _RIDGE * blocks[i, i, k])
     for i in range(m):
         for j in range(i):
             for k in range(n):

@@ -91,9 +91,9 @@ def dual_bound(cost: Floats, pairs: Pairs, multiplier: Floats) -> float:
     for i in range(m):
         cheapest = priced[i, 0]
         for k in range(n):
-            cheapest = min(cheapest, priced[i, k])
+            cheapest = np.minimum(cheapest, priced[i, k])
         bound += cheapest
-    return bound
+    return bound if bound > 0 else 0.0  # costs are never negative; NaN proves nothing
 
 
 @numba.njit(cache=True, nogil=True)

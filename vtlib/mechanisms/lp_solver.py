@@ -13,10 +13,11 @@ from vtlib.mechanisms.lp_certificate import Floats, Pairs, dual_bound, relative_
 
 MAX_LOCATIONS = 128
 MAX_RATIO = 1e6
-CERTIFIED_GAP = 1e-5
+CERTIFIED_GAP = 1e-4
 
 _COINCIDENT = 1e-9  # an ε·d below which two locations share a row
-_UNUSED_BELOW = (1e-4, 1e-7, 0.0)  # tried in turn, while zeroing such columns costs too much
+_UNUSED_BELOW = (1e-4, 1e-7, 0.0)  # columns under these are zeroed, tried in turn until...
+_SPARSE_GAP = 1e-5  # ...the gap is no more than this
 
 
 class LPSolution(NamedTuple):
@@ -26,6 +27,7 @@ class LPSolution(NamedTuple):
         matrix: (n, n) probabilities; rows are true locations and columns are reports.
         loss_km: Its expected utility loss under the prior.
         gap: No feasible matrix loses less than `loss_km * (1 - gap)`, by a dual solution.
+            (A loss under 1e-9 of the largest prior × loss counts as that much.)
         method: "interior-point", "highs" (the fallback), or "constant" when one report is best
             for every location.
     """
@@ -126,11 +128,11 @@ def _optimise(cost: Floats, pairs: Pairs) -> tuple[Floats, float, str]:
 
 
 def _certify(cost: Floats, pairs: Pairs, z: Floats, bound: float) -> tuple[Floats, float]:
-    """Make z feasible, with as few columns as a certified gap allows; return it and its gap."""
+    """Make z feasible, with as few columns as a small gap allows; return it and its gap."""
     for unused_below in _UNUSED_BELOW:
         feasible = repair(z, pairs, unused_below)
         gap = relative_gap(cost, feasible, bound)
-        if gap <= CERTIFIED_GAP:
+        if gap <= _SPARSE_GAP:
             break
     return feasible, gap
 
