@@ -52,9 +52,9 @@ def solve_lp(
     Optimality is certified by `gap`; above `CERTIFIED_GAP`, HiGHS is tried too and the better
     answer returned. Reports that the optimum does not use have columns of exact zeros.
 
-    exp(ε·d) is capped at `MAX_RATIO`, beyond which floating-point solvers break down. That only
-    tightens privacy, and adds at most n / MAX_RATIO of the largest loss. `gap` refers to the
-    capped problem.
+    exp(ε·d) is capped at `MAX_RATIO`, beyond which HiGHS breaks down. That only tightens privacy,
+    and adds at most n / MAX_RATIO of the largest loss: centimetres, but a few percent of the tiny
+    optimum at ε = 40 per km. `gap` refers to the capped problem.
 
     Args:
         loss_km: (n, n) utility loss of reporting k from i, for n up to `MAX_LOCATIONS`.
