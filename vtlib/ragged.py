@@ -1,6 +1,7 @@
 """Rows of unequal length, stored as one flat array and the offsets at which they start."""
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike
 
 
@@ -20,3 +21,14 @@ def take_rows(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     index = np.repeat(offsets[rows] - new[:-1], lengths)
     index += np.arange(new[-1])
     return new, index
+
+
+@njit(cache=True, nogil=True)
+def grown(buffer: np.ndarray, size: int) -> np.ndarray:
+    """`buffer`, or a longer copy of it if it holds fewer than `size` elements."""
+    if size <= len(buffer):
+        return buffer
+    longer = np.empty(2 * size, buffer.dtype)
+    for i in range(len(buffer)):
+        longer[i] = buffer[i]
+    return longer
