@@ -1,0 +1,44 @@
+"""Where the notebooks, the parameter files, the data and the outputs lie."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import psutil
+
+from vtlib.cache import PACKAGE
+
+
+def shipped(folder: str) -> Path:
+    """vtlib's own `notebooks` or `params`: inside an installed package, or beside a checkout's."""
+    inside = PACKAGE / "shipped" / folder
+    return inside if inside.is_dir() else PACKAGE.parent / folder
+
+
+def _running_notebook() -> list[Path]:
+    """The notebook that this kernel runs, as JupyterLab or papermill's command line names it."""
+    found = [Path(os.environ.get("JPY_SESSION_NAME", ""))]
+    with contextlib.suppress(KeyError, ValueError, psutil.Error):
+        parent = psutil.Process(int(os.environ["JPY_PARENT_PID"]))
+        found += [Path(parent.cwd(), word) for word in parent.cmdline()]
+    return [path.resolve() for path in found if path.suffix == ".ipynb" and os.path.isfile(path)]
+
+
+def home() -> Path:
+    """The folder that holds `notebooks/`; for a user who has none, the working folder."""
+    here = Path.cwd()
+    for folder in (*(p.parent.parent for p in _running_notebook()), here, *here.parents):
+        if os.path.isfile(folder / "notebooks" / "audit.ipynb") and folder.parent != PACKAGE:
+            return folder
+    return here if shipped("notebooks").is_relative_to(PACKAGE) else PACKAGE.parent
+
+
+def data_dir() -> Path:
+    return Path(os.path.expanduser(os.environ.get("VTLIB_DATA") or home() / "data")).absolute()
+
+
+def locate(path: str) -> Path:
+    """An input's place. A relative one is in the data folder, unless it exists only from here."""
+    given = Path(os.path.expanduser(path))
+    options = (data_dir() / given, Path.cwd() / given, home() / given)
+    return next((option for option in options if os.path.exists(option)), options[0])
