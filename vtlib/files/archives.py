@@ -38,7 +38,7 @@ class Member:
 
     label: str  # where it is, for messages
     name: str  # its own name, less any compression suffix
-    stream: io.BufferedReader
+    stream: io.BufferedReader[Any]
 
     @property
     def suffix(self) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from vtlib import limits
 from vtlib.errors import InputError
 from vtlib.files.archives import WORKBOOK_SUFFIXES, Member, check_unpacked
 from vtlib.files.delimited import read_delimited
@@ -118,6 +119,11 @@ def _read_parquet(member: Member) -> Table:
             names = ["geometry" if name == geo["primary_column"] else name for name in names]
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise damaged(error) from error
+    if file.metadata.num_rows > limits.MAX_FIXES:
+        raise InputError(
+            f"{member.label} has more than the limit of {limits.MAX_FIXES:,} rows. "
+            "Use a part of the data."
+        )
     return Table(member.label, names, chunks(), crs=crs)
 
 

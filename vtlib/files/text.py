@@ -81,8 +81,9 @@ def _last_break(block: bytes) -> int:
 
 def _tidy(block: bytes, label: str) -> bytes:
     block = block.rstrip(b"\0\x1a")  # padding, and the end mark of DOS
-    if b"\0" in block[:1024]:
+    if block.count(b"\0", 0, 1024) > 3:
         raise InputError(f"{label} is not text, nor a format that vtlib reads. Save it as CSV.")
+    block = block.replace(b"\0", b"")
     if not block.isascii():
         block = block.replace(codecs.BOM_UTF8, b"")  # joined files have one each
         try:

@@ -66,7 +66,7 @@ def _request(place: str | None, centre: Any, radius_km: float | None) -> dict[st
         raise InputError(f"place must be a name such as 'Porto, Portugal', not {place!r}.")
     if centre is not None:
         try:
-            lat, lon = map(float, centre)
+            lat, lon = np.asarray(centre, float).reshape(2).tolist()
         except (TypeError, ValueError):
             lat = lon = np.nan
         if not (abs(lat) <= 90 and abs(lon) <= 180):
@@ -154,7 +154,7 @@ def _retrying(call: Callable[[], Any], request: dict[str, Any]) -> Any:
                 reason = error if status else f"no answer: {type(error).__name__}"
                 raise InputError(
                     f"Could not download {_describe(request)} ({reason}). Try again later, name "
-                    f"another server in {' or '.join(_ENDPOINTS.values())}, or give roads in a file."
+                    f"another server in {' or '.join(_ENDPOINTS.values())}, or give a roads file."
                 ) from error
             time.sleep(waits_s.pop(0))
 

@@ -16,10 +16,10 @@ from vtlib.roads.network import RoadNetwork
 
 
 def load_graphml(member: Member) -> nx.Graph:
+    content = member.read_whole()
+    check_size(member.label, content.count(b"<node "))  # Parsing is slow, so refuse before it.
     try:
-        return nx.parse_graphml(member.read_whole(), force_multigraph=True)
-    except InputError:
-        raise
+        return nx.parse_graphml(content, force_multigraph=True)
     except (ParseError, nx.NetworkXError, ValueError, LookupError, TypeError) as error:
         raise InputError(
             f"{member.label} is not valid GraphML ({error}). Save it again with OSMnx."

@@ -60,6 +60,8 @@ def read_roads(source: "str | os.PathLike[str] | nx.Graph", *, crs: Any = None) 
 
 def road_files(source: str | os.PathLike[str]) -> list[Path]:
     """The files on disk that `read_roads` would open, in order."""
+    if not source:  # It would mean the working folder.
+        raise InputError(f"The path of the roads is empty. {_MEND}")
     path = Path(os.path.expanduser(source))
     files = [path]
     if os.path.isdir(path):

@@ -23,9 +23,12 @@ _IMPLIED_KPH = {
 _NOT_FOR_CARS = frozenset(
     {"abandoned", "bridleway", "bus_guideway", "construction", "corridor", "cycleway", "elevator"}
     | {"escalator", "footway", "no", "path", "pedestrian", "planned", "platform", "proposed"}
-    | {"raceway", "razed", "steps"}
+    | {"raceway", "razed", "steps", "trail"}
 )
-_NOT_STREETS = frozenset({"rest_area", "service", "services", "track", "bus_stop", "via_ferrata"})
+_STREET = re.compile(
+    r"(motorway|trunk|primary|secondary|tertiary)(_link)?"
+    r"|unclassified|residential|living_street|road"
+)
 _PRIVATE_SERVICE = re.compile("alley|driveway|emergency_access|parking|private")
 
 
@@ -63,12 +66,12 @@ def closed_to_cars(highway: str) -> bool:
 
 
 def is_street(tags: dict[str, str]) -> bool:
-    """Whether a raw way belongs to what OSMnx calls the drive network."""
+    """Whether a raw way is a public street that a car may drive on."""
     highway = tags.get("highway", "no")
     kinds = ("motorcar", "motor_vehicle", "vehicle", "access")  # the most specific one decides
     access = next((tags[kind] for kind in kinds if kind in tags), "yes")
     return not (
-        highway in _NOT_FOR_CARS | _NOT_STREETS
+        not _STREET.fullmatch(highway)
         or tags.get("area") == "yes"
         or access in ("no", "private")
         or _PRIVATE_SERVICE.search(tags.get("service", ""))

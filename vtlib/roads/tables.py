@@ -172,8 +172,9 @@ def _positions(nodes: RoadTable, crs: Any) -> tuple[np.ndarray, np.ndarray, Any]
             raise InputError(f"{nodes.source.label}: name its coordinates lat and lon, or x and y.")
         x, y = to_pairs(xs)
     for row in np.flatnonzero(np.isnan(x + y))[:1]:
+        cells: pa.Array = xs if np.isnan(x[row]) else ys
         raise InputError(
-            f"{nodes.place(row)}: cannot read {shown((xs if np.isnan(x[row]) else ys)[row])} as a "
+            f"{nodes.place(row)}: cannot read {shown(cells[row])} as a "
             "coordinate. Give every node its position as decimal numbers."
         )
     return x, y, crs

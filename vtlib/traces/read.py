@@ -179,7 +179,8 @@ def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Count
         keep = ~np.isnan(time_s)
         dropped["fixes in the hour that a change of clocks skips or repeats"] += int((~keep).sum())
         if not keep.all():
-            vehicle, time_s, lat, lon, fare = (a[keep] for a in (vehicle, time_s, lat, lon, fare))
+            vehicle, fare = vehicle[keep], fare[keep]
+            time_s, lat, lon = time_s[keep], lat[keep], lon[keep]
     elif local.any() and not local.all():
         raise InputError(
             f"{label}: some times are in a known zone, but {np.count_nonzero(local):,} are not. "

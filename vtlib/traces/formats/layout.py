@@ -113,6 +113,8 @@ def _named_layout(table: Table, header: list[str], chunk: Chunk, options: Option
 
     def missing(what: str, *roles: str) -> InputError:
         names = " and ".join(option(f"{role}_column") for role in roles)
+        if "lat" in roles:
+            names += f", or call a column that holds both latlon or lonlat in {option('columns')}"
         return InputError(f"{table.label}: no {what} among {listed(header)}. Set {names}.")
 
     lat, lon = column("lat", _LAT), column("lon", _LON)

@@ -43,9 +43,8 @@ def read_batch(
     n_rows = len(times)
     stamps = read_stamps(times, options.time_format, layout.time_unit)
     seconds = stamps.seconds
-    timed = ~np.isnan(
-        seconds if stamps.month_first is None else np.fmax(seconds, stamps.month_first)
-    )
+    start_s = seconds if stamps.month_first is None else np.fmax(seconds, stamps.month_first)
+    timed = ~np.isnan(start_s)
     if stamps.month_first is not None:
         row = int(np.argmax(timed))
         stamps.example = f"{table.place(chunk, row)}: the time {shown(times[row])}"
@@ -62,7 +61,7 @@ def read_batch(
     if layout.polyline is not None:
         cells = chunk.columns[layout.polyline]
         rows, later_s, x, y = _polylines(cells)
-        fare = np.unique(seconds, return_inverse=True)[1].astype(np.int32) + chunk.first_row
+        fare = (np.nan_to_num(start_s) % 2**31).astype(np.int32)  # a trip is known by its start
     elif layout.point is not None:
         cells = chunk.columns[layout.point]
         x, y = to_pairs(cells)[:: -1 if layout.lat_first else 1]
