@@ -39,7 +39,7 @@ def test_a_row_that_overflows_keeps_its_commonest_steps():
     counts = Counts.fit(Successors.fit(trips), trips, 2)
     rows = counts.rows(pasts(trips[-1]), np.zeros(2, np.int64))
     assert len(rows.entry) == MAX_ROW < roads.n_nodes
-    assert rows.count[-1, 0] == 2 and rows.total[1, 0] == MAX_ROW + 1
+    assert rows.seen[-1, 0] == 2 and rows.total[1, 0] == MAX_ROW + 1
 
 
 @pytest.mark.parametrize("view", [0, 1, 4])

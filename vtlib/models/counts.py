@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     offsets: np.ndarray
     entry: np.ndarray  # Positions in the arrays of `Successors`.
     probability: np.ndarray  # (entries, order + 1). Order 0 goes by the roads and by popularity.
-    count: np.ndarray  # (entries, order)
+    seen: np.ndarray  # (entries, order): how often each followed the context.
     total: np.ndarray  # (slots, order): how often each context was seen.
 
 

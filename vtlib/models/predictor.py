@@ -199,8 +199,8 @@ class Stepper:
 
 
 def default_steps(train: Trips) -> int:
-    """About ten passes over thin history, and a few minutes of one core at most."""
-    return int(np.clip(train.n_slots // 100, 100, 3000))
+    """About five passes over thin history, and a minute or two of one core at most."""
+    return int(np.clip(train.n_slots // 150, 100, 2000))
 
 
 def _miss(successors: Successors, validation: Trips) -> float:

@@ -51,8 +51,8 @@ class Describer:
         rows = self.counts.rows(past, view)
         chosen, base = _likeliest(rows.offsets, np.ascontiguousarray(rows.probability[:, -1]))
         if not len(rows.entry):  # Only first slots: give the padding something to point at.
-            blank = (np.zeros((1, *x.shape[1:]), x.dtype) for x in rows[1:4])
-            rows = Rows(rows.offsets, *blank, rows.total)  # type: ignore[call-arg,arg-type]
+            entry, p, seen = (np.zeros((1, *x.shape[1:]), x.dtype) for x in rows[1:4])
+            rows = rows._replace(entry=entry, probability=p, seen=seen)
         entry = rows.entry[chosen]
         node, here = self.successors.node[entry], past[:, 0]
 
@@ -72,10 +72,11 @@ class Describer:
         surprise = np.log(np.take(rows.probability, chosen, 0) + np.float32(1e-5))
         columns = [
             *np.moveaxis(surprise / 2 + 2, 2, 0),
-            *np.moveaxis(np.log1p(np.take(rows.count, chosen, 0)) / 2, 2, 0),
+            *np.moveaxis(np.log1p(np.take(rows.seen, chosen, 0)) / 2, 2, 0),
             *np.moveaxis(np.take(self.node_traits, node, 0), 2, 0),
             pull - pull_here[:, None],
             2 * drive - 2,
+            np.log1p(self.successors.drive[entry]),
             2 * np.abs(drive - drove[:, :1]),
             2 * np.abs(drive - drove[:, :2].mean(1, keepdims=True)),
             np.log1p(20 * km),

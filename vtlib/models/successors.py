@@ -14,8 +14,8 @@ from vtlib.traces.trips import Trips
 
 MAX_ROW = 256
 _REACH = 1.5  # In slots at the speed limit. Snapping to nodes makes steps look longer.
-_LEAST_REACHED, _MOST_REACHED = 16, 128
-_BESIDE = 8  # Nearest as the crow flies: snapping can hop to the other carriageway.
+_LEAST_REACHED, _MOST_REACHED = 32, 128
+_BESIDE = 48  # Nearest as the crow flies: tracks hop carriageways, and take lanes that maps omit.
 _SEARCHED = 400  # Nodes that one search settles, so that long slots cost no more than short ones.
 
 
@@ -99,8 +99,8 @@ def _kinds(
 ) -> np.ndarray:
     """Class steps by driving time and, coarsely, by distance. Staying put is class 0."""
     km = np.hypot(*(roads.xy_km[node] - roads.xy_km[origin]).T)
-    by_time = np.digitize(drive, [0.15, 0.3, 0.45, 0.6, 0.8, 1, 1.25, 1.5, 2.5])
-    return np.where(origin == node, 0, 1 + 4 * by_time + np.digitize(km, [0.04, 0.12, 0.3]))
+    by_time = np.digitize(drive, [0.15, 0.3, 0.45, 0.6, 0.8, 1, 1.25, 1.5, 2, 3, 4.5])
+    return np.where(origin == node, 0, 1 + 5 * by_time + np.digitize(km, [0.04, 0.1, 0.2, 0.35]))
 
 
 def _fit_ease(
