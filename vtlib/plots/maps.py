@@ -51,7 +51,7 @@ def draw_streets(
 
 @styled()
 def trip_map(
-    roads: RoadNetwork,
+    streets: np.ndarray,
     true_km: np.ndarray,
     reported_km: np.ndarray,
     recovered_km: np.ndarray,
@@ -60,7 +60,6 @@ def trip_map(
 ) -> Figure:
     """One trip twice: beside what it reported, and beside what an attack recovered."""
     window = window_around(np.concatenate([true_km, reported_km, recovered_km]))
-    streets = streets_km(roads, window)
     figure, (left, right) = subplots(1, 2, size=(9, 5.1), sharex=True, sharey=True)
     for ax, points, name, colour, mark in (
         (left, reported_km, "Reported", ORANGE, "X"),

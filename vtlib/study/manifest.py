@@ -14,6 +14,7 @@ from vtlib.errors import InputError
 from vtlib.store import FORMAT_VERSION, atomic
 from vtlib.study.params import SceneParams
 from vtlib.study.scene import input_checksums
+from vtlib.study.staging import check_writable
 
 PACKAGES = (
     *("vtlib", "numpy", "scipy", "pandas", "pyarrow", "numba", "networkx", "osmnx"),
@@ -43,6 +44,16 @@ def read_manifest(out: Path) -> dict[str, Any]:
     if newer:
         raise InputError(f"{path} was written by a later vtlib. Upgrade, or use another folder.")
     return dict(manifest)
+
+
+def check_folder(out: Path, *, is_audit: bool) -> dict[str, Any]:
+    """The manifest of an output folder, after refusing one that cannot take these results."""
+    check_writable(out)
+    manifest = read_manifest(out)
+    if any((name == "audit") != is_audit for name in manifest.get("notebooks", {})):
+        held = "a study" if is_audit else "an audit"
+        raise InputError(f"{out} holds the results of {held}. Name another folder (--out).")
+    return manifest
 
 
 def record(

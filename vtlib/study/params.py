@@ -3,6 +3,7 @@
 import ast
 import difflib
 import os
+import re
 import time
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
@@ -109,8 +110,8 @@ class SceneParams(pydantic.BaseModel):
     def _check_centre(self) -> Self:
         if (self.centre_lat is None) != (self.centre_lon is None):
             raise InputError("Give both centre_lat and centre_lon, or neither.")
-        if self.download_radius_km and self.centre_lat is None:
-            raise InputError("download_radius_km needs centre_lat and centre_lon. Add them.")
+        if self.download_radius_km and self.centre_lat is None and not self.place:
+            raise InputError("download_radius_km needs a place, or centre_lat and centre_lon.")
         if self.traces is not None and not (self.roads or self.place or self.download_radius_km):
             raise InputError("Traces need their roads. Add roads (--roads) or place (--place).")
         return self
@@ -125,9 +126,13 @@ class SceneParams(pydantic.BaseModel):
         return self.centre_lat, self.centre_lon
 
     @property
+    def out_name(self) -> str:
+        return self.study
+
+    @property
     def out_dir(self) -> Path:
         """The output folder: `out`, or else outputs/`study` beside the notebooks."""
-        return Path(os.path.expanduser(self.out or home() / "outputs" / self.study)).absolute()
+        return Path(os.path.expanduser(self.out or home() / "outputs" / self.out_name)).absolute()
 
     @property
     def reader_options(self) -> dict[str, Any]:
@@ -136,6 +141,11 @@ class SceneParams(pydantic.BaseModel):
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
+
+    @classmethod
+    def foreign_keys(cls) -> set[str]:
+        """Keys meant for other notebooks, which may come in a shared parameter file."""
+        return set()
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
@@ -164,18 +174,21 @@ class SceneParams(pydantic.BaseModel):
 
         Every plain value defined so far counts as a parameter, so a misspelt one cannot hide.
         """
+        shell = namespace.get("get_ipython", lambda: None)()
+        preset = set(getattr(shell, "user_ns_hidden", ())) - set(cls.model_fields)
         values = {
             key: value
             for key, value in namespace.items()
             if isinstance(value, _PLAIN)
-            and key not in ("In", "Out")
+            and key not in {"In", "Out", *preset}
             and not key.startswith(("_", "PAPERMILL_"))
         }
         if (earlier := namespace.get("_parameters")) is not None:
             # The cell is being run again, and later cells have defined variables of their own.
             keys = set(cls.model_fields) | _last_parameter_cell(namespace.get("In", []), earlier)
             values = earlier | {key: value for key, value in values.items() if key in keys}
-        params = cls.checked(values)
+        foreign = cls.foreign_keys() if values.keys() - cls.model_fields.keys() else set()
+        params = cls.checked({key: value for key, value in values.items() if key not in foreign})
         namespace["_parameters"] = values
         return params
 
@@ -206,3 +219,8 @@ def read_params(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict | None):
         raise InputError(f"{path} holds no parameters. Write `key: value` lines.")
     return values or {}
+
+
+def study_name(path: Path) -> str:
+    """The study that a parameter file stands for, unless it names one itself."""
+    return re.sub(r"[^\w .-]|^\W", "_", path.stem)

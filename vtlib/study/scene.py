@@ -117,7 +117,7 @@ def road_path(params: SceneParams) -> Path | None:
     """Where the roads are or will be downloaded to; None for the simulated city."""
     downloads = params.place or params.download_radius_km
     if params.roads is None:
-        area = params.place or [params.centre, params.download_radius_km]
+        area = [params.place or params.centre, params.download_radius_km]
         return cache_dir() / f"download-{digest(area)}" if downloads else None
     path = locate(params.roads)
     if not downloads and not _files(path):
@@ -143,7 +143,7 @@ def load_roads(params: SceneParams) -> RoadNetwork:
         from vtlib.roads.download import download_roads
 
         if params.place:
-            download_roads(path, place=params.place)
+            download_roads(path, place=params.place, radius_km=params.download_radius_km)
         else:
             download_roads(path, centre=params.centre, radius_km=params.download_radius_km)
 

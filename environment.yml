@@ -1,0 +1,45 @@
+# Create and activate it, then: pip install -e . && make check
+# pip adds only osmium, which reads OpenStreetMap files.
+name: vtlib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - hatchling>=1.27
+  - click>=8.2
+  - cloudpickle>=3
+  - filelock>=3.12
+  - geopandas>=1
+  - ipykernel>=6.29
+  - ipywidgets>=8
+  - jinja2>=3.1
+  - jupyterlab>=4
+  - matplotlib-base>=3.9
+  - networkx>=3.3
+  - numba>=0.61
+  - numpy>=2.2
+  - openpyxl>=3.1
+  - osmnx>=2.1,<3
+  - pandas>=3
+  - papermill>=2.7,<3
+  - psutil>=6
+  - pyarrow>=19
+  - pydantic>=2.9,<3
+  - pytorch-cpu>=2.6,<2.14
+  - pytorch_geometric>=2.7
+  - pyyaml>=6
+  - scipy>=1.15
+  - seaborn-base>=0.13
+  - threadpoolctl>=3.5
+  - tqdm>=4.66
+  # For --scheduler and the tests
+  - distributed>=2025.1
+  - hmmlearn
+  - hypothesis
+  - mypy
+  - pytest
+  - pytest-xdist
+  - ruff
+  - types-pyyaml
