@@ -1,5 +1,7 @@
 """Rows of unequal length, stored as one flat array and the offsets at which they start."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
@@ -32,3 +34,10 @@ def grown(buffer: np.ndarray, size: int) -> np.ndarray:
     for i in range(len(buffer)):
         longer[i] = buffer[i]
     return longer
+
+
+def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct value in rising order, with the positions that hold it."""
+    order = np.argsort(values, kind="stable")
+    distinct, first = np.unique(values[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, first[1:]), strict=False)

@@ -1,5 +1,7 @@
 """The strongest attack's error against utility loss."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,7 +14,7 @@ def draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
     """One line a mechanism through rows of `study.frontier.strongest`, with 95% intervals."""
     for name, rows in front.sort_values("utility_loss_km").groupby("mechanism", sort=True):
         x, y = rows["utility_loss_km"], rows["eie_km"]
-        look = {"color": colour(str(name)), "marker": marker(str(name))}
+        look: dict[str, Any] = {"color": colour(str(name)), "marker": marker(str(name))}
         guarantees = sorted(set(rows["guarantee"]))
         label = f"{name} ({', '.join(guarantees)})"
         # A line is solid only where Geo-Ind is known to hold.
@@ -25,7 +27,7 @@ def draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
             np.c_[x, y], rows["eps_per_km"], rows["setting"], strict=True
         ):
             text = plain(setting) if np.isnan(eps) else f"ε={eps:g}"
-            where = {"xytext": (4, -9), "textcoords": "offset points"}
+            where: dict[str, Any] = {"xytext": (4, -9), "textcoords": "offset points"}
             ax.annotate(text, tuple(point), size=6.5, color=look["color"], **where)
     ax.set(xlabel="Utility loss (km)", ylabel="Strongest attack's mean error (km)")
     ax.set_xlim(left=0)

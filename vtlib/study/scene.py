@@ -203,7 +203,7 @@ def _sha256(file: Path, version: tuple[int, ...]) -> str:
 def input_checksums(params: SceneParams) -> dict[str, str]:
     """The SHA-256 of each input file, under `roads/NAME` or `traces/NAME`."""
     roads = road_path(params)
-    found = {}
+    found: dict[str, str] = {}
     for kind, files in (("roads", _files(roads) if roads else []), ("traces", trace_paths(params))):
         root = os.path.commonpath([file.parent for file in files]) if files else ""
         found |= {f"{kind}/{f.relative_to(root).as_posix()}": _checksum(f) for f in files}

@@ -1,0 +1,12 @@
+# Every notebook on a small simulated city, with short training. It needs no data.
+study: demo
+blocks: 24
+n_vehicles: 60
+trips_per_vehicle: 25
+n_targets: 50
+seed: 0
+vehitrack_steps: 500
+predictor_steps: 200
+lp_sizes: [5, 10, 20, 40]
+sweep_k: [5, 10, 15]
+frontier_k: [25, 50]

@@ -1,0 +1,110 @@
+"""What every attack is: fitted on history and the public mechanism, then given reports alone."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from vtlib.cache import stream
+from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.likelihood import Likelihood
+from vtlib.models.learned import Configured
+from vtlib.models.prior import prior_of
+from vtlib.ragged import owners
+from vtlib.roads.nearby import within
+from vtlib.traces.trips import Trips
+
+BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
+VALIDATION_SLOTS = 1500
+FLOORS, FLOOR_KM = (1e-3, 1e-2, 1e-1), 1.0
+
+
+class Attack(Configured):
+    """A way to turn reports into estimates of the true nodes.
+
+    To add your own, override `locate`, and `prepare` if it learns anything. With `aware=False` it
+    takes a defence for the mechanism that the defence is built on, and puts a floor under that
+    likelihood, chosen on validation trips, so that a surprise cannot rule out the truth.
+    """
+
+    aware = True
+    mechanism: Mechanism  # The one it assumes.
+    _settings: tuple[str, ...] = ("aware",)
+    _floor = 0.0
+    _uses_likelihood = True
+
+    def __init__(self, *, aware: bool = True) -> None:
+        self.aware = bool(aware)
+
+    def fit(self, history: Trips, mechanism: Mechanism, *, seed: int | None = None) -> Self:
+        """Learn from history and from a mechanism that is fitted on it, and return the attack."""
+        self._adopt(history, mechanism, seed)
+        self.prepare(history, self.mechanism, stream(self._seed, "fit", self.name))
+        self._choose_floor(mechanism)
+        return self
+
+    def _adopt(self, history: Trips, mechanism: Mechanism, seed: int | None) -> None:
+        mechanism._check_roads(history)
+        self._history, self._floor, self._seed = history, 0.0, seed or 0
+        self.mechanism = mechanism if self.aware else mechanism.unaware
+
+    def _choose_floor(self, actual: Mechanism) -> None:
+        if self.mechanism is not actual and self._uses_likelihood:
+            truth, reports = self._validation(actual)
+            errors = {}
+            for self._floor in FLOORS:
+                errors[self._floor] = self._error_km(truth, reports)
+            self._floor = min(errors, key=errors.__getitem__)
+
+    def _validation(self, mechanism: Mechanism) -> tuple[Trips, Trips]:
+        """Trips of history's validation vehicles, and their reports."""
+        rng = stream(self._seed, "validation")
+        truth = self.history.parts[1].sample(VALIDATION_SLOTS, rng)
+        return truth, mechanism.obfuscate(truth, rng)
+
+    def _error_km(self, truth: Trips, reports: Trips) -> float:
+        return float(truth.roads.distance_km(truth.node, self.estimate(reports).node).mean())
+
+    def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
+        """Learn whatever `locate` needs."""
+
+    def locate(self, reports: Trips) -> np.ndarray:
+        """One estimated node for each slot of a few trips."""
+        raise NotImplementedError(f"{self.name} must define locate(reports).")
+
+    def estimate(self, reports: Trips) -> Trips:
+        """The estimated trips."""
+        self._check_roads(reports)
+        located = [np.asarray(self.locate(batch)) for batch in batches(reports)]
+        return reports.with_nodes(np.concatenate(located) if located else reports.node)
+
+    @property
+    def prior(self) -> np.ndarray:
+        return prior_of(self.history)
+
+    def likelihood(self, reports: Trips) -> Likelihood:
+        """The likelihood that this attacker believes."""
+        likelihood = self.mechanism.likelihood(reports)
+        return floored(likelihood, reports, self._floor) if self._floor else likelihood
+
+
+def batches(trips: Trips) -> Iterator[Trips]:
+    """Whole trips, in order, about `BATCH_SLOTS` slots at a time."""
+    firsts = np.flatnonzero(np.diff(trips.offsets[:-1] // BATCH_SLOTS, prepend=-1))
+    return (trips[a:b] for a, b in zip(firsts, [*firsts[1:], len(trips)], strict=False))
+
+
+def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -> Likelihood:
+    """Scale each row to a peak of 1, and add its `floor` within `FLOOR_KM` of the report."""
+    offsets, node, value, row = likelihood[:4]
+    shape = len(offsets) - 1, reports.roads.n_nodes
+    reported = np.zeros(shape[0], np.int32)
+    reported[row] = reports.node
+    rows = csr_array((value, node, offsets), shape=shape)
+    peak = np.maximum(rows.max(axis=1).toarray(), 1e-30)
+    rows.data = value / peak[owners(offsets)]
+    offsets, near = within(reports.roads, reported, FLOOR_KM)
+    heights = np.broadcast_to(floor, shape[0]).astype(np.float32)[owners(offsets)]
+    rows = rows + csr_array((heights, near, offsets), shape=shape)
+    return Likelihood(rows.indptr.astype(np.int64), rows.indices.astype("i4"), rows.data, row, False)

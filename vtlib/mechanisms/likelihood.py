@@ -1,0 +1,73 @@
+"""What a report says about the true location: one sparse row over nodes for each slot."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from vtlib.ragged import offsets_of
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Offsets, nodes and values.
+MEMO_ENTRIES = 40_000_000
+
+
+class MoveTerms(NamedTuple):
+    """For a report that depends on the previous true node too.
+
+    After move m into node v its likelihood is `keep[m]` times v's value, plus m's own value in the
+    slot's row here. Moves are numbered as in `moves_of(history)`.
+    """
+
+    keep: np.ndarray
+    offsets: np.ndarray
+    move: np.ndarray
+    value: np.ndarray
+
+
+class Likelihood(NamedTuple):
+    """Slot n's row is `row[n]`: the probability of its report given each true node.
+
+    Nodes left out have none worth counting. An empty row says nothing about the location.
+    """
+
+    offsets: np.ndarray
+    node: np.ndarray
+    value: np.ndarray
+    row: np.ndarray
+    exact: bool
+    moves: MoveTerms | None = None
+
+    def at(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
+        """One slot's nodes and values."""
+        span = slice(self.offsets[self.row[slot]], self.offsets[self.row[slot] + 1])
+        return self.node[span], self.value[span]
+
+
+def stack(rows: list[tuple[np.ndarray, np.ndarray]]) -> Rows:
+    """Rows of nodes and values, laid end to end."""
+    nodes = np.concatenate([np.empty(0, np.int32), *(row[0] for row in rows)], dtype=np.int32)
+    values = np.concatenate([np.empty(0, np.float32), *(row[1] for row in rows)], dtype=np.float32)
+    return offsets_of([len(row[0]) for row in rows]), nodes, values
+
+
+class RowMemo:
+    """Rows by reported node, computed when first needed and kept while there is room."""
+
+    def __init__(self, compute: Callable[[np.ndarray], Rows], *, exact: bool = True) -> None:
+        self._compute, self._exact = compute, exact
+        self._rows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._entries = 0
+
+    def __call__(self, reported: np.ndarray) -> Likelihood:
+        if self._entries > MEMO_ENTRIES:
+            self._rows, self._entries = {}, 0
+        distinct, row = np.unique(reported, return_inverse=True)
+        missing = np.array([y for y in distinct.tolist() if y not in self._rows], np.int32)
+        for first in range(0, len(missing), 256):
+            offsets, nodes, values = self._compute(missing[first : first + 256])
+            values = values.astype(np.float32)
+            for i, y in enumerate(missing[first : first + 256].tolist()):
+                span = slice(offsets[i], offsets[i + 1])
+                self._rows[y] = nodes[span], values[span]
+            self._entries += len(nodes)
+        return Likelihood(*stack([self._rows[y] for y in distinct.tolist()]), row, self._exact)

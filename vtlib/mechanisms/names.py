@@ -1,0 +1,23 @@
+"""Mechanisms by the names that commands and parameter files use."""
+
+from vtlib.errors import one_of
+from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.decoy import Decoy
+from vtlib.mechanisms.laplace import Laplace, PaperLaplace
+from vtlib.mechanisms.lp import LP
+from vtlib.mechanisms.remapped import RemappedLaplace
+from vtlib.mechanisms.transprotect import TransProtect
+
+_BASES: dict[str, type[Laplace | LP]] = {c.name: c for c in (Laplace, PaperLaplace, LP)}
+_OTHERS: dict[str, type[Laplace | Decoy]] = {c.name: c for c in (RemappedLaplace, Decoy)}
+MECHANISMS = (*_BASES, *(f"{name}+transprotect" for name in _BASES), *_OTHERS)
+
+
+def make_mechanism(
+    name: str, *, eps_per_km: float, k: int = 10, alpha: float = 100, steps: int | None = None
+) -> Mechanism:
+    """`k`, `alpha` and the predictor's `steps` matter only with TransProtect."""
+    base, wrapped, _ = one_of("mechanism", name, MECHANISMS).partition("+")
+    if wrapped:
+        return TransProtect(_BASES[base](eps_per_km=eps_per_km), k=k, alpha=alpha, steps=steps)
+    return (_BASES.get(base) or _OTHERS[base])(eps_per_km=eps_per_km)

@@ -1,0 +1,22 @@
+"""Where vehicles tend to be."""
+
+import numpy as np
+
+from vtlib.traces.trips import Trips
+
+
+def prior_of(history: Trips) -> np.ndarray:
+    """Each node's share of the training slots, smoothed along the roads so that none is zero."""
+    if "prior" not in history.learned:
+        train, roads = history.parts[0], history.roads
+        counts = np.bincount(train.node, minlength=roads.n_nodes).astype(float)
+        links = roads.matrix(np.ones(roads.n_edges))
+        links = links + links.T
+        spread = counts
+        for _ in range(3):
+            spread = (spread + links @ (spread / links.sum(axis=1))) / 2
+        # Thin history leans on its neighbours; thick history hardly does.
+        visited = np.count_nonzero(counts)
+        weights = counts + 3 * visited * spread / spread.sum() + 0.1 * visited / roads.n_nodes
+        history.learned["prior"] = weights / weights.sum()
+    return history.learned["prior"]

@@ -1,0 +1,1 @@
+"""The study of the paper: its experiments, tables, figures and scorecard."""
