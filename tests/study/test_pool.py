@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info
-from vtlib.study.evaluate import evaluate
 
 from vtlib.attacks.baselines import Bayes
 from vtlib.attacks.smoother import Smoother
 from vtlib.errors import InputError
 from vtlib.mechanisms.laplace import Laplace
+from vtlib.study.evaluate import evaluate
 from vtlib.study.pool import run_tasks
 
 

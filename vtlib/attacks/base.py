@@ -107,4 +107,6 @@ def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -
     offsets, near = within(reports.roads, reported, FLOOR_KM)
     heights = np.broadcast_to(floor, shape[0]).astype(np.float32)[owners(offsets)]
     rows = rows + csr_array((heights, near, offsets), shape=shape)
-    return Likelihood(rows.indptr.astype(np.int64), rows.indices.astype("i4"), rows.data, row, False)
+    return Likelihood(
+        rows.indptr.astype(np.int64), rows.indices.astype("i4"), rows.data, row, False
+    )

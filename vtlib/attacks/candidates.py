@@ -24,8 +24,8 @@ FIT_SLOTS = 20_000
 class GivenCandidates(Attack):
     """The smoother, knowing each slot's set and matrix.
 
-    A set also gives itself away, because the true node's cheapest reports tend to be in it. How much
-    a run of them favours a member is learned on history.
+    A set also gives itself away, because the true node's cheapest reports tend to be in it. How
+    much a run of them favours a member is learned on history.
     """
 
     name = "given-candidates"
@@ -40,7 +40,9 @@ class GivenCandidates(Attack):
         trips = history.parts[0].sample(FIT_SLOTS, rng)
         sets = mechanism.candidates(trips)  # The true node comes first.
         runs, size = self._runs(sets), sets.shape[1] + 1
-        true, false = (np.bincount(r.ravel(), minlength=size) + 0.1 for r in (runs[:, 0], runs[:, 1:]))
+        true, false = (
+            np.bincount(r.ravel(), minlength=size) + 0.1 for r in (runs[:, 0], runs[:, 1:])
+        )
         self._odds = true / false
 
     def _runs(self, sets: np.ndarray) -> np.ndarray:
@@ -60,7 +62,9 @@ class GivenCandidates(Attack):
         if len(sets) != reports.n_slots or not (sets == reports.node[:, None]).any(axis=1).all():
             raise InputError("The candidate sets are not those of these reports. Call given again.")
         pairs = zip(sets, reports.node, strict=True)
-        sent = np.array([self.mechanism.matrix(nodes)[:, nodes.searchsorted(y)] for nodes, y in pairs])
+        sent = np.array(
+            [self.mechanism.matrix(nodes)[:, nodes.searchsorted(y)] for nodes, y in pairs]
+        )
         value, slots = sent * self._odds[self._runs(sets)], np.arange(len(sets) + 1)
         likelihood = Likelihood(slots * k, sets.ravel(), value.ravel(), slots[:-1], exact=False)
         beliefs = forward_backward(chain_of(self.history), self.prior, likelihood, reports.offsets)

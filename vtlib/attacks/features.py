@@ -113,7 +113,9 @@ def _shortlist(
         nodes = node[offsets[row[n]] : offsets[row[n] + 1]]
         values = value[offsets[row[n]] : offsets[row[n] + 1]]
         for i, v in enumerate(nodes):
-            off = ((xy[v, 0] - average[n, 0]) ** 2 + (xy[v, 1] - average[n, 1]) ** 2) / scale_km[n] ** 2
+            off = ((xy[v, 0] - average[n, 0]) ** 2 + (xy[v, 1] - average[n, 1]) ** 2) / scale_km[
+                n
+            ] ** 2
             score[i] = prior[v] * values[i] / (1 + off / 6) ** 4 + 1e-300
         weight, count, peak = score[: len(nodes)], min(len(nodes), CANDIDATES), values.max()
         likely = np.flatnonzero(weight >= 1e-4 * weight.max())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vtlib.attacks.base import Attack
-from vtlib.attacks.inference import viterbi
+from vtlib.attacks.viterbi import viterbi
 from vtlib.models.moves import moves_of
 from vtlib.traces.trips import Trips
 

@@ -70,7 +70,9 @@ class VehiTrack1(Attack):
         likelihood = self.likelihood(reports)
         found, times_s = self.survivors(reports, likelihood), hourly_times_s(self.history)
         steps: list[Step] = []
-        for slot, (step, hour) in enumerate(zip(reports.step, hour_of(reports.time_s), strict=True)):
+        for slot, (step, hour) in enumerate(
+            zip(reports.step, hour_of(reports.time_s), strict=True)
+        ):
             nodes, value = likelihood.at(slot)
             order = np.argsort(-value)
             likely = nodes[order[np.cumsum(value[order]) - value[order] < 0.99 * value.sum()]]
@@ -99,7 +101,11 @@ def _phase1(
     limit_s: float,
     xi: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    offsets, kept, posterior = np.zeros(len(row) + 1, np.int64), np.empty(64, np.int32), np.empty(64)
+    offsets, kept, posterior = (
+        np.zeros(len(row) + 1, np.int64),
+        np.empty(64, np.int32),
+        np.empty(64),
+    )
     estimate, restarted = np.empty(len(row), np.int32), np.zeros(len(row), np.bool_)
     for n in range(len(row)):
         span = slice(row_offsets[row[n]], row_offsets[row[n] + 1])

@@ -81,7 +81,10 @@ def _closest(
 ) -> np.ndarray:
     best = np.empty(len(near), np.int32)
     for slot in range(len(near)):
-        nodes, weight = node[offsets[slot] : offsets[slot + 1]], p[offsets[slot] : offsets[slot + 1]]
+        nodes, weight = (
+            node[offsets[slot] : offsets[slot + 1]],
+            p[offsets[slot] : offsets[slot + 1]],
+        )
         least = 1e300
         for guess in np.concatenate((near[slot], nodes[weight > 0.02])):
             expected, x, y = 0.0, xy[guess, 0], xy[guess, 1]

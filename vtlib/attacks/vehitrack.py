@@ -78,7 +78,9 @@ class VehiTrack(Attack):
     @property
     def curve(self) -> pd.DataFrame:
         """Training and validation loss by step."""
-        curve = pd.DataFrame(self._arrays["curve"], columns=["step", "train_loss", "validation_loss"])
+        curve = pd.DataFrame(
+            self._arrays["curve"], columns=["step", "train_loss", "validation_loss"]
+        )
         return curve.astype({"step": int})
 
     def locate(self, reports: Trips) -> np.ndarray:
@@ -128,10 +130,14 @@ def _topped_up(history: Trips, n_slots: int) -> Trips:
     def build() -> Arrays:
         usual_s = hourly_times_s(history)[np.unique(train.start_s // 3600 % 24).astype(int)].mean(0)
         missing, rng = n_slots - train.n_slots, stream(0, "top-up")
-        return join(train, simulate_trips(train, prior_of(history), usual_s, missing, rng)).to_arrays()
+        return join(
+            train, simulate_trips(train, prior_of(history), usual_s, missing, rng)
+        ).to_arrays()
 
     roads = history.roads
-    return learned(history, "top-up", n_slots, [__name__], build, lambda a: Trips.from_arrays(a, roads))
+    return learned(
+        history, "top-up", n_slots, [__name__], build, lambda a: Trips.from_arrays(a, roads)
+    )
 
 
 def _examples(
@@ -141,7 +147,9 @@ def _examples(
     trips = trips.sample(n_slots, rng)
     trips = trips[np.tile(np.arange(len(trips)), np.clip(n_slots // trips.n_slots, 1, MOST_DRAWS))]
     reports = list(batches(phase1.mechanism.obfuscate(trips, rng)))
-    parts = [slot_features(phase1, r, phase1.likelihood(r)) for r in bar(reports, "Running Phase 1")]
+    parts = [
+        slot_features(phase1, r, phase1.likelihood(r)) for r in bar(reports, "Running Phase 1")
+    ]
     slots = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     return slots | {"true": trips.node}, trips.offsets
 
@@ -155,7 +163,9 @@ def _train(mechanism: Mechanism, steps: int, seed: int, start: Arrays | None) ->
     steps = steps if start is None else -(-steps // WARM_SHARE)
     phase1 = VehiTrack1().fit(history, mechanism, seed=seed)
     training = _examples(phase1, trips, steps * SLOTS_PER_STEP, rng)
-    validation = _examples(phase1, history.parts[1], min(8000, steps * SLOTS_PER_STEP // 4 + 1), rng)
+    validation = _examples(
+        phase1, history.parts[1], min(8000, steps * SLOTS_PER_STEP // 4 + 1), rng
+    )
     slots = training[0]
     off_km = history.roads.xy_km[slots["true"]] - slots["average_km"]
     with one_thread(int(rng.integers(2**31))):

@@ -128,7 +128,9 @@ class PaperLaplace(Laplace):
     def _totals(self) -> np.ndarray:
         parts = np.array_split(np.arange(self.roads.n_nodes), -(-self.roads.n_nodes // 256))
         rows = map(self._in_range, parts)
-        return np.concatenate([np.add.reduceat(weight, offsets[:-1]) for offsets, _, weight in rows])
+        return np.concatenate(
+            [np.add.reduceat(weight, offsets[:-1]) for offsets, _, weight in rows]
+        )
 
     def _rows(self, reported: np.ndarray) -> Rows:
         offsets, true, weight = self._in_range(reported)

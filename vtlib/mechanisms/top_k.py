@@ -56,7 +56,9 @@ def _utility(rank: Ranking, true: int, nodes: np.ndarray) -> np.ndarray:
 def cheapest_reports(rank: Ranking, true: int) -> np.ndarray:
     if rank.cheapest[true, 0] < 0:
         nodes = np.arange(len(rank.prior)).astype(np.int32)
-        for i, node in enumerate(top_k(nodes, _utility(rank, true, nodes), rank.cheapest.shape[1])[0]):
+        for i, node in enumerate(
+            top_k(nodes, _utility(rank, true, nodes), rank.cheapest.shape[1])[0]
+        ):
             rank.cheapest[true, i] = node
     return rank.cheapest[true]
 
@@ -70,7 +72,7 @@ def candidates(
     probability: np.ndarray,
     rest: np.ndarray,
 ) -> np.ndarray:
-    """Each slot's top K, best first, given the predictor's sparse rows and the prior's share `rest`.
+    """Each slot's top K, best first, from the predictor's sparse rows and the prior's share `rest`.
 
     It ranks the predicted nodes and the cheapest ones. Any other scores at most the top prior's
     share plus the last cheap node's α/Δc; only if that could make the top K are all nodes ranked.

@@ -37,15 +37,18 @@ def predictor_of(history: Trips, steps: int | None = None) -> Predictor:
         return Predictor.fit(*history.parts, prior_of(history), steps=steps).to_arrays()
 
     modules, roads = [Predictor.__module__, prior_of.__module__], history.roads
-    return learned(history, "predictor", steps, modules, build, lambda a: Predictor.from_arrays(a, roads))
+    return learned(
+        history, "predictor", steps, modules, build, lambda a: Predictor.from_arrays(a, roads)
+    )
 
 
 class TransProtect(Mechanism):
     """Run `base` over the `k` nodes of highest h + α/Δc.
 
-    h is a transformer's prediction from the true past, and Δc the utility loss. `predict=False` sets
-    h to 0, as a control. `predictor` takes a downloaded model; otherwise one is trained on history
-    for at most `steps` steps. The candidates depend on the truth, so the base's guarantee is lost.
+    h is a transformer's prediction from the true past, and Δc the utility loss. `predict=False`
+    sets h to 0, as a control. `predictor` takes a downloaded model; otherwise one is trained on
+    history for at most `steps` steps. The candidates depend on the truth, so the base's guarantee
+    is lost.
     """
 
     _settings = ("base", "k", "alpha", "predict", "steps")
@@ -71,7 +74,9 @@ class TransProtect(Mechanism):
             self.cache_key = digest(*predictor.to_arrays().values())
         if isinstance(base, LP):
             if k > MAX_LOCATIONS:
-                raise InputError(f"With an LP, k can be at most {MAX_LOCATIONS}. Use a Laplace base.")
+                raise InputError(
+                    f"With an LP, k can be at most {MAX_LOCATIONS}. Use a Laplace base."
+                )
             self._run_slots //= 4
 
     def fit(self, history: Trips) -> Self:
@@ -161,7 +166,9 @@ class TransProtect(Mechanism):
             for other, theirs in zip(starts[1:], sets[1:], strict=True):
                 if len(only := np.setdiff1d(sets[0, weights[0] > 0], theirs)):
                     found = witness(roads, node, other, only[0])
-                    reason = "The candidates depend on the true location and past. At a trip's start"
+                    reason = (
+                        "The candidates depend on the true location and past. At a trip's start"
+                    )
                     return Guarantee("violated", self.eps_per_km, f"{reason} {found}.")
         reason = "The candidates depend on the true past, and no witness was found either way."
         return Guarantee("unknown", self.eps_per_km, reason)

@@ -64,7 +64,7 @@ def cell_mass(
 ) -> np.ndarray:
     """For each pair, the planar density around `true` integrated over `reported`'s cell.
 
-    The mass inside a polygon is what lies behind its near sides, less what lies behind its far ones.
+    The mass in a polygon is what lies behind its near sides, less what lies behind its far ones.
     """
     mass, corners = np.empty(len(true)), cells.corners_km
     for i in range(len(true)):
@@ -76,7 +76,10 @@ def cell_mass(
             bx, by = (corners[corner, 0] - x) * eps_per_km, (corners[corner, 1] - y) * eps_per_km
             length = np.sqrt((bx - ax) ** 2 + (by - ay) ** 2)
             if length > 1e-9:
-                height, low = (ax * by - ay * bx) / length, (ax * (bx - ax) + ay * (by - ay)) / length
+                height, low = (
+                    (ax * by - ay * bx) / length,
+                    (ax * (bx - ax) + ay * (by - ay)) / length,
+                )
                 behind -= np.sign(height) * _shadow(abs(height), low, low + length)
                 inside *= height > 0
             ax, ay = bx, by

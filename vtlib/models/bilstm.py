@@ -36,7 +36,9 @@ class BiLSTM(nn.Module):
         self.read = nn.Linear(RELATIVE + FLAGS + 2 * features, width)
         self.lstms = nn.ModuleList(nn.LSTM(width, HIDDEN) for _ in range(2 * LAYERS))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(LAYERS))
-        self.head = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 8 + features))
+        self.head = nn.Sequential(
+            nn.Linear(width, width), nn.GELU(), nn.Linear(width, 8 + features)
+        )
         self.to(device())
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,7 +78,9 @@ class BiLSTM(nn.Module):
         apart = (where - true[:, :, None]).square().sum(3).sqrt()
         target = (-apart / BLUR).masked_fill(batch["candidate"] < 0, -1e4).softmax(2)
         losses = -(target * scores.log_softmax(2)).sum(2)
-        losses = losses + 2 * functional.smooth_l1_loss(position, true, reduction="none", beta=0.3).sum(2)
+        losses = losses + 2 * functional.smooth_l1_loss(
+            position, true, reduction="none", beta=0.3
+        ).sum(2)
         real = torch.arange(len(scores), device=scores.device)[:, None] < batch["length"]
         missed = apart.gather(2, scores.argmax(2, keepdim=True))[..., 0]
         return losses[real].mean(), missed[real].mean() * self.scale_km

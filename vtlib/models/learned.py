@@ -57,7 +57,9 @@ class Configured:
 
     def _check_roads(self, trips: Trips) -> None:
         if trips.roads.fingerprint != self.history.roads.fingerprint:
-            raise InputError(f"{self.name} was fitted on other roads. Fit it on these trips' roads.")
+            raise InputError(
+                f"{self.name} was fitted on other roads. Fit it on these trips' roads."
+            )
 
     def settings(self) -> dict[str, Any]:
         """Its settings; for a user's class, its public attributes that are numbers or text."""
@@ -85,9 +87,7 @@ class Configured:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
         return f"{type(self).__name__}({settings})"
 
-    def learn(
-        self, name: str, settings: Any, module: str, build: Callable[[], Arrays]
-    ) -> Arrays:
+    def learn(self, name: str, settings: Any, module: str, build: Callable[[], Arrays]) -> Arrays:
         """Arrays that `module` computes from this and its history, cached if that is allowed."""
         if (modules := self.modules()) is None:
             return build()

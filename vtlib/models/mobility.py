@@ -126,7 +126,9 @@ def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
         lengths = np.bincount(state, minlength=size)
         arcs.append((lengths, move[after], probability[ranked].astype(np.float32), reached))
         progress.update()
-    lengths, arc_move, arc_probability, arc_state = map(np.concatenate, zip(*arcs[::-1], strict=True))
+    lengths, arc_move, arc_probability, arc_state = map(
+        np.concatenate, zip(*arcs[::-1], strict=True)
+    )
     progress.close()
 
     start = owners(moves.offsets)
@@ -161,7 +163,7 @@ def fresh_state(chain: Chain, node: int) -> int:
 
 @njit(cache=True, nogil=True)
 def predict(chain: Chain, state: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nodes that can follow a state, their probabilities, and the longest state each leads to."""
+    """The nodes that can follow a state, their probabilities, and the longest state of each."""
     node, motions = chain.node[state], len(chain.standing)
     first, last = chain.move_offsets[node], chain.move_offsets[node + 1]
     probability, leads = np.zeros(last - first), np.full(last - first, -1, np.int32)

@@ -24,6 +24,8 @@ MOTIONS = UNKNOWN + 1
 MOST_MOVES = 400  # A node's nearest by road. Moves seen in history are kept besides.
 CLOSE_NODES = 12  # Snapping can put the next slot on a close node that no short route reaches.
 FIT_SLOTS = 100_000
+PRIOR_POWER = 0.7
+STRENGTH = 5.0  # The geometric model counts as this many moves seen.
 DISTANCE_BINS, DETOUR_EDGES = 14, np.array([1.03, 1.12, 1.25, 1.45, 1.8, 2.5, 4, 1e6])
 
 
@@ -116,10 +118,6 @@ def fit_moves(trips: Trips, prior: np.ndarray) -> Moves:
 
     moves = Moves(offsets, end, backed(count), backed(count**0.5), motion, np.empty(0))
     return moves._replace(momentum=_momentum(moves, trips.sample(FIT_SLOTS, stream(0, "moves"))))
-
-
-PRIOR_POWER = 0.7
-STRENGTH = 5.0
 
 
 def _candidates(

@@ -24,7 +24,9 @@ def hourly_times_s(history: Trips) -> np.ndarray:
     An edge's time at its speed limit is scaled by how slow that hour is, how slow that edge is, and
     how slow the edge is at that hour. Each factor falls back on 1 where little was seen.
     """
-    return learned(history, "speeds", None, [__name__], lambda: _fit(history), lambda a: a["time_s"])
+    return learned(
+        history, "speeds", None, [__name__], lambda: _fit(history), lambda a: a["time_s"]
+    )
 
 
 def _fit(history: Trips) -> Arrays:

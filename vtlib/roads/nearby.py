@@ -6,7 +6,9 @@ from vtlib.ragged import offsets_of
 from vtlib.roads.network import RoadNetwork
 
 
-def within(roads: RoadNetwork, nodes: np.ndarray, radius_km: float) -> tuple[np.ndarray, np.ndarray]:
+def within(
+    roads: RoadNetwork, nodes: np.ndarray, radius_km: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The nodes within a radius of each of `nodes`, as ragged rows in order of node."""
     rows = [
         np.array(row, np.int32)

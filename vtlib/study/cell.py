@@ -92,7 +92,9 @@ def _eliminated(attack: VehiTrack1, mechanism: Mechanism, targets: Trips, report
         in_range = nodes[offsets[n] : offsets[n + 1]]
         unreachable = 0.0 if first else 1 - np.isin(in_range, step.reachable).mean()
         eliminated = 1 - np.isin(in_range, step.surviving).mean()
-        rows.append((eliminated, unreachable, targets.node[n] not in step.surviving, step.restarted))
+        rows.append(
+            (eliminated, unreachable, targets.node[n] not in step.surviving, step.restarted)
+        )
     names = "eliminated", "unreachable", "truth_eliminated", "restarted"
     found = dict(zip(names, np.transpose(rows), strict=True))
     return found | {"restarts": np.array(found.pop("restarted").sum())}

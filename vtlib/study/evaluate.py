@@ -194,12 +194,18 @@ def _measures(
     trips = np.unique(targets.owner[among])
     row |= {"utility_loss_s": mean("loss_s"), "n_trips": len(trips), "n_reports": int(among.sum())}
     row["n_vehicles"] = len(np.unique(targets.vehicle[trips]))
-    row["guarantee"], row["guarantee_eps_per_km"], row["guarantee_reason"] = unpack(arrays["guarantee"])
-    row["likelihood"] = ("exact" if arrays["exact"] else "estimated") if "exact" in arrays else "none"
+    row["guarantee"], row["guarantee_eps_per_km"], row["guarantee_reason"] = unpack(
+        arrays["guarantee"]
+    )
+    row["likelihood"] = (
+        ("exact" if arrays["exact"] else "estimated") if "exact" in arrays else "none"
+    )
     row |= {"simulated": targets.simulated} | {k: mean(name) for k, name in _SHARES.items()}
     row["eliminated_low"] = row["eliminated_high"] = math.nan
     if "eliminated" in arrays:
         draws = bootstrap.draws(arrays["eliminated"], among)
         row["eliminated_low"], row["eliminated_high"] = interval(draws)
-    row["restarts"] = float(arrays["restarts"]) if "restarts" in arrays and among.all() else math.nan
+    row["restarts"] = (
+        float(arrays["restarts"]) if "restarts" in arrays and among.all() else math.nan
+    )
     return row | dict(zip(DRAWS, (eie, loss), strict=True))

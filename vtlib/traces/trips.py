@@ -24,7 +24,7 @@ _COLUMNS = ("offsets", "node", "start_s", "vehicle", "trip", "fix_gap_s")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trips:
-    """Trip i is `node[offsets[i]:offsets[i + 1]]`, one slot every `interval_s` from `start_s[i]`."""
+    """Trip i is `node[offsets[i]:offsets[i + 1]]`, a slot every `interval_s` from `start_s[i]`."""
 
     roads: RoadNetwork
     offsets: np.ndarray

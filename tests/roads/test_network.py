@@ -1,0 +1,53 @@
+import networkx as nx
+import numpy as np
+import pytest
+from pyproj import Geod
+
+import vtlib as vt
+from vtlib.roads.geo import EARTH_RADIUS_KM, from_plane_km, haversine_km, to_plane_km
+
+
+def test_haversine_equals_pyproj_on_a_sphere():
+    lat, lon = np.random.default_rng(0).uniform([[[-89]], [[-180]]], [[[89]], [[180]]], (2, 2, 99))
+    sphere = Geod(a=EARTH_RADIUS_KM, b=EARTH_RADIUS_KM)
+    expected = sphere.inv(lon[0], lat[0], lon[1], lat[1])[2]
+    assert haversine_km(lat[0], lon[0], lat[1], lon[1]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("centre", [(0, 0), (-60, 20), (10, 179.99)])
+def test_the_plane_is_undone_by_its_inverse(centre):
+    xy_km = np.random.default_rng(0).normal(0, 20, (50, 2))
+    assert to_plane_km(centre, *from_plane_km(centre, xy_km)) == pytest.approx(xy_km, abs=1e-7)
+
+
+def test_only_the_largest_strong_component_is_kept_and_the_rest_counted():
+    tail, head = np.transpose([(0, 1), (1, 2), (2, 0), (2, 0), (1, 1), (2, 3), (3, 4), (4, 3)])
+    roads = vt.RoadNetwork.from_edges(list("abcde"), np.arange(5) / 1e3, np.zeros(5), tail, head)
+    assert roads.ids.tolist() == list("abc")
+    assert roads.dropped["nodes outside the largest strong component"] == 2
+    assert roads.dropped["edges outside the largest strong component"] == 3
+    assert roads.dropped["edges that loop back to their own node"] == 1
+    assert roads.dropped["repeated edges (the fastest is kept)"] == 1
+
+
+def test_nearest_equals_brute_force(city):
+    lat, lon = from_plane_km(city.centre, np.random.default_rng(0).normal(0, 1, (200, 2)))
+    expected = haversine_km(lat[:, None], lon[:, None], city.lat, city.lon).argmin(axis=1)
+    assert (city.nearest(lat, lon) == expected).all()
+
+
+def test_a_crop_is_the_strong_component_of_its_disc(city):
+    inside = city.ids[haversine_km(*city.centre, city.lat, city.lon) <= 0.7]
+    parts = nx.strongly_connected_components(city.to_graph().subgraph(inside.tolist()))
+    assert set(city.crop(*city.centre, 0.7).ids.tolist()) == max(parts, key=len)
+    with pytest.raises(vt.InputError, match="move or widen"):
+        city.crop(0, 0, 1)
+
+
+def test_the_simulated_city_repeats_and_has_one_way_streets_and_arterials(city):
+    assert vt.simulate_city(blocks=14, seed=0).fingerprint == city.fingerprint
+    assert vt.simulate_city(blocks=14, seed=1).fingerprint != city.fingerprint
+    edges = set(zip(city.tail, city.head, strict=True))
+    assert any((v, u) not in edges for u, v in edges)
+    assert len(np.unique(np.round(city.length_m / city.time_s, 3))) > 1
+    assert "simulated" in repr(city)

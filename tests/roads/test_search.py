@@ -1,0 +1,63 @@
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import vtlib as vt
+from vtlib.roads.search import route
+
+
+def random_roads(seed, n):
+    """A ring, so that it is strongly connected, with random chords and speeds."""
+    rng = np.random.default_rng(seed)
+    tail = np.r_[np.arange(n), rng.integers(n, size=2 * n)]
+    head = np.r_[np.roll(np.arange(n), 1), rng.integers(n, size=2 * n)]
+    lat, lon = rng.uniform(0, 0.02, (2, n))
+    speed_kph = rng.uniform(10, 100, len(tail))
+    return vt.RoadNetwork.from_edges(np.arange(n), lat, lon, tail, head, speed_kph=speed_kph)
+
+
+def digraph(roads):
+    graph = nx.DiGraph()
+    graph.add_weighted_edges_from(
+        zip(roads.tail.tolist(), roads.head.tolist(), roads.time_s, strict=True)
+    )
+    return graph
+
+
+cases = given(st.integers(0, 10**6), st.integers(2, 60), st.floats(0, 400), st.integers(1, 5))
+
+
+@settings(derandomize=True, deadline=None)
+@cases
+def test_reachable_sets_equal_networkx(seed, n, limit_s, n_sources):
+    roads = random_roads(seed, n)
+    sources = np.random.default_rng(seed).integers(n, size=n_sources).tolist()
+    expected = nx.multi_source_dijkstra_path_length(digraph(roads), set(sources), cutoff=limit_s)
+    nodes, time_s = vt.reachable(roads, sources, limit_s)
+    assert len(nodes) == len(expected)
+    assert dict(zip(nodes.tolist(), time_s, strict=True)) == pytest.approx(expected)
+
+
+@settings(derandomize=True, deadline=None)
+@cases
+def test_proposition_3_1_the_disc_of_top_speed_holds_every_reachable_node(seed, n, limit_s, _):
+    roads = random_roads(seed, n)
+    top_km_s = (roads.distance_km(roads.tail, roads.head) / roads.time_s).max()
+    disc = np.flatnonzero(roads.distance_km(0, np.arange(n)) <= top_km_s * limit_s + 1e-9)
+    in_disc = digraph(roads).subgraph(disc.tolist())
+    expected = nx.single_source_dijkstra_path_length(in_disc, 0, cutoff=limit_s)
+    assert set(vt.reachable(roads, 0, limit_s)[0].tolist()) == set(expected)
+
+
+def test_a_route_is_the_fastest(city):
+    graph, last = digraph(city), city.n_nodes - 1
+    found = nx.path_weight(graph, route(city, 0, last).tolist(), "weight")
+    assert found == pytest.approx(nx.dijkstra_path_length(graph, 0, last))
+
+
+@pytest.mark.parametrize("sources, limit_s", [(-1, 5), (10**6, 5), (0, -1), (0, np.nan)])
+def test_bad_searches_are_refused(city, sources, limit_s):
+    with pytest.raises(vt.InputError):
+        vt.reachable(city, sources, limit_s)
