@@ -113,15 +113,17 @@ def test_variable_order_inference_equals_enumeration(fleet, seed):
     chain, prior = chain_of(history), prior_of(history)
     nodes, value, likelihood = few_nodes_a_slot(history, seed, 4, 3)
     fits = [dict(zip(*row, strict=True)) for row in zip(nodes, value, strict=True)]
-    paths = [([fresh_state(chain, v)], prior[v] * fit) for v, fit in fits[0].items()]
+    starts = prior * chain.starting
+    paths = [([fresh_state(chain, v)], starts[v] * fit) for v, fit in fits[0].items()]
     for fit in fits[1:]:
         paths = [
-            ([*path, state], weight * step * fit[chain.node[state]])
+            ([*path, state], weight * (1 - chain.ending[path[-1]]) * step * fit[chain.node[state]])
             for path, weight in paths
             for state, step in spelt_out(chain, path[-1])
             if chain.node[state] in fit
         ]
-    expected = marginals([(chain.node[path], weight) for path, weight in paths], len(prior))
+    ended = [(chain.node[path], weight * chain.ending[path[-1]]) for path, weight in paths]
+    expected = marginals(ended, len(prior))
     found = forward_backward(chain, prior, likelihood, np.array([0, 4]), beam=0, jump=0)
     assert dense(found, len(prior)) == pytest.approx(expected, abs=1e-5)
 

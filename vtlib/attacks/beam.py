@@ -12,7 +12,7 @@ from numba import njit
 from vtlib.mechanisms.likelihood import Likelihood, MoveTerms
 
 JUMP = 1e-5
-BEAM = 1e-5  # States below this share of the likeliest one are dropped.
+BEAM = 3e-5  # States below this share of the likeliest one are dropped.
 MOST_STATES = 4000
 
 
@@ -57,7 +57,7 @@ def load_row(evidence: Evidence, slot: int, on: bool) -> tuple[np.ndarray, float
     return evidence.node[first:end], 0.0
 
 
-@njit(cache=True, nogil=True, inline="always")
+@njit(cache=True, nogil=True, error_model="numpy")
 def add(total: np.ndarray, touched: np.ndarray, count: int, at: int, amount: float) -> int:
     """Add to a sparse vector, and return how many of its elements are now in use."""
     if amount > 0:

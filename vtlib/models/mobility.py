@@ -14,24 +14,28 @@ from numba import njit
 
 from vtlib.cache import stream
 from vtlib.models.learned import learned
-from vtlib.models.moves import MOTIONS, UNKNOWN, Moves, follow, moves_of, standing
+from vtlib.models.moves import HEADINGS, MOTIONS, PACES, UNKNOWN, Moves, follow, moves_of, standing
 from vtlib.progress import bar
 from vtlib.ragged import offsets_of, owners
 from vtlib.store import Arrays
 from vtlib.traces.trips import Trips
 
-ORDER = 5
-MIN_VISITS = 3  # A longer memory is kept as a state only if it was seen this often.
-MOST_SLOTS = 16_000_000  # Bounds memory; more history than this adds very little.
-DISCOUNT, POWER, STRENGTH = 0.8, 0.4, 2.0
+ORDER = 3
+MIN_VISITS = 10  # A longer memory is kept as a state only if it was seen this often.
+MOST_SLOTS = 20_000_000  # Bounds memory; more history than this adds very little.
+DISCOUNT, POWER, STRENGTH = 0.7, 0.2, 1.0
+TRUST_ENDS = 3.0  # A coarser estimate counts as this many starts or ends seen.
 
 
 class Chain(NamedTuple):
     """State `node * motions + motion` remembers no earlier node. Those that do come after."""
 
-    node: np.ndarray  # One a state, as are the next two.
+    node: np.ndarray  # One a state, as are the next three.
     parent: np.ndarray  # The state that remembers one node fewer, or -1.
     backoff: np.ndarray  # Where there is no parent, it is divided by the sum of the move weights.
+    ending: np.ndarray  # The chance that a trip ends here.
+    starting: np.ndarray  # One a node: how much likelier a trip starts there than the prior says.
+    stay_move: np.ndarray  # One a node: its move that leads to `standing`, or -1.
     arc_offsets: np.ndarray
     arc_move: np.ndarray  # A state's arcs come likeliest first.
     arc_probability: np.ndarray
@@ -60,6 +64,9 @@ def first_order(moves: Moves) -> Chain:
         node=np.arange(n, dtype=np.int32),
         parent=np.full(n, -1, np.int32),
         backoff=np.ones(n, np.float32),
+        ending=np.full(n, 0.01, np.float32),
+        starting=np.ones(n, np.float32),
+        stay_move=np.full(n, -1, np.int32),
         arc_offsets=np.zeros(n + 1, np.int32),
         arc_move=none,
         arc_probability=np.empty(0, np.float32),
@@ -76,10 +83,34 @@ def first_order(moves: Moves) -> Chain:
 
 def _group(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct keys: each element's number, and one element of each number."""
-    codes, distinct = pd.factorize(keys)
+    codes, distinct = pd.factorize(keys, sort=True)  # Neighbours then share cache lines.
     example = np.empty(len(distinct), np.int32)
     example[codes] = np.arange(len(keys), dtype=np.int32)
     return codes.astype(np.int32), example
+
+
+def _lift(some: np.ndarray, every: np.ndarray, n: int) -> np.ndarray:
+    """How much commoner each of `n` values is among some slots than among all."""
+    expected = np.bincount(every, minlength=n) * (len(some) / len(every))
+    return (np.bincount(some, minlength=n) + TRUST_ENDS) / (expected + TRUST_ENDS)
+
+
+def _ending(
+    trips: Trips, levels: list[np.ndarray], firsts: list[int], parents: list[np.ndarray]
+) -> np.ndarray:
+    """The chance that a trip ends in each state: by node and pace, then refined level by level."""
+    last, pace = trips.offsets[1:] - 1, np.arange(MOTIONS, dtype=np.int8) // HEADINGS
+    paces = pace[levels[0] % MOTIONS]
+    by_pace = _lift(paces[last], paces, PACES + 1)[pace]
+    by_node = _lift(trips.node[last], trips.node, trips.roads.n_nodes)
+    chance = np.outer(by_node, by_pace).ravel() * len(trips) / trips.n_slots
+    ending = np.empty(firsts[-1], np.float32)
+    for k, level in enumerate(levels):
+        own = slice(firsts[k], firsts[k + 1])
+        chance = ending[parents[k]] if k else chance
+        ends, visits = (np.bincount(x, minlength=own.stop)[own] for x in (level[last], level))
+        ending[own] = np.minimum((ends + TRUST_ENDS) / (visits + TRUST_ENDS / chance), 0.9)
+    return ending
 
 
 def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
@@ -141,6 +172,9 @@ def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
         node=np.concatenate(nodes),
         parent=np.concatenate(parents),
         backoff=backoff,
+        ending=_ending(trips, levels, firsts, parents),
+        starting=_lift(node[trips.offsets[:-1]], node, n).astype(np.float32),
+        stay_move=np.flatnonzero(moves.motion == UNKNOWN).astype(np.int32),
         arc_offsets=offsets_of(lengths).astype(np.int32),
         arc_move=arc_move,
         arc_probability=arc_probability,
