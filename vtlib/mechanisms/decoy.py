@@ -18,7 +18,7 @@ from vtlib.roads.nearby import within
 from vtlib.traces.trips import Trips
 
 NEGLIGIBLE = 1e-5  # An attacker's row leaves out nodes this much less likely than the report's own.
-MIX, SHARPNESS, CUT, FLAT = 1e-3, 1.0, 1e-3, 1.0
+CUT = 0.03  # The prediction leaves out moves this much less likely than the likeliest.
 
 
 class _Model(NamedTuple):
@@ -27,8 +27,6 @@ class _Model(NamedTuple):
     prior: np.ndarray
     prior_total: np.ndarray  # The prior summed under each node's kernel; NaN until needed.
     mix: float
-    sharpness: float
-    cut: float
 
 
 class Decoy(Mechanism):
@@ -42,7 +40,7 @@ class Decoy(Mechanism):
     name = "decoy"
     _settings = ("eps_per_km", "mix")
 
-    def __init__(self, *, eps_per_km: float, mix: float = MIX) -> None:
+    def __init__(self, *, eps_per_km: float, mix: float = 1e-4) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)
         self.mix = positive("mix", mix)
         if mix > 1:
@@ -62,10 +60,9 @@ class Decoy(Mechanism):
         lat, lon = np.radians(self.roads.lat), np.radians(self.roads.lon)
         points = np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
         points *= EARTH_RADIUS_KM * self.eps_per_km / 2
-        prior = prior_of(self.history) ** FLAT
-        prior /= prior.sum()
+        prior = prior_of(self.history)
         totals = np.full(len(prior), np.nan)
-        return _Model(chain_of(self.history), points, prior, totals, self.mix, SHARPNESS, CUT)
+        return _Model(chain_of(self.history), points, prior, totals, self.mix)
 
     def start(self, rng: Randomness = None) -> Reporter:
         generator, state = np.random.default_rng(rng), -1
@@ -119,8 +116,7 @@ def _forecast(model: _Model, state: int) -> tuple[np.ndarray, np.ndarray, float]
     if state < 0:
         return np.empty(0, np.int32), np.empty(0), 1.0
     nodes, weight, _ = predict(model.chain, state)
-    weight = weight**model.sharpness
-    likely = weight >= model.cut * weight.max()
+    likely = weight >= CUT * weight.max()
     return nodes[likely], weight[likely] * ((1 - model.mix) / weight[likely].sum()), model.mix
 
 
