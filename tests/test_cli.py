@@ -154,7 +154,7 @@ def test_a_killed_run_leaves_no_process_and_two_runs_resume_it_in_one_cache(tmp_
         return psutil.Popen(command, env=os.environ | {"VTLIB_CACHE": str(cache)})
 
     def cells():
-        return {path: path.stat().st_mtime_ns for path in cache.glob("result-*.npz")}
+        return {path: path.stat().st_mtime_ns for path in cache.glob("cell-*.npz")}
 
     killed = start("a", "--jobs=2")
     while not cells():

@@ -1,0 +1,68 @@
+"""First-order forward-backward beside hmmlearn, on the same model of San Francisco, on one core.
+
+    python benchmarks/smoothing.py
+
+Both get their emission probabilities ready made, and both estimate the node of least expected
+distance. The peer needs about 3 GB, and is slow enough to get only the first few trips.
+"""
+
+import numpy as np
+from common import real_split, timed
+from hmmlearn.hmm import CategoricalHMM
+from threadpoolctl import threadpool_limits
+
+import vtlib as vt
+from vtlib.attacks.inference import Beliefs, forward_backward
+from vtlib.attacks.smoother import least_distance
+from vtlib.models.mobility import first_order
+from vtlib.models.moves import moves_of
+from vtlib.models.prior import prior_of
+from vtlib.ragged import owners
+
+PEER_SLOTS = 120
+
+
+def peer_of(history: vt.Trips, mechanism: vt.Mechanism, symbols: np.ndarray) -> CategoricalHMM:
+    """Its symbols are the reports that occur, and one for all others."""
+    moves, n = moves_of(history), history.roads.n_nodes
+    peer = CategoricalHMM(n, implementation="scaling")  # The faster of its two.
+    peer.startprob_, peer.transmat_ = prior_of(history), np.zeros((n, n))
+    peer.transmat_[owners(moves.offsets), moves.node] = moves.probability
+    peer.transmat_ /= peer.transmat_.sum(axis=1, keepdims=True)
+    rows = mechanism.likelihood(vt.Trips.from_nodes(history.roads, [symbols]))
+    emission = np.zeros((n, len(symbols) + 1))
+    emission[rows.node, owners(rows.offsets)] = rows.value / 2
+    emission[:, -1] = 1 - emission.sum(axis=1)
+    peer.emissionprob_ = emission
+    return peer
+
+
+def main() -> None:
+    history, targets = real_split("sf")
+    roads, mechanism = history.roads, vt.Laplace(eps_per_km=5).fit(history)
+    reports = mechanism.obfuscate(targets, 0)
+    few = reports[: np.searchsorted(reports.offsets, PEER_SLOTS)]
+    model = first_order(moves_of(history)), prior_of(history)
+    ready = mechanism.likelihood(reports), reports.offsets
+    forward_backward(*model, mechanism.likelihood(few), few.offsets)  # Loads the kernels.
+    ours, our_s = timed(lambda: forward_backward(*model, *ready))
+
+    symbols, seen = np.unique(few.node, return_inverse=True)
+    peer = peer_of(history, mechanism, symbols)
+    table, their_s = timed(lambda: peer.predict_proba(seen[:, None], few.lengths))
+    offsets, nodes = np.arange(few.n_slots + 1) * roads.n_nodes, np.indices(table.shape, "i4")[1]
+    theirs = Beliefs(offsets, nodes.ravel(), table.ravel(), 0)
+
+    print(f"{roads.n_nodes:,} states. Errors are on the {few.n_slots} slots that both ran.\n")
+    print("| Smoother | Timed on | Slots a second | Mean error (km) |\n|---|--:|--:|--:|")
+    runs = ("vtlib", ours, reports.n_slots, our_s), ("hmmlearn", theirs, few.n_slots, their_s)
+    for name, beliefs, n, seconds in runs:
+        estimated = least_distance(beliefs, roads)[: few.n_slots]
+        error_km = roads.distance_km(estimated, targets.node[: few.n_slots]).mean()
+        print(f"| {name} | {n:,} | {n / seconds:,.1f} | {error_km:.4f} |")
+    print(f"\nvtlib is {reports.n_slots / our_s * their_s / few.n_slots:,.0f} times as fast.")
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
