@@ -3,6 +3,7 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 import pytest
+from routes import route
 
 import vtlib as vt
 from vtlib.models.mobility import chain_of, fresh_state, predict
@@ -11,7 +12,7 @@ from vtlib.models.prior import prior_of
 from vtlib.models.service import Service
 from vtlib.models.speeds import hourly_times_s
 from vtlib.ragged import owners
-from vtlib.roads.search import route, route_edges
+from vtlib.roads.search import route_edges
 
 
 def test_every_distribution_sums_to_one(fleet):

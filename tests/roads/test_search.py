@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from routes import route
 
 import vtlib as vt
-from vtlib.roads.search import route
 
 
 def random_roads(seed, n):

@@ -73,3 +73,9 @@ def test_data_and_outputs_lie_beside_the_notebooks_wherever_the_kernel_starts(
         assert SceneParams(study="sf").out_dir == home / "outputs" / "sf"
     monkeypatch.setenv("VTLIB_DATA", str(tmp_path / "other"))
     assert places.locate("sf/roads") == tmp_path / "other" / "sf" / "roads"
+
+
+def test_an_imported_constant_is_no_parameter():
+    cells = ["seed = 3", "from math import pi, e as base"]
+    exec("\n".join(cells), namespace := {"In": cells})
+    assert SceneParams.from_notebook(namespace).seed == 3

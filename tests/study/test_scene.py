@@ -68,6 +68,8 @@ def test_absent_roads_are_downloaded_once_but_not_before_the_traces_are_found(tm
             load_scene(SceneParams(**area, traces=tmp_path / "gps", traces_source="CRAWDAD"))
         assert not server.requests
         first, second = (load_scene(SceneParams(**area, **SMALL)) for _ in range(2))
+        with pytest.raises(InputError, match="holds another area"):
+            load_scene(SceneParams(**area | {"download_radius_km": 3}, **SMALL))
         assert len(server.requests) == 1
     assert first.trips.fingerprint == second.trips.fingerprint
     assert list(first.checksums) == ["roads/openstreetmap.graphml"]

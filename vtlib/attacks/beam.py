@@ -58,7 +58,9 @@ def load_row(evidence: Evidence, slot: int, on: bool) -> tuple[np.ndarray, float
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def add(total: np.ndarray, touched: np.ndarray, count: int, at: int, amount: float) -> int:
+def add(
+    total: np.ndarray, touched: np.ndarray, count: int, at: int | np.int32, amount: float
+) -> int:
     """Add to a sparse vector, and return how many of its elements are now in use."""
     if amount > 0:
         if total[at] == 0:

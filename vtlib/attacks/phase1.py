@@ -14,7 +14,7 @@ from vtlib.ragged import grown
 from vtlib.roads.search import Workspace, dijkstra, reachable, workspace
 from vtlib.traces.trips import Trips
 
-THRESHOLDS = (1e-4, 1e-3, 3e-3, 1e-2)
+THRESHOLDS = (1e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 SLACKS = (1.5, 2.0, 3.0, 4.0)  # Vehicles beat their usual times, and snapping adds detours.
 
 
@@ -76,7 +76,8 @@ class VehiTrack1(Attack):
             nodes, value = likelihood.at(slot)
             order = np.argsort(-value)
             likely = nodes[order[np.cumsum(value[order]) - value[order] < 0.99 * value.sum()]]
-            sources, limit_s = steps[-1].surviving if step else [], self.slack * reports.interval_s
+            sources = steps[-1].surviving if step else nodes[:0]
+            limit_s = self.slack * reports.interval_s
             reached = reachable(reports.roads, sources, limit_s, time_s=times_s[hour])[0]
             surviving = found.node[found.offsets[slot] : found.offsets[slot + 1]]
             answer = int(found.estimate[slot]), bool(found.restarted[slot])

@@ -25,7 +25,7 @@ from vtlib.traces.trips import Trips, join
 if TYPE_CHECKING:
     from vtlib.models.bilstm import BiLSTM
 
-STEPS, WARM_SHARE = 4000, 6
+STEPS, WARM_SHARE = 3000, 6
 SLOTS_PER_STEP = 150  # Of fresh training data.
 MOST_DRAWS = 20
 THIN_SLOTS = 100_000  # History with fewer is topped up with simulated drives.

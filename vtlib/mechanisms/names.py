@@ -13,11 +13,16 @@ _OTHERS: dict[str, type[Laplace | Decoy]] = {c.name: c for c in (RemappedLaplace
 MECHANISMS = (*_BASES, *(f"{name}+transprotect" for name in _BASES), *_OTHERS)
 
 
+def make_base(name: str, eps_per_km: float) -> Laplace | LP:
+    """A mechanism that TransProtect can wrap."""
+    return _BASES[name](eps_per_km=eps_per_km)
+
+
 def make_mechanism(
     name: str, *, eps_per_km: float, k: int = 10, alpha: float = 100, steps: int | None = None
 ) -> Mechanism:
     """`k`, `alpha` and the predictor's `steps` matter only with TransProtect."""
     base, wrapped, _ = one_of("mechanism", name, MECHANISMS).partition("+")
     if wrapped:
-        return TransProtect(_BASES[base](eps_per_km=eps_per_km), k=k, alpha=alpha, steps=steps)
+        return TransProtect(make_base(base, eps_per_km), k=k, alpha=alpha, steps=steps)
     return (_BASES.get(base) or _OTHERS[base])(eps_per_km=eps_per_km)

@@ -144,7 +144,7 @@ class TransProtect(Mechanism):
 
         def reporter(node: int) -> int:
             true = np.array([range(self.roads.n_nodes)[node]])
-            nodes, probability, rest = stepper.scores() if stepper else ([], [], 0.0)
+            nodes, probability, rest = stepper.scores() if stepper else (true[:0], true[:0], 0.0)
             sets = np.sort(self._top(true, [0, len(nodes)], nodes, probability, [rest]))
             if stepper:
                 stepper.advance(node)

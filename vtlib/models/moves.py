@@ -24,7 +24,7 @@ MOTIONS = UNKNOWN + 1
 MOST_MOVES = 400  # A node's nearest by road. Moves seen in history are kept besides.
 CLOSE_NODES = 12  # Snapping can put the next slot on a close node that no short route reaches.
 FIT_SLOTS = 100_000
-PRIOR_POWER = 0.7
+PRIOR_POWER = 0.5
 STRENGTH = 5.0  # The geometric model counts as this many moves seen.
 DISTANCE_BINS, DETOUR_EDGES = 14, np.array([1.03, 1.12, 1.25, 1.45, 1.8, 2.5, 4, 1e6])
 

@@ -26,8 +26,9 @@ def _diagram(
     handles = {}
     for name, (_, _, kind, text) in boxes.items():
         shade = _COLOURS[kind]
-        look = {"boxstyle": "round,pad=0,rounding_size=0.04", "fc": to_rgba(shade, 0.18)}
-        box = FancyBboxPatch(tuple(centre[name] - _HALF), *2 * _HALF, ec=shade, **look)
+        corner, (width, height) = tuple(centre[name] - _HALF), 2 * _HALF
+        outline = "round,pad=0,rounding_size=0.04"
+        box = FancyBboxPatch(corner, width, height, outline, ec=shade, fc=to_rgba(shade, 0.18))
         handles[kind] = ax.add_patch(box)
         ax.text(*centre[name], text, ha="center", va="center", size=9)
     for names in map(str.split, paths):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
@@ -34,6 +34,10 @@ def _legend(figure: Figure, columns: int = 6) -> None:
     figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns)
 
 
+def _dots(ax: Axes, xy_km: np.ndarray, **look: Any) -> PathCollection:
+    return ax.scatter(xy_km[:, 0], xy_km[:, 1], **look)
+
+
 def _arrival(ax: Axes, past: np.ndarray) -> None:
     ax.plot(*past.T, ".-", color=INK, lw=1, ms=4, label="Earlier slots", zorder=1)
     ax.scatter(*past[-1], label="True location", **TRUE)
@@ -45,7 +49,7 @@ def network(sketch: Arrays) -> Figure:
     order = np.argsort(sketch["prior"])
     size = np.clip(15_000 / len(order), 1, 25)
     look: dict[str, Any] = {"s": size, "norm": LogNorm(), "cmap": "viridis_r", "linewidths": 0}
-    dots = ax.scatter(*sketch["nodes"][order].T, c=sketch["prior"][order], **look)
+    dots = _dots(ax, sketch["nodes"][order], c=sketch["prior"][order], **look)
     figure.colorbar(dots, label="Prior probability of a node", shrink=0.8)
     return figure
 
@@ -67,7 +71,7 @@ def distributions(sketch: Arrays) -> Figure:
     figure, axes, _ = _panels(sketch, title, rows, 3, (10.5, 3.4 * rows + 0.9))
     for i, (ax, name) in enumerate(zip(axes, names, strict=False)):
         area, label = 1200 * sketch[f"share_{i}"], "Report (area is probability)"
-        ax.scatter(*sketch[f"nodes_{i}"].T, s=area, c=BLUE, alpha=0.6, lw=0, label=label)
+        _dots(ax, sketch[f"nodes_{i}"], s=area, c=BLUE, alpha=0.6, lw=0, label=label)
         _arrival(ax, sketch["true"])
         ax.set_title(name)
     _legend(figure)
@@ -97,9 +101,9 @@ def limit_of_geo_ind(sketch: Arrays) -> Figure:
     title = "Geo-Ind and its limit, on a simulated drive"
     figure, (left, right), notes = _panels(sketch, title, 1, 2, (9, 5.4))
     near, possible = sketch["near"], sketch["possible"]
-    left.scatter(*near.T, s=22, c=BLUE, label="Possible location")
-    right.scatter(*near.T, s=16, c=GREY, marker="x", linewidths=0.9, label="Ruled out")
-    right.scatter(*possible.T, s=30, c=BLUE)
+    _dots(left, near, s=22, c=BLUE, label="Possible location")
+    _dots(right, near, s=16, c=GREY, marker="x", linewidths=0.9, label="Ruled out")
+    _dots(right, possible, s=30, c=BLUE)
     right.plot(*sketch["true"][0], "s", color=INK, label="Previous location")
     for ax in (left, right):
         ax.add_patch(Circle(sketch["true"][1], notes["gamma_km"], fill=False, ec=INK, ls="--"))
@@ -120,14 +124,14 @@ def phase_1_steps(sketch: Arrays) -> Figure:
         first, second, third = axes[3 * i : 3 * i + 3]
         at = {name[: -len(f"_{i}")]: xy for name, xy in sketch.items() if name.endswith(f"_{i}")}
         dot: dict[str, Any] = {"s": 12, "linewidths": 0}
-        first.scatter(*at["range"].T, c=GREY, label="Range of the report", **dot)
-        second.scatter(*at["reachable"].T, c=SKY, label="Reachable, $R_n$", **dot)
-        second.scatter(*at["before"].T, c=INK, s=5, lw=0, label="Survivors before, $S_{n-1}$")
-        third.scatter(*at["surviving"].T, c=GREEN, label="Survivors, $S_n$", **dot)
+        _dots(first, at["range"], c=GREY, label="Range of the report", **dot)
+        _dots(second, at["reachable"], c=SKY, label="Reachable, $R_n$", **dot)
+        _dots(second, at["before"], c=INK, s=5, lw=0, label="Survivors before, $S_{n-1}$")
+        _dots(third, at["surviving"], c=GREEN, label="Survivors, $S_n$", **dot)
         third.plot(*at["estimate"].T, "D", color=BLUE, mec="white", ms=8, label="Estimate")
         for ax in (first, second, third):
             ax.plot(*at["report"].T, "X", color=ORANGE, mec="white", ms=10, label="Report")
-            ax.scatter(*at["true"].T, label="True location", **TRUE)
+            _dots(ax, at["true"], label="True location", **TRUE)
         first.set_title(f"Slot {slot + 1}: {len(at['range'])} nodes in range")
         second.set_title(f"Step 1: {len(at['reachable'])} reachable")
         third.set_title(f"Step 2: {len(at['surviving'])} survive" + ", restarted" * restarted)
@@ -142,8 +146,8 @@ def candidate_sets(sketch: Arrays) -> Figure:
     figure, axes, _ = _panels(sketch, title, 1, len(names), (3.3 * len(names) + 1.7, 4.5))
     ring: dict[str, Any] = {"s": 150, "facecolors": "none", "edgecolors": INK, "linewidths": 1.2}
     for i, (ax, name) in enumerate(zip(axes, names, strict=True)):
-        dots = ax.scatter(*sketch["nodes"].T, c=sketch["loss"], s=48, vmin=0, zorder=2)
-        ax.scatter(*sketch[f"candidates_{i}"].T, label="Candidate", zorder=3, **ring)
+        dots = _dots(ax, sketch["nodes"], c=sketch["loss"], s=48, vmin=0, zorder=2)
+        _dots(ax, sketch[f"candidates_{i}"], label="Candidate", zorder=3, **ring)
         _arrival(ax, sketch["true"])
         ax.set_title(f"{name}\nmean loss {sketch[f'loss_{i}'].mean():.3f} km")
     _legend(figure)

@@ -16,7 +16,7 @@ from matplotlib.rcsetup import cycler
 from vtlib.store import atomic
 
 PALETTE = sns.color_palette("colorblind").as_hex()
-BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = PALETTE
+BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = PALETTE
 INK, STREET = "#222222", "#d0d0d0"
 
 _LOOKS = {

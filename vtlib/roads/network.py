@@ -194,7 +194,7 @@ class RoadNetwork:
             number[self.head[edges]],
             length_m=self.length_m[edges],
             speed_kph=3.6 * self.length_m[edges] / self.time_s[edges],
-            shapes=[self.shape(edge) for edge in edges],
+            shapes=[self.shape(edge) for edge in edges.tolist()],
             dropped=counts,
             simulated=self.simulated,
         )

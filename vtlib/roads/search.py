@@ -104,7 +104,7 @@ def _workspace_for(roads: RoadNetwork) -> Workspace:
 def _checked(roads: RoadNetwork, nodes: ArrayLike) -> np.ndarray:
     array = np.array(nodes, np.int32, ndmin=1)
     if len(array) and array.view(np.uint32).max() >= roads.n_nodes:
-        raise InputError(f"Nodes are numbered from 0 to {roads.n_nodes - 1}; got {nodes}.")
+        raise InputError(f"Nodes are numbered from 0 to {roads.n_nodes - 1}; got {array}.")
     return array
 
 
@@ -139,8 +139,3 @@ def route_edges(roads: RoadNetwork, start: int, goal: int, weight: np.ndarray) -
         edges.append(edge)
         goal = roads.tail[edge]
     return np.array(edges[::-1], np.int64)
-
-
-def route(roads: RoadNetwork, start: int, goal: int) -> np.ndarray:
-    """The nodes of the fastest route at the speed limits."""
-    return np.r_[start, roads.head[route_edges(roads, start, goal, roads.time_s)]]

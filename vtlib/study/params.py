@@ -1,6 +1,7 @@
 """The parameters of a notebook: flat keys, checked before any work."""
 
 import ast
+import contextlib
 import difflib
 import os
 import re
@@ -172,10 +173,11 @@ class SceneParams(pydantic.BaseModel):
     def from_notebook(cls, namespace: MutableMapping[str, Any]) -> Self:
         """Check a notebook's `globals()`. Call it right after the parameters cell.
 
-        Every plain value defined so far counts as a parameter, so a misspelt one cannot hide.
+        Every plain value assigned so far counts as a parameter, so a misspelt one cannot hide.
         """
         shell = namespace.get("get_ipython", lambda: None)()
-        preset = set(getattr(shell, "user_ns_hidden", ())) - set(cls.model_fields)
+        cells = _parsed(namespace.get("In", []))
+        preset = {*getattr(shell, "user_ns_hidden", ()), *_imported(cells)} - set(cls.model_fields)
         values = {
             key: value
             for key, value in namespace.items()
@@ -185,7 +187,7 @@ class SceneParams(pydantic.BaseModel):
         }
         if (earlier := namespace.get("_parameters")) is not None:
             # The cell is being run again, and later cells have defined variables of their own.
-            keys = set(cls.model_fields) | _last_parameter_cell(namespace.get("In", []), earlier)
+            keys = set(cls.model_fields) | _last_parameter_cell(cells, earlier)
             values = earlier | {key: value for key, value in values.items() if key in keys}
         foreign = cls.foreign_keys() if values.keys() - cls.model_fields.keys() else set()
         params = cls.checked({key: value for key, value in values.items() if key not in foreign})
@@ -193,13 +195,23 @@ class SceneParams(pydantic.BaseModel):
         return params
 
 
-def _last_parameter_cell(cells: list[str], known: Mapping[str, Any]) -> set[str]:
+def _parsed(sources: list[str]) -> list[ast.Module]:
+    cells = []
+    for source in sources:
+        with contextlib.suppress(SyntaxError):
+            cells.append(ast.parse(source))
+    return cells
+
+
+def _imported(cells: list[ast.Module]) -> set[str]:
+    nodes = (node for cell in cells for node in ast.walk(cell))
+    return {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+
+
+def _last_parameter_cell(cells: list[ast.Module], known: Mapping[str, Any]) -> set[str]:
     """The names in the latest cell that only assigns, and assigns at least two parameters."""
     for cell in reversed(cells):
-        try:
-            lines = ast.parse(cell).body
-        except SyntaxError:
-            continue
+        lines = cell.body
         names = [ast.unparse(line.targets[0]) for line in lines if isinstance(line, ast.Assign)]
         if len(names) == len(lines) and len(known.keys() & names) > 1:
             return set(names)

@@ -13,6 +13,7 @@ import pandas as pd
 from vtlib.cache import Entry, cache_dir, digest
 from vtlib.errors import InputError
 from vtlib.files.archives import check_file, files_under
+from vtlib.roads.download import FILE_NAME, download_roads
 from vtlib.roads.network import RoadNetwork
 from vtlib.store import Arrays
 from vtlib.study.params import SceneParams
@@ -139,9 +140,9 @@ def load_roads(params: SceneParams) -> RoadNetwork:
         from vtlib.traces.city import simulate_city
 
         return simulate_city(blocks=params.blocks, seed=params.seed)
-    if not _files(path):
-        from vtlib.roads.download import download_roads
-
+    # Asking again for an area that is kept downloads nothing, and refuses a folder of another one.
+    asked = params.place or params.download_radius_km
+    if not _files(path) or (asked and (path / FILE_NAME).exists()):
         if params.place:
             download_roads(path, place=params.place, radius_km=params.download_radius_km)
         else:

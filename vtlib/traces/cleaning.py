@@ -139,7 +139,8 @@ def _cut(
             fate[i] = REPEAT
 
     left, last = np.flatnonzero(fate == KEPT), -1
-    for k, i in enumerate(left):
+    for k in range(len(left)):
+        i = int(left[k])
         if last < 0 or vehicle[i] != vehicle[last] or time_s[i] - time_s[last] > max_gap_s:
             starts[i] = True
         elif not _drivable(time_s, xy_m, last, i):

@@ -262,5 +262,7 @@ class Trips:
 
 def join(first: Trips, second: Trips) -> Trips:
     """Two sets of trips on the same roads, one after the other."""
-    columns = {n: np.concatenate([getattr(first, n), getattr(second, n)]) for n in _COLUMNS[1:]}
+    columns: dict[str, Any] = {
+        n: np.concatenate([getattr(first, n), getattr(second, n)]) for n in _COLUMNS[1:]
+    }
     return replace(first, offsets=offsets_of(np.r_[first.lengths, second.lengths]), **columns)

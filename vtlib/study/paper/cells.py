@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Iterable
 
+from vtlib.attacks.base import Attack
 from vtlib.attacks.candidates import GivenCandidates
 from vtlib.attacks.names import make_attack
 from vtlib.attacks.smoother import Smoother
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.laplace import PaperLaplace
 from vtlib.mechanisms.less_often import LessOften
-from vtlib.mechanisms.names import make_mechanism
+from vtlib.mechanisms.names import make_base, make_mechanism
 from vtlib.mechanisms.transprotect import TransProtect
 from vtlib.study.cell import Cell, with_unaware
 from vtlib.study.paper.measured import BASES, PAPER_ATTACKS, PAPER_BASES, PROTECTED, TABLE_ATTACKS
@@ -26,7 +27,7 @@ def mechanism(
     return make_mechanism(name, eps_per_km=eps, k=k or p.k, alpha=p.alpha, steps=p.predictor_steps)
 
 
-def _cell(p: StudyParams, defence: Mechanism, names: Iterable[str], *others: object) -> Cell:
+def _cell(p: StudyParams, defence: Mechanism, names: Iterable[str], *others: Attack) -> Cell:
     """These attacks, each both aware and unaware where that differs."""
     attacks = [make_attack(name, steps=p.vehitrack_steps) for name in names]
     return Cell(defence, [*with_unaware(defence, attacks), *others])
@@ -63,8 +64,12 @@ def experiment_2(p: StudyParams) -> list[Cell]:
 
 def control(p: StudyParams) -> list[Cell]:
     """TransProtect with h = 0, so that utility loss alone picks the candidates."""
-    settings = {"k": p.k, "alpha": p.alpha, "steps": p.predictor_steps, "predict": False}
-    return [_cell(p, TransProtect(mechanism(p, b), **settings), QUICK_ATTACKS) for b in BASES]
+    bases = (make_base(name, p.eps_per_km[0]) for name in BASES)
+    blind = (
+        TransProtect(base, k=p.k, alpha=p.alpha, steps=p.predictor_steps, predict=False)
+        for base in bases
+    )
+    return [_cell(p, each, QUICK_ATTACKS) for each in blind]
 
 
 def base_sweeps(p: StudyParams) -> list[Cell]:
@@ -96,18 +101,18 @@ def frontier(p: StudyParams) -> list[Cell]:
         *(LessOften(every=every) for every in p.frontier_every),
     ]
     decoys = [mechanism(p, "decoy", e) for e in p.frontier_decoy_eps]
-    network = {"name": "vehitrack", "steps": p.vehitrack_steps}
+    network = make_attack("vehitrack", steps=p.vehitrack_steps)
     return [
         *(_cell(p, each, TABLE_ATTACKS) for each in tabled),
         *base_sweeps(p),
-        *(_cell(p, each, QUICK_ATTACKS, make_attack(**network)) for each in decoys),
+        *(_cell(p, each, QUICK_ATTACKS, network) for each in decoys),
         *(_cell(p, each, QUICK_ATTACKS) for each in swept),
     ]
 
 
 def swept_mechanism(p: StudyParams, base: str, eps: float, k: int, alpha: float) -> TransProtect:
     steps = p.sweep_predictor_steps or p.predictor_steps
-    return TransProtect(mechanism(p, base, eps), k=k, alpha=alpha, steps=steps)
+    return TransProtect(make_base(base, eps), k=k, alpha=alpha, steps=steps)
 
 
 def k_and_alpha(p: StudyParams) -> list[Cell]:

@@ -106,7 +106,8 @@ class Example:
         near = np.array(self.roads.tree.query_ball_point(self.roads.xy_km[here], gamma_km))
         limit_s = 1.5 * self.drive.interval_s  # Slack, because slots are snapped to nodes.
         reached = reachable(self.roads, [before], limit_s, time_s=self._time_s)[0]
-        nodes = {"true": [before, here], "near": near, "possible": np.intersect1d(near, reached)}
+        nodes = {"true": np.r_[before, here], "near": near}
+        nodes["possible"] = np.intersect1d(near, reached)
         points = {name: self.roads.xy_km[n] for name, n in nodes.items()}
         corners = points["true"][1] + gamma_km * np.array([[-1, -1], [1, 1]])
         return self._sketch(corners, points, gamma_km=gamma_km, limit_s=limit_s)

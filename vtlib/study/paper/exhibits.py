@@ -1,6 +1,6 @@
 """From stored results to the numbered tables and figures, and their files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +43,7 @@ DIAGRAMS: dict[int | str, Callable[[], Figure]] = {
 }
 
 
-def _points(rows: list[tuple[object, ...]]) -> pd.DataFrame:
+def _points(rows: Sequence[tuple[object, ...]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["panel", "x", "series", *Interval._fields])
 
 

@@ -44,7 +44,7 @@ def redraw(folders: Sequence[Path]) -> list[Path]:
     written = [path for out, parts in studies.items() for path in _redraw(out, parts)]
     for notebook, exhibits in EXHIBITS.items():
         cities = {
-            parts[notebook].grid.paper_city: (out, parts[notebook])
+            str(parts[notebook].grid.paper_city): (out, parts[notebook])
             for out, parts in studies.items()
             if notebook in parts
         }

@@ -58,8 +58,9 @@ class Study:
     ) -> Measured:
         """Evaluate cells, or take them from the cache, and store these subsets of the results."""
         p, scene = self.params, scene or self.scene
-        options = {"seed": p.seed, "jobs": p.jobs, "scheduler": p.scheduler}
-        results = run_cells(scene.history, scene.targets, cells, **options).results
+        results = run_cells(
+            scene.history, scene.targets, cells, seed=p.seed, jobs=p.jobs, scheduler=p.scheduler
+        ).results
         kept = results[results.subset.isin(subsets)].assign(region=scene.region)
         self._results.append(folder.rounded(kept))
         measured = self.measured
