@@ -2,10 +2,11 @@
 study: demo
 blocks: 24
 n_vehicles: 60
-trips_per_vehicle: 25
-n_targets: 50
+trips_per_vehicle: 15
+interval_s: 10  # Drives are short here, and Figure 9 needs trips of 40 reports.
+n_targets: 30
 seed: 0
-vehitrack_steps: 500
+vehitrack_steps: 300
 predictor_steps: 200
 lp_sizes: [5, 10, 20, 40]
 sweep_k: [5, 10, 15]

@@ -36,9 +36,9 @@ def next_after(chain, nodes):
 
 
 def test_the_chain_remembers_where_a_vehicle_came_from(city):
-    shared = route(city, 20, 150)[:4].tolist()
-    habits = [[1, *shared, 2], [3, *shared[1:], 4]]
-    chain = chain_of(vt.Trips.from_nodes(city, [[0, *shared[2:], 5], *habits] * 40))
+    road = route(city, 20, 150)[:4].tolist()
+    habits = [[*road, 2], [road[0], *road[2:], 4]]  # They differ only two slots before the fork.
+    chain = chain_of(vt.Trips.from_nodes(city, habits * 40))
     assert next_after(chain, habits[0][:-1])[2] > 0.9
     assert next_after(chain, habits[1][:-1])[4] > 0.9
 

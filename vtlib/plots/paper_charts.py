@@ -55,6 +55,8 @@ def bar_panels(points: pd.DataFrame, x_label: str, y_label: str, title: str) -> 
             ax.vlines(x, rows.low, rows.high, color=INK, linewidth=0.9)
         ax.set_xticks(range(len(ticks)), ticks)
         ax.grid(False, axis="x")
+        if panel.value.isna().all():
+            ax.text(0.5, 0.5, "Nothing to measure", ha="center", transform=ax.transAxes)
     return _finish(figure)
 
 

@@ -43,7 +43,8 @@ class Example:
         drives = simulate_trips(self.history, prior_of(self.history), self._time_s, 400, rng)
         nodes = drives[np.argmax(np.minimum(drives.lengths, DRIVE_SLOTS))].node[:DRIVE_SLOTS]
         self.drive = self._trips([nodes])
-        self.slot = min(SHOWN_SLOT, len(nodes) - 1)
+        moved = np.flatnonzero(np.diff(nodes, prepend=-1))  # A wait would hide the previous node.
+        self.slot = int(moved[np.argmin(np.abs(moved - SHOWN_SLOT))])
 
     def _trips(self, nodes: list[np.ndarray]) -> Trips:
         return Trips.from_nodes(self.roads, nodes, interval_s=self.history.interval_s)
