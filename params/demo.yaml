@@ -11,3 +11,4 @@ predictor_steps: 200
 lp_sizes: [5, 10, 20, 40]
 sweep_k: [5, 10, 15]
 frontier_k: [25, 50]
+frontier_decoy_eps: [8, 12, 20, 28]

@@ -23,15 +23,25 @@ def draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
         thin = {"color": look["color"], "linewidth": 0.8, "alpha": 0.6}
         ax.vlines(x, rows["eie_low_km"], rows["eie_high_km"], **thin)
         ax.hlines(y, rows["utility_loss_low_km"], rows["utility_loss_high_km"], **thin)
-        for point, eps, setting in zip(
-            np.c_[x, y], rows["eps_per_km"], rows["setting"], strict=True
-        ):
-            text = plain(setting) if np.isnan(eps) else f"ε={eps:g}"
-            where: dict[str, Any] = {"xytext": (4, -9), "textcoords": "offset points"}
-            ax.annotate(text, tuple(point), size=6.5, color=look["color"], **where)
     ax.set(xlabel="Utility loss (km)", ylabel="Strongest attack's mean error (km)")
     ax.set_xlim(left=0)
     ax.set_ylim(bottom=0)
+    _name_points(ax, front)
+
+
+def _name_points(ax: Axes, front: pd.DataFrame) -> None:
+    """Write each point's setting beside it, unless that would cover another point."""
+    points = front[["utility_loss_km", "eie_km"]].to_numpy()
+    shares = points / [ax.get_xlim()[1], ax.get_ylim()[1]]
+    for point, share, row in zip(points, shares, front.itertuples(), strict=True):
+        text = plain(row.setting) if np.isnan(row.eps_per_km) else f"ε={row.eps_per_km:g}"
+        for side, align in (1, "left"), (-1, "right"):  # Below right, or else above left.
+            across, up = (side * (shares - share)).T
+            if not ((across > 0) & (across < 0.1) & (up < 0.012) & (up > -0.035)).any():
+                look: dict[str, Any] = {"size": 7, "color": colour(row.mechanism), "va": "center"}
+                offset = 4 * side, -7 * side
+                ax.annotate(text, point, offset, textcoords="offset points", ha=align, **look)
+                break
 
 
 @styled()
