@@ -170,3 +170,14 @@ def test_the_more_an_attacker_knows_of_transprotect_the_closer_it_gets(fleet):
     assert errors == sorted(errors)
     first = told.estimate(reports).node
     assert (told.given(sets[:, ::-1]).estimate(reports).node == first).all()
+
+
+def test_a_report_that_the_assumed_mechanism_never_sends_is_still_a_clue(fleet):
+    history, targets = fleet
+    defence = vt.TransProtect(vt.LP(eps_per_km=2), predict=False).fit(history)
+    reports = defence.obfuscate(targets, 0)
+    assumed = defence.base.likelihood(reports)
+    surprising = np.diff(assumed.offsets)[assumed.row] == 0
+    guessed = vt.Bayes(aware=False).fit(history, defence).estimate(reports)
+    assert surprising.sum() > 20
+    assert np.median(history.roads.distance_km(guessed.node, reports.node)[surprising]) < 0.3

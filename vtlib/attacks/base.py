@@ -12,12 +12,12 @@ from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.learned import Configured
 from vtlib.models.prior import prior_of
 from vtlib.ragged import owners
-from vtlib.roads.nearby import within
+from vtlib.roads.nearby import apart_km, within
 from vtlib.traces.trips import Trips
 
 BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
 VALIDATION_SLOTS = 1500
-FLOORS, FLOOR_KM = (1e-3, 1e-2, 1e-1), 1.0
+FLOORS, FLOOR_KM, TAPER_KM = (1e-3, 1e-2, 1e-1), 1.0, 0.1
 
 
 class Attack(Configured):
@@ -96,7 +96,10 @@ def batches(trips: Trips) -> Iterator[Trips]:
 
 
 def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -> Likelihood:
-    """Scale each row to a peak of 1, and add its `floor` within `FLOOR_KM` of the report."""
+    """Scale each row to a peak of 1, and add its `floor` within `FLOOR_KM` of the report.
+
+    The floor tapers off, so a report that the assumed mechanism never sends still counts as a clue.
+    """
     offsets, node, value, row = likelihood[:4]
     shape = len(offsets) - 1, reports.roads.n_nodes
     reported = np.zeros(shape[0], np.int32)
@@ -105,7 +108,9 @@ def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -
     peak = np.maximum(rows.max(axis=1).toarray(), 1e-30)
     rows.data = value / peak[owners(offsets)]
     offsets, near = within(reports.roads, reported, FLOOR_KM)
-    heights = np.broadcast_to(floor, shape[0]).astype(np.float32)[owners(offsets)]
+    owner = owners(offsets)
+    taper = np.exp(-apart_km(reports.roads, near, reported[owner]) / TAPER_KM)
+    heights = (np.broadcast_to(floor, shape[0])[owner] * taper).astype(np.float32)
     rows = rows + csr_array((heights, near, offsets), shape=shape)
     return Likelihood(
         rows.indptr.astype(np.int64), rows.indices.astype("i4"), rows.data, row, False
