@@ -123,7 +123,7 @@ def loss_curve(curve: pd.DataFrame, title: str) -> Figure:
     figure, ax = subplots(size=(6, 3.4))
     ax.plot(curve.step, curve.train_loss, ".-", label="Training vehicles")
     ax.plot(curve.step, curve.validation_loss, ".-", label="Validation vehicles")
-    ax.set(xlabel="Training step", ylabel="Cross-entropy (nats a slot)", title=plain(title))
+    ax.set(xlabel="Training step", ylabel="Mean loss of a slot", title=plain(title))
     ax.legend()
     return figure
 

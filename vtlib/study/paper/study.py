@@ -90,4 +90,4 @@ class Study:
 
     def finish(self) -> None:
         """Enter the notebook, its parameters and the package versions in the manifest."""
-        print(f"Recorded in {record(self.params, self.notebook)}")
+        print(f"Recorded in {record(self.params, self.notebook).name}.")
