@@ -40,7 +40,7 @@ def csv_text(value: Any) -> Any:
 
 
 def latex_text(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
+    return "".join(_LATEX.get(letter, letter) for letter in text)
 
 
 def markdown_text(text: str) -> str:
