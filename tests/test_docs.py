@@ -17,7 +17,7 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, city, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     osmnx.save_graphml(city.to_graph(), "roads/roads.graphml")

@@ -109,6 +109,7 @@ def test_an_undirected_graph_is_two_way_with_bends_in_driving_order(graph):
 
 @pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:32629"])
 def test_what_osmnx_saves_is_the_same_network(graph, tmp_path, crs):
+    graph.graph["simplified"] = True  # Or OSMnx 2.1.0 leaves the edges' shapes unprojected.
     roads, saved = read_roads(graph), osmnx.project_graph(graph, to_crs=crs)
     osmnx.save_graphml(saved, tmp_path / "a.graphml")
     (folder := tmp_path / "tables").mkdir()
