@@ -81,7 +81,7 @@ def distributions(sketch: Arrays) -> Figure:
 @styled()
 def attack_and_defence(sketch: Arrays) -> Figure:
     title = "VehiTrack on a simulated drive, without and with TransProtect"
-    figure, axes, notes = _panels(sketch, title, 1, 2, (9.5, 5.6))
+    figure, axes, notes = _panels(sketch, title, 1, 2, (9.5, 6.1))
     true = sketch["true"]
     for i, (ax, name) in enumerate(zip(axes, notes["names"], strict=True)):
         reported, estimated = sketch[f"reported_{i}"], sketch[f"estimated_{i}"]
