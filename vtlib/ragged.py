@@ -1,10 +1,14 @@
 """Rows of unequal length, stored as one flat array and the offsets at which they start."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
+
+# An unsigned index spares a compiled loop its test for a negative one.
+unsigned: Callable[[Any], Any] = np.uint32
 
 
 def offsets_of(lengths: ArrayLike) -> np.ndarray:
@@ -23,6 +27,12 @@ def take_rows(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     index = np.repeat(offsets[rows] - new[:-1], lengths)
     index += np.arange(new[-1])
     return new, index
+
+
+@njit(cache=True, nogil=True, inline="always")
+def span(offsets: np.ndarray, row: int) -> range:
+    """A row's positions, unsigned."""
+    return range(np.uint64(offsets[row]), np.uint64(offsets[row + 1]))
 
 
 @njit(cache=True, nogil=True)

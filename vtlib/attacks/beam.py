@@ -61,13 +61,13 @@ def load_row(evidence: Evidence, slot: int, on: bool) -> tuple[np.ndarray, float
 def add(
     total: np.ndarray, touched: np.ndarray, count: int, at: int | np.int32, amount: float
 ) -> int:
-    """Add to a sparse vector, and return how many of its elements are now in use."""
-    if amount > 0:
-        if total[at] == 0:
-            touched[count] = at
-            count += 1
-        total[at] += amount
-    return count
+    """Add to a sparse vector, and return how many of its elements are now in use.
+
+    `touched` needs one spare place: writing always is faster than a branch that is hard to predict.
+    """
+    before, amount = total[at], amount if amount > 0 else 0.0
+    touched[np.uint64(count)], total[at] = at, before + amount
+    return count + ((before == 0) & (amount > 0))
 
 
 @njit(cache=True, nogil=True)

@@ -8,7 +8,7 @@ from numba import njit
 from vtlib.attacks.beam import BEAM, JUMP, Evidence, add, evidence_of, load_row, prune
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.mobility import Chain
-from vtlib.ragged import grown
+from vtlib.ragged import grown, span, unsigned
 
 USUAL_FIT = 0.1  # The share of a belief that a report, scaled to a peak of 1, tends to leave.
 FAN_OUT = 20  # About how many moves share the mass that falls back on road geometry.
@@ -75,8 +75,8 @@ def _predict_and_weigh(
     pull = np.empty((min(len(sources), len(place)), motions))
     nodes, n_nodes = np.empty(len(pull), np.int32), 0
     for state in sources:
-        for arc in range(chain.arc_offsets[state], chain.arc_offsets[state + 1]):
-            mass, move = old[state] * chain.arc_probability[arc], chain.arc_move[arc]
+        for arc in span(chain.arc_offsets, state):
+            mass, move = old[state] * chain.arc_probability[arc], unsigned(chain.arc_move[arc])
             if mass < cut:
                 break
             mass *= blank + keep[move] * by_node[move_node[move]] + by_move[move]
@@ -96,11 +96,11 @@ def _predict_and_weigh(
                 count = add(new, new_states, count, node * motions + chain.standing[motion], mass)
     for row in range(n_nodes):
         place[nodes[row]] = 0
-        for move in range(chain.move_offsets[nodes[row]], chain.move_offsets[nodes[row] + 1]):
+        for move in span(chain.move_offsets, nodes[row]):
             mass = pull[row, chain.move_motion[move]] * chain.move_weight[move]
             if mass >= cut and chain.move_state[move] >= 0:
-                mass *= blank + keep[move] * by_node[move_node[move]] + by_move[move]
-                count = add(new, new_states, count, chain.move_state[move], mass)
+                mass *= blank + keep[move] * by_node[unsigned(move_node[move])] + by_move[move]
+                count = add(new, new_states, count, unsigned(chain.move_state[move]), mass)
     return count
 
 
@@ -115,20 +115,23 @@ def _look_ahead(
     worth = np.empty((min(len(sources), len(place)), motions))
     for state in sources:
         mass, total = old[state], 0.0
-        for arc in range(chain.arc_offsets[state], chain.arc_offsets[state + 1]):
+        for arc in span(chain.arc_offsets, state):
             if mass * chain.arc_probability[arc] < cut:
                 break
-            move = chain.arc_move[arc]
+            move = unsigned(chain.arc_move[arc])
             fit = blank + keep[move] * by_node[move_node[move]] + by_move[move]
             total += chain.arc_probability[arc] * fit * ahead[chain.arc_state[arc]]
         if chain.parent[state] < 0 and mass * chain.backoff[state] >= FAN_OUT * cut:
             node, motion, free = state // motions, state % motions, 0.0
             if not place[node]:
                 worth[n_nodes] = 0.0
-                for move in range(chain.move_offsets[node], chain.move_offsets[node + 1]):
-                    if chain.move_state[move] >= 0 and ahead[chain.move_state[move]] > 0:
-                        fit = blank + keep[move] * by_node[move_node[move]] + by_move[move]
-                        value = chain.move_weight[move] * fit * ahead[chain.move_state[move]]
+                for move in span(chain.move_offsets, node):
+                    end = chain.move_state[move]
+                    if end >= 0:
+                        fit = (
+                            blank + keep[move] * by_node[unsigned(move_node[move])] + by_move[move]
+                        )
+                        value = chain.move_weight[move] * fit * ahead[unsigned(end)]
                         worth[n_nodes, chain.move_motion[move]] += value
                 n_nodes = place[node] = n_nodes + 1
             row, move = place[node] - 1, chain.stay_move[node]
@@ -230,7 +233,7 @@ def _beliefs(
     jump: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     n = len(chain.node)
-    lists = np.empty((2, n), np.int32)
+    lists = np.empty((2, n + 1), np.int32)
     s = _Scratch(np.zeros(n), lists[0], np.zeros(n), lists[1], np.zeros(len(prior), np.int64))
     offsets = np.zeros(trips[-1] + 1, np.int64)
     nodes, probability, restarts = np.empty(64, np.int32), np.empty(64), 0

@@ -32,7 +32,7 @@ def _viterbi(
     jump: float,
 ) -> np.ndarray:
     n, by_node = len(prior), evidence.by_node
-    best, touched, came_from = np.zeros(n), np.empty(n, np.int32), np.zeros(n, np.int32)
+    best, touched, came_from = np.zeros(n), np.empty(n + 1, np.int32), np.zeros(n, np.int32)
     path, everywhere = np.empty(trips[-1], np.int32), np.arange(n).astype(np.int32)
     for trip in range(len(trips) - 1):
         first, end = trips[trip], trips[trip + 1]
