@@ -1,4 +1,4 @@
-"""The results kept in outputs/ are whole, and still open. They also stand for users' stored ones."""
+"""The results kept in outputs/ are whole and still open. They stand for users' stored ones too."""
 
 import shutil
 from pathlib import Path

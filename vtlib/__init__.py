@@ -72,7 +72,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"vtlib.{module}"), name)
+            globals()[name] = getattr(importlib.import_module(f"vtlib.{module}"), name)
+            return globals()[name]
     raise AttributeError(f"module 'vtlib' has no attribute {name!r}")
 
 

@@ -61,3 +61,7 @@ def test_a_route_is_the_fastest(city):
 def test_bad_searches_are_refused(city, sources, limit_s):
     with pytest.raises(vt.InputError):
         vt.reachable(city, sources, limit_s)
+
+
+def test_no_source_reaches_nothing(city):
+    assert [len(part) for part in vt.reachable(city, [], 60)] == [0, 0]

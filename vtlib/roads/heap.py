@@ -1,32 +1,39 @@
-"""A binary min-heap of (key, item) in two arrays, for compiled searches."""
+"""A binary min-heap of (key, item) in two arrays, for compiled searches.
+
+Positions are unsigned, which spares every access a test for a negative index.
+"""
 
 import numpy as np
 from numba import njit
 
+ONE = np.uint64(1)
 
-@njit(cache=True, nogil=True, inline="always")
+
+@njit(cache=True, nogil=True)
 def push(keys: np.ndarray, items: np.ndarray, size: int, key: float, item: int) -> int:
     """Add an entry and return the new size."""
-    at = size
-    while at > 0 and keys[(at - 1) >> 1] > key:
-        keys[at], items[at] = keys[(at - 1) >> 1], items[(at - 1) >> 1]
-        at = (at - 1) >> 1
+    at = np.uint64(size)
+    while at > 0:
+        parent = (at - ONE) >> ONE
+        if keys[parent] <= key:
+            break
+        keys[at], items[at] = keys[parent], items[parent]
+        at = parent
     keys[at], items[at] = key, item
     return size + 1
 
 
-@njit(cache=True, nogil=True, inline="always")
+@njit(cache=True, nogil=True)
 def pop(keys: np.ndarray, items: np.ndarray, size: int) -> int:
     """Remove the least entry, which is at position 0, and return the new size."""
-    size -= 1
-    key, item = keys[size], items[size]
-    at, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += keys[child + 1] < keys[child]
+    last = np.uint64(size - 1)
+    key, item = keys[last], items[last]
+    at, child = np.uint64(0), ONE
+    while child < last:
+        child += np.uint64((child + ONE < last) & (keys[child + ONE] < keys[child]))
         if keys[child] >= key:
             break
         keys[at], items[at] = keys[child], items[child]
-        at, child = child, 2 * child + 1
+        at, child = child, child + child + ONE
     keys[at], items[at] = key, item
-    return size
+    return size - 1

@@ -9,7 +9,7 @@ from numba import njit
 from numpy.typing import ArrayLike
 
 from vtlib.errors import InputError
-from vtlib.ragged import grown
+from vtlib.ragged import grown, span, unsigned
 from vtlib.roads.heap import pop, push
 from vtlib.roads.network import RoadNetwork
 
@@ -56,12 +56,12 @@ def dijkstra(
             count += 1
             size = push(keys, items, size, 0.0, source)
     while size and items[0] != goal:
-        so_far, node = keys[0], items[0]
+        so_far, node = keys[0], unsigned(items[0])
         size = pop(keys, items, size)
         if so_far > cost[node]:
             continue
-        for edge in range(indptr[node], indptr[node + 1]):
-            total, end = so_far + weight[edge], head[edge]
+        for edge in span(indptr, node):
+            total, end = so_far + weight[edge], unsigned(head[edge])
             if total <= limit and total < cost[end]:
                 if cost[end] == np.inf:
                     found[count] = end
@@ -92,6 +92,24 @@ def _reach(
     return offsets, nodes[: offsets[-1]], costs[: offsets[-1]]
 
 
+@njit(cache=True, nogil=True)
+def _reach_once(
+    indptr: np.ndarray,
+    head: np.ndarray,
+    weight: np.ndarray,
+    sources: np.ndarray,
+    limit: float,
+    *arrays: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Takes the workspace in pieces: passing a named tuple costs more than a small search does."""
+    work = Workspace(*arrays)
+    for source in sources:
+        if not 0 <= source < len(work.cost):
+            raise InputError("Sources are numbered from 0 to roads.n_nodes - 1.")
+    found = dijkstra(indptr, head, weight, sources, limit, -1, work)
+    return found.copy(), work.cost[found]
+
+
 _last = threading.local()
 
 
@@ -118,8 +136,8 @@ def reachable(
     weight = roads.time_s if time_s is None else time_s
     if len(weight) != roads.n_edges or not limit_s >= 0:
         raise InputError("Give a limit_s of 0 or more, and one time_s for each edge.")
-    work, start = _workspace_for(roads), _checked(roads, sources)[None]
-    return _reach(roads.indptr, roads.head, weight, start, float(limit_s), work)[1:]
+    work, start = _workspace_for(roads), np.array(sources, np.int32).ravel()
+    return _reach_once(roads.indptr, roads.head, weight, start, float(limit_s), *work)
 
 
 def reachable_from_each(
