@@ -3,7 +3,8 @@
     python benchmarks/smoothing.py
 
 Both get their emission probabilities ready made, and both estimate the node of least expected
-distance. The peer needs about 3 GB, and is slow enough to get only the first few trips.
+distance. The peer needs about 3 GB, and is slow enough to get only the first few trips. Our
+unpruned run must match it there, and then stands in for it on the rest.
 """
 
 import numpy as np
@@ -46,6 +47,7 @@ def main() -> None:
     ready = mechanism.likelihood(reports), reports.offsets
     forward_backward(*model, mechanism.likelihood(few), few.offsets)  # Loads the kernels.
     ours, our_s = timed(lambda: forward_backward(*model, *ready))
+    exact, exact_s = timed(lambda: forward_backward(*model, *ready, beam=0, jump=0))
 
     symbols, seen = np.unique(few.node, return_inverse=True)
     peer = peer_of(history, mechanism, symbols)
@@ -53,13 +55,19 @@ def main() -> None:
     offsets, nodes = np.arange(few.n_slots + 1) * roads.n_nodes, np.indices(table.shape, "i4")[1]
     theirs = Beliefs(offsets, nodes.ravel(), table.ravel(), 0)
 
-    print(f"{roads.n_nodes:,} states. Errors are on the {few.n_slots} slots that both ran.\n")
-    print("| Smoother | Timed on | Slots a second | Mean error (km) |\n|---|--:|--:|--:|")
-    runs = ("vtlib", ours, reports.n_slots, our_s), ("hmmlearn", theirs, few.n_slots, their_s)
-    for name, beliefs, n, seconds in runs:
-        estimated = least_distance(beliefs, roads)[: few.n_slots]
-        error_km = roads.distance_km(estimated, targets.node[: few.n_slots]).mean()
-        print(f"| {name} | {n:,} | {n / seconds:,.1f} | {error_km:.4f} |")
+    print(f"{roads.n_nodes:,} states, and {reports.n_slots:,} slots. Errors are in km.\n")
+    print(f"| Smoother | Slots a second | Error, first {few.n_slots} slots | Error, all slots |")
+    print("|---|--:|--:|--:|")
+    runs = (
+        ("vtlib", ours, our_s),
+        ("vtlib, unpruned", exact, exact_s),
+        ("hmmlearn", theirs, their_s),
+    )
+    for name, beliefs, seconds in runs:
+        n = len(beliefs.offsets) - 1
+        error_km = roads.distance_km(least_distance(beliefs, roads), targets.node[:n])
+        overall = f"{error_km.mean():.4f}" if n == reports.n_slots else ""
+        print(f"| {name} | {n / seconds:,.1f} | {error_km[: few.n_slots].mean():.4f} | {overall} |")
     print(f"\nvtlib is {reports.n_slots / our_s * their_s / few.n_slots:,.0f} times as fast.")
 
 
