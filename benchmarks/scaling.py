@@ -91,7 +91,9 @@ def generated_city(blocks: int, folder: Path) -> None:
     edges = {"u": roads.tail, "v": roads.head, "speed_kph": 3.6 * roads.length_m / roads.time_s}
     pd.DataFrame(edges).to_csv(folder / "roads/edges.csv", index=False)
     write_like_rome(folder / "taxi.txt", roads, NODE_TEST_LINES)
-    inputs = "--roads", folder / "roads", "--traces", folder / "taxi.txt"
+    # Away from Rome, its format does not say which coordinate comes first.
+    layout = "--columns=vehicle,time,latlon"
+    inputs = "--roads", folder / "roads", "--traces", folder / "taxi.txt", layout
     audit(f"{roads.n_nodes:,} nodes, {NODE_TEST_LINES:,} lines", folder, *inputs, *UNTRAINED)
 
 
