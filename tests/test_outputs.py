@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from vtlib.plots import maps, paper_maps, style
+from vtlib.study.paper.folder import read_sketch
 from vtlib.study.paper.redraw import redraw
 
 OUTPUTS, CITIES = Path(__file__).parents[1] / "outputs", ("sf", "rome")
@@ -30,3 +33,28 @@ def test_the_stored_parts_give_the_stored_tables_and_every_figure(tmp_path):
             assert (name := path.relative_to(OUTPUTS)) in written
             if path.suffix == ".csv":
                 pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(path))
+
+
+def trip_map(sketch):
+    points = (sketch[name] for name in ("streets", "true", "reported_0", "estimated_0"))
+    return maps.trip_map(*points, title="One trip")
+
+
+MAPS = [
+    (1, paper_maps.attack_and_defence),
+    (1, trip_map),
+    (2, paper_maps.limit_of_geo_ind),
+    (3, paper_maps.phase_1_steps),
+    (15, paper_maps.candidate_sets),
+]
+
+
+@pytest.mark.parametrize("city", CITIES)
+@pytest.mark.parametrize(("number", "draw"), MAPS)
+def test_a_maps_title_and_legend_stay_clear_of_its_panels(city, number, draw):
+    figure = draw(read_sketch(OUTPUTS / city, number))
+    FigureCanvasAgg(figure)
+    style.png(figure, figure.dpi)
+    panels = [ax.get_tightbbox() for ax in figure.axes]
+    for artist in (*figure.texts, *figure.legends):
+        assert not any(artist.get_window_extent().overlaps(panel) for panel in panels)

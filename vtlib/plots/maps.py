@@ -46,7 +46,8 @@ def draw_streets(
     ax.set(xlabel="East (km)", ylabel="North (km)")
     ax.grid(False)
     if credit:
-        ax.text(0.99, 0.01, credit, transform=ax.transAxes, ha="right", size=6, color="#666666")
+        note = ax.text(0.99, 0.01, credit, transform=ax.transAxes, ha="right", size=6, zorder=10)
+        note.set(color="#666666", bbox={"fc": "white", "ec": "none", "alpha": 0.85, "pad": 1})
 
 
 @styled()
@@ -60,7 +61,7 @@ def trip_map(
 ) -> Figure:
     """One trip twice: beside what it reported, and beside what an attack recovered."""
     window = window_around(np.concatenate([true_km, reported_km, recovered_km]))
-    figure, (left, right) = subplots(1, 2, size=(9, 5.1), sharex=True, sharey=True)
+    figure, (left, right) = subplots(1, 2, size=(9, 5.7), sharex=True, sharey=True)
     for ax, points, name, colour, mark in (
         (left, reported_km, "Reported", ORANGE, "X"),
         (right, recovered_km, "Recovered", BLUE, "o"),

@@ -99,7 +99,7 @@ def attack_and_defence(sketch: Arrays) -> Figure:
 @styled()
 def limit_of_geo_ind(sketch: Arrays) -> Figure:
     title = "Geo-Ind and its limit, on a simulated drive"
-    figure, (left, right), notes = _panels(sketch, title, 1, 2, (9, 5.4))
+    figure, (left, right), notes = _panels(sketch, title, 1, 2, (9, 5.7))
     near, possible = sketch["near"], sketch["possible"]
     _dots(left, near, s=22, c=BLUE, label="Possible location")
     _dots(right, near, s=16, c=GREY, marker="x", linewidths=0.9, label="Ruled out")
@@ -143,11 +143,14 @@ def phase_1_steps(sketch: Arrays) -> Figure:
 def candidate_sets(sketch: Arrays) -> Figure:
     names = unpack(sketch["notes"])["names"]
     title = "TransProtect's candidates on a simulated drive"
-    figure, axes, _ = _panels(sketch, title, 1, len(names), (3.3 * len(names) + 1.7, 4.5))
+    figure, axes, _ = _panels(sketch, title, 1, len(names), (3.3 * len(names) + 1.7, 5))
     ring: dict[str, Any] = {"s": 150, "facecolors": "none", "edgecolors": INK, "linewidths": 1.2}
     for i, (ax, name) in enumerate(zip(axes, names, strict=True)):
         dots = _dots(ax, sketch["nodes"], c=sketch["loss"], s=48, vmin=0, zorder=2)
-        _dots(ax, sketch[f"candidates_{i}"], label="Candidate", zorder=3, **ring)
+        # Drawn again on top, so that a ring never shows a close neighbour's loss.
+        chosen = sketch[f"candidates_{i}"]
+        _dots(ax, chosen, c=sketch[f"loss_{i}"], norm=dots.norm, s=48, zorder=3)
+        _dots(ax, chosen, label="Candidate", zorder=4, **ring)
         _arrival(ax, sketch["true"])
         ax.set_title(f"{name}\nmean loss {sketch[f'loss_{i}'].mean():.3f} km")
     _legend(figure)
