@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -51,3 +53,33 @@ def test_the_simulated_city_repeats_and_has_one_way_streets_and_arterials(city):
     assert any((v, u) not in edges for u, v in edges)
     assert len(np.unique(np.round(city.length_m / city.time_s, 3))) > 1
     assert "simulated" in repr(city)
+
+
+def triangle(lat=(0, 0.001, 0.002), **options):
+    return vt.RoadNetwork.from_edges(
+        list("abc"), lat, [0, 0.002, 0.001], [0, 1, 2], [1, 2, 0], **options
+    )
+
+
+def test_trips_open_on_roads_whose_last_bits_another_processor_computed(fleet, tmp_path):
+    targets = fleet[1]
+    targets.save(tmp_path / "trips.npz")
+    computed = ("lat", "lon", "length_m", "time_s")
+    nudged = {name: np.nextafter(getattr(targets.roads, name), np.inf) for name in computed}
+    opened = vt.Trips.load(tmp_path / "trips.npz", replace(targets.roads, **nudged))
+    assert np.array_equal(opened.node, targets.node)
+
+
+def test_a_moved_node_or_a_changed_street_makes_other_roads():
+    lengths_m = [250, 160, 250]
+    variants = [
+        triangle(length_m=lengths_m),
+        triangle(length_m=lengths_m, lat=(0, 0.001, 0.00201)),
+        triangle(length_m=[250, 161, 250]),
+        triangle(length_m=lengths_m, speed_kph=[40, 40, 41]),
+    ]
+    assert len({roads.fingerprint for roads in variants}) == len(variants)
+
+
+def test_the_fingerprint_that_stored_files_name_stays_the_same():
+    assert triangle().fingerprint == "0e7fa278713e395e935754af8454255c"

@@ -149,8 +149,14 @@ class RoadNetwork:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two networks only if their nodes and edges are."""
-        return digest(self.lat, self.lon, self.indptr, self.head, self.length_m, self.time_s)
+        """Equal for two networks only if their nodes and edges are, to about 0.1 m and 0.01 s.
+
+        Stored files name their roads by it, so it must not change between releases, nor with the
+        last bits of a sine, which differ between processors. Decimal inputs seldom fall halfway
+        between binary steps.
+        """
+        steps = (self.lat * 2**20, self.lon * 2**20, self.length_m * 2**3, self.time_s * 2**7)
+        return digest(*(np.rint(a).astype(np.int64) for a in (self.indptr, self.head, *steps)))
 
     def nearest(self, lat: ArrayLike, lon: ArrayLike) -> np.ndarray:
         """The node nearest to each point."""
