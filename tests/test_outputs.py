@@ -29,10 +29,12 @@ def test_the_stored_parts_give_the_stored_tables_and_every_figure(tmp_path):
     written = {path.relative_to(tmp_path) for path in redraw([tmp_path / c for c in CITIES])}
     for city in CITIES:
         folder = OUTPUTS / city
-        for path in (*folder.glob("**/*.csv"), *folder.glob("figures/*.png")):
+        for path in (*folder.glob("**/*.csv"), *folder.glob("**/*.md"), *folder.glob("**/*.png")):
             assert (name := path.relative_to(OUTPUTS)) in written
             if path.suffix == ".csv":
                 pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(path))
+            elif path.suffix == ".md":
+                assert (tmp_path / name).read_bytes() == path.read_bytes()
 
 
 def trip_map(sketch):

@@ -22,7 +22,7 @@ from vtlib.study.paper.measured import (
     loss_of,
 )
 from vtlib.study.paper.scorecard import readable, scorecard
-from vtlib.study.paper.summaries import front, own_setting
+from vtlib.study.paper.summaries import at_equal_loss, front, own_setting, protection_table
 from vtlib.study.paper.tables import Table
 from vtlib.study.paper.typeset import latex, markdown
 from vtlib.study.results import write_csv
@@ -133,6 +133,16 @@ def write_table(folder: Path, table: Table) -> list[Path]:
         _write_text(stem.with_suffix(".md"), table._repr_markdown_()),
         _write_text(stem.with_suffix(".tex"), latex(table.number, table.caption, table.text)),
     ]
+
+
+def write_summary(out: Path, name: str, m: Measured) -> Path:
+    """One of the comparisons that go beyond the paper's tables, as a page to read."""
+    about, text = {
+        "transprotect": ("the change that TransProtect makes", protection_table),
+        "equal_loss": (f"each mechanism at a loss of {m.grid.equal_loss_km:g} km", at_equal_loss),
+    }[name]
+    caption = f"{m.grid.name}: {about}, under the strongest attack. Brackets hold 95% intervals."
+    return _write_text(out / "tables" / f"{name}.md", markdown(caption, text(m)))
 
 
 def write_scorecard(out: Path, m: Measured) -> list[Path]:

@@ -11,6 +11,7 @@ from vtlib.study.paper.exhibits import (
     MAPS,
     write_figure,
     write_scorecard,
+    write_summary,
     write_table,
 )
 from vtlib.study.paper.folder import read_measured, read_sketch
@@ -22,15 +23,16 @@ from vtlib.study.results import join_parts
 class Exhibits(NamedTuple):
     figures: tuple[int | str, ...]
     tables: tuple[int, ...] = ()
+    summaries: tuple[str, ...] = ()
 
 
 # Each exhibit is drawn from one notebook's results, so that it never mixes two runs.
 EXHIBITS = {
     "02_mechanisms": Exhibits(("loss_against_eps",)),
     "03_vehitrack": Exhibits((2, 3, 4, 5, 9)),
-    "04_transprotect": Exhibits((1, 6, 7, 8), (1, 2, 3)),
+    "04_transprotect": Exhibits((1, 6, 7, 8), (1, 2, 3), ("transprotect",)),
     "05_k_and_alpha": Exhibits((11, 12, 15), (4, 5)),
-    "06_frontier": Exhibits(("frontier",)),
+    "06_frontier": Exhibits(("frontier",), summaries=("equal_loss",)),
     "07_scorecard": Exhibits(("scorecard",)),
 }
 
@@ -68,6 +70,7 @@ def _redraw(out: Path, parts: dict[str, Measured]) -> list[Path]:
     for notebook, m in parts.items():
         for number in EXHIBITS[notebook].tables:
             written += write_table(out / "tables", table(number, [m]))
+        written += [write_summary(out, name, m) for name in EXHIBITS[notebook].summaries]
         for which in EXHIBITS[notebook].figures:
             if which in CHARTS:
                 figure = CHARTS[which](m)

@@ -72,6 +72,10 @@ class Study:
         exhibits.write_table(self.out / "tables", made)
         return made
 
+    def summary(self, name: str) -> str:
+        """A comparison that goes beyond the paper's tables, as Markdown."""
+        return exhibits.write_summary(self.out, name, self.measured).read_text(encoding="utf-8")
+
     def figure(self, which: int | str, sketch: Arrays | None = None) -> Figure:
         """A figure by its name or its number for Rome. A map is drawn from its `sketch`."""
         if sketch is not None:
