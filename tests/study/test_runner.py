@@ -75,6 +75,12 @@ def test_notebooks_run_in_this_interpreter_with_bars_on_the_terminal(tmp_path, m
     assert "[1/1] 01_a" in terminal and "Working: 100%" in terminal
 
 
+def test_the_kernels_own_log_stays_off_the_terminal(tmp_path, capfd):
+    path = notebook(tmp_path, "01_a", "get_ipython().kernel.log.error('Interrupt caught')")
+    run_notebooks([path], SceneParams(out=tmp_path / "out"))
+    assert "Interrupt caught" not in capfd.readouterr().err
+
+
 def test_a_kernel_that_dies_is_reported_with_its_cell(tmp_path):
     path = notebook(tmp_path, "01_a", "import os", "os._exit(1)", "pass")
     with pytest.raises(NotebookError, match=r"cell \[4\] \(os._exit\(1\)\). The kernel died"):

@@ -32,7 +32,9 @@ class NotebookError(RuntimeError):
 def _manager(scratch: str) -> type[AsyncKernelManager]:
     spec = KernelSpec(
         argv=[sys.executable, "-P", "-Xfrozen_modules=off", "-c", _LAUNCH]
-        + ["-f", "{connection_file}", "--InteractiveShellApp.ignore_cwd=True"],
+        + ["-f", "{connection_file}", "--InteractiveShellApp.ignore_cwd=True"]
+        # Shutting down interrupts the kernel, which on a busy machine logs that as an error.
+        + ["--IPKernelApp.log_level=CRITICAL"],
         language="python",
     )
     environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir())}
