@@ -73,3 +73,13 @@ def test_absent_roads_are_downloaded_once_but_not_before_the_traces_are_found(tm
         assert len(server.requests) == 1
     assert first.trips.fingerprint == second.trips.fingerprint
     assert list(first.checksums) == ["roads/openstreetmap.graphml"]
+
+
+def test_a_file_that_is_passed_over_shows_even_when_the_trips_are_cached(fixes, matches, tmp_path):
+    (tmp_path / "gps").mkdir()
+    (tmp_path / "gps.csv").rename(tmp_path / "gps" / "may.csv")
+    params = SceneParams(roads="roads.graphml", traces="gps")
+    assert not load_scene(params).dropped["cause"].str.contains("another kind").any()
+    (tmp_path / "gps" / "june.xls").touch()
+    counts = load_scene(params).dropped.set_index("cause")["count"]
+    assert counts["files of another kind in the folder"] == 1 and len(matches) == 1

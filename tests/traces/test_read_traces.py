@@ -133,6 +133,18 @@ def test_san_francisco_as_folder_glob_list_and_archive(tmp_path):
     assert len(trace_files([folder, folder / "new_a.txt"])) == 3
 
 
+def test_files_of_another_kind_are_counted_wherever_they_lie(tmp_path):
+    folder = tmp_path / "all" / "may"
+    folder.mkdir(parents=True)
+    for name in ("a.csv", "b.xls", "c.log", ".hidden"):
+        (folder / name).write_text(CLEAN)
+    packed = shutil.make_archive(tmp_path / "packed", "zip", folder)
+    for source in (folder, folder.parent, f"{folder.parent}/m*", [folder, folder], packed):
+        [(cause, count)] = read_traces(source).dropped.items()
+        assert cause.startswith("files of another kind") and count == 2
+    assert sum(read_traces([folder, folder / "c.log"]).dropped.values()) == 1
+
+
 def test_rome_tdrive_and_porto(read):
     rome = read("156;2014-02-13 16:04:05.25+01;POINT(41.88 12.48)\n")
     assert rows(rome) == [("156", T + 0.25, 41.88, 12.48)]

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import html
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from vtlib.roads.network import RoadNetwork
 from vtlib.store import Arrays
 from vtlib.study.params import SceneParams
 from vtlib.study.places import locate
-from vtlib.traces.read import read_traces, trace_files
+from vtlib.traces.read import passed_over, read_traces, trace_files
 from vtlib.traces.trips import MIN_VEHICLES, Trips
 
 Disc = tuple[float, float, float]  # Latitude, longitude and radius in km.
@@ -70,9 +71,12 @@ def load_scene(
             disc = (*(params.centre or trips.roads.centre), disc)
         trips, region = trips.crop(*disc), f"disc {disc[2]:g} km"
     history, targets = trips.split(params.n_targets, seed=params.seed)
+    # Counted outside the cache, whose key holds only the files that are read.
+    unread = passed_over([locate(typed) for typed in _as_typed(params)]) if files else Counter()
+    causes = {"roads": trips.roads.dropped, "traces": Counter(trips.dropped) + unread}
     rows = [
         (name, cause, count)
-        for name, dropped in (("roads", trips.roads.dropped), ("traces", trips.dropped))
+        for name, dropped in causes.items()
         for cause, count in sorted(dropped.items(), key=lambda item: -item[1])
     ]
     return Scene(

@@ -108,11 +108,7 @@ def trace_files(source: PathLike | Sequence[PathLike] | pd.DataFrame) -> list[Pa
         return []
     found: dict[Path, Path] = {}
     for item in _as_list(source):
-        path = Path(os.path.expanduser(item))
-        paths = [path]
-        if not os.path.exists(path) and set("*?[") & set(str(path)):
-            matches = glob.glob(str(path), recursive=True)
-            paths = sorted(Path(p) for p in matches if not is_clutter(os.path.basename(p)))
+        paths = _matches(item)
         files = [file for p in paths for file in (_data_files(p) if os.path.isdir(p) else [p])]
         if not files:
             raise InputError(
@@ -123,6 +119,22 @@ def trace_files(source: PathLike | Sequence[PathLike] | pd.DataFrame) -> list[Pa
             check_file(file)
             found.setdefault(file.resolve(), file)
     return list(found.values())
+
+
+def passed_over(source: PathLike | Sequence[PathLike]) -> Counter[str]:
+    """A count of the files in the source's folders that `trace_files` leaves out, by cause."""
+    folders = [path for item in _as_list(source) for path in _matches(item) if os.path.isdir(path)]
+    present = {file.resolve() for folder in folders for file in files_under(folder)}
+    others = present - {file.resolve() for file in trace_files(source)}
+    return +Counter({"files of another kind in the folder": len(others)})
+
+
+def _matches(item: PathLike) -> list[Path]:
+    path = Path(os.path.expanduser(item))
+    if os.path.exists(path) or not set("*?[") & set(str(path)):
+        return [path]
+    matches = glob.glob(str(path), recursive=True)
+    return sorted(Path(p) for p in matches if not is_clutter(os.path.basename(p)))
 
 
 def _as_list(source: Any) -> list[PathLike]:
@@ -145,6 +157,7 @@ def _tables(
     if isinstance(source, pd.DataFrame):
         yield frame_table(source, "The data frame"), "vehicle", options
         return
+    dropped.update(passed_over(source))
     is_header = header_test(options)
     for path in trace_files(source):
         for member in members(path):
