@@ -7,12 +7,15 @@ distance. The peer needs about 3 GB, and is slow enough to get only the first fe
 unpruned run must match it there, and then stands in for it on the rest.
 """
 
+from functools import partial
+
 import numpy as np
 from common import real_split, timed
 from hmmlearn.hmm import CategoricalHMM
 from threadpoolctl import threadpool_limits
 
 import vtlib as vt
+from vtlib.attacks.beam import BEAM
 from vtlib.attacks.inference import Beliefs, forward_backward
 from vtlib.attacks.smoother import least_distance
 from vtlib.models.mobility import first_order
@@ -21,6 +24,7 @@ from vtlib.models.prior import prior_of
 from vtlib.ragged import owners
 
 PEER_SLOTS = 120
+COARSE_BEAMS = (1e-4, 3e-5)  # To show what the default beam's speed is traded for.
 
 
 def peer_of(history: vt.Trips, mechanism: vt.Mechanism, symbols: np.ndarray) -> CategoricalHMM:
@@ -46,29 +50,30 @@ def main() -> None:
     model = first_order(moves_of(history)), prior_of(history)
     ready = mechanism.likelihood(reports), reports.offsets
     forward_backward(*model, mechanism.likelihood(few), few.offsets)  # Loads the kernels.
-    ours, our_s = timed(lambda: forward_backward(*model, *ready))
-    exact, exact_s = timed(lambda: forward_backward(*model, *ready, beam=0, jump=0))
+    settings = {f"vtlib, beam {beam:g}": {"beam": beam} for beam in COARSE_BEAMS}
+    settings |= {f"vtlib, beam {BEAM:g} (default)": {}, "vtlib, unpruned": {"beam": 0, "jump": 0}}
+    runs = {
+        name: timed(partial(forward_backward, *model, *ready, **options))
+        for name, options in settings.items()
+    }
 
     symbols, seen = np.unique(few.node, return_inverse=True)
     peer = peer_of(history, mechanism, symbols)
     table, their_s = timed(lambda: peer.predict_proba(seen[:, None], few.lengths))
     offsets, nodes = np.arange(few.n_slots + 1) * roads.n_nodes, np.indices(table.shape, "i4")[1]
-    theirs = Beliefs(offsets, nodes.ravel(), table.ravel(), 0)
+    runs["hmmlearn"] = Beliefs(offsets, nodes.ravel(), table.ravel(), 0), their_s
 
     print(f"{roads.n_nodes:,} states, and {reports.n_slots:,} slots. Errors are in km.\n")
-    print(f"| Smoother | Slots a second | Error, first {few.n_slots} slots | Error, all slots |")
-    print("|---|--:|--:|--:|")
-    runs = (
-        ("vtlib", ours, our_s),
-        ("vtlib, unpruned", exact, exact_s),
-        ("hmmlearn", theirs, their_s),
+    print(
+        f"| Smoother | Slots a second | Times as fast | Error, first {few.n_slots} | Error, all |"
     )
-    for name, beliefs, seconds in runs:
+    print("|---|--:|--:|--:|--:|")
+    for name, (beliefs, seconds) in runs.items():
         n = len(beliefs.offsets) - 1
         error_km = roads.distance_km(least_distance(beliefs, roads), targets.node[:n])
         overall = f"{error_km.mean():.4f}" if n == reports.n_slots else ""
-        print(f"| {name} | {n / seconds:,.1f} | {error_km[: few.n_slots].mean():.4f} | {overall} |")
-    print(f"\nvtlib is {reports.n_slots / our_s * their_s / few.n_slots:,.0f} times as fast.")
+        speed = f"{n / seconds:,.1f} | {n / seconds * their_s / few.n_slots:,.0f}"
+        print(f"| {name} | {speed} | {error_km[: few.n_slots].mean():.4f} | {overall} |")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def test_every_public_name_loads_without_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_the_smoother_gains_on_rome(data):
+def test_the_smoother_gains_on_rome_and_its_credible_sets_hold(data):
     fixes = vt.read_traces(data / "rome" / "traces")
     history, targets = vt.match(fixes, vt.read_roads(data / "rome" / "roads")).split(100, seed=0)
     results = vt.evaluate(
@@ -75,3 +75,4 @@ def test_the_smoother_gains_on_rome(data):
     )
     bayes, kalman, smoother = results.eie_km
     assert np.isfinite(bayes) and smoother < min(0.42 * bayes, kalman)
+    assert 0.85 < results.coverage_90.iloc[-1] < 0.95

@@ -12,7 +12,9 @@ from numba import njit
 from vtlib.mechanisms.likelihood import Likelihood, MoveTerms
 
 JUMP = 1e-5
-BEAM = 3e-5  # States below this share of the likeliest one are dropped.
+# States below this share of the likeliest one are dropped. A coarser beam hardly changes the error,
+# but trims the tails of a belief, so its credible sets hold the truth too seldom.
+BEAM = 3e-6
 MOST_STATES = 4000
 
 

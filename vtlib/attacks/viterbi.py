@@ -14,7 +14,7 @@ def viterbi(
     likelihood: Likelihood,
     offsets: np.ndarray,
     *,
-    beam: float = BEAM / 300,
+    beam: float = BEAM / 30,
     jump: float = JUMP,
 ) -> np.ndarray:
     """The likeliest path of each trip under the first-order model."""
