@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from vtlib.study.paper.params import StudyParams
-from vtlib.study.params import read_params
-from vtlib.study.runner import study_file
-from vtlib.study.scene import load_scene
+from vtlib.run.params import read_params
+from vtlib.run.runner import study_file
+from vtlib.run.scene import load_scene
+from vtlib.run.study_params import StudyParams
 from vtlib.traces.trips import Trips
 
 Result = TypeVar("Result")

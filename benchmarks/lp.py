@@ -22,7 +22,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 from vtlib.mechanisms.geoind import check_geo_ind
-from vtlib.mechanisms.lp_solver import solve_lp
+from vtlib.mechanisms.lp.solver import solve_lp
 from vtlib.roads.network import RoadNetwork
 from vtlib.roads.read import read_roads
 from vtlib.traces.city import simulate_city

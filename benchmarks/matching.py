@@ -16,7 +16,7 @@ from leuvenmapmatching.matcher.distance import DistanceMatcher
 import vtlib as vt
 from vtlib.roads.geo import to_plane_km
 from vtlib.roads.pieces import cut_into_pieces
-from vtlib.study.scene import load_roads, trace_paths
+from vtlib.run.scene import load_roads, trace_paths
 from vtlib.traces.fixes import Fixes
 from vtlib.traces.fleet import Drive, drives, record
 from vtlib.traces.matching import matched_slots

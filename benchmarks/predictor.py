@@ -12,11 +12,11 @@ import numpy as np
 from common import real_split
 from scipy.optimize import minimize
 
-from vtlib.models.counts import Counts
-from vtlib.models.predictor import Design, Predictor
+from vtlib.models.predictor.counts import Counts
+from vtlib.models.predictor.model import Design, Predictor
+from vtlib.models.predictor.shortlist import past_of
+from vtlib.models.predictor.successors import Successors, find
 from vtlib.models.prior import prior_of
-from vtlib.models.shortlist import past_of
-from vtlib.models.successors import Successors, find
 from vtlib.ragged import owners
 from vtlib.traces.trips import Trips, join
 

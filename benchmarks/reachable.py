@@ -8,7 +8,7 @@ import numpy as np
 from common import city_params, timed
 
 import vtlib as vt
-from vtlib.study.scene import load_roads
+from vtlib.run.scene import load_roads
 
 CASES = [(1, 20, 5000), (1, 60, 2000), (1, 300, 100), (50, 20, 1000), (50, 60, 500)]
 

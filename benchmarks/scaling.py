@@ -26,7 +26,7 @@ from common import city_params
 
 import vtlib as vt
 from vtlib.attacks.names import ATTACKS
-from vtlib.study.scene import load_roads, road_path, trace_paths
+from vtlib.run.scene import load_roads, road_path, trace_paths
 
 FULL_ROME_LINES = 21_800_000
 NODE_TEST_LINES = 500_000

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from vtlib.study.paper.measured import BASES, PAPER_BASES, PROTECTED, TABLE_ATTACKS, Grid, Measured
+from vtlib.paper.measured import BASES, PAPER_BASES, PROTECTED, TABLE_ATTACKS, Grid, Measured
 
 ERROR_KM = dict(zip(TABLE_ATTACKS, (0.2, 0.5, 0.6, 0.3, 0.65, 0.35, 0.1), strict=True))
 LOSS_KM, UNAWARE, AWARE, LOSS_RATIO = 0.3, 1.5, 0.5, 2.0

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from vtlib.plots import maps, paper_maps, style
-from vtlib.study.paper.folder import read_sketch
-from vtlib.study.paper.redraw import redraw
+from vtlib.paper import maps as paper_maps
+from vtlib.paper.folder import read_sketch
+from vtlib.paper.redraw import redraw
+from vtlib.plot import maps, style
 
 OUTPUTS, CITIES = Path(__file__).parents[1] / "outputs", ("sf", "rome")
 pytestmark = pytest.mark.skipif(not (OUTPUTS / "sf").is_dir(), reason="needs a checkout")

@@ -1,4 +1,4 @@
-from vtlib.cli import main
+from vtlib.run.cli import main
 
 if __name__ == "__main__":
     main(prog_name="vtlib")

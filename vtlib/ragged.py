@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
+
+from vtlib.compiled import kernel
 
 # An unsigned index spares a compiled loop its test for a negative one.
 unsigned: Callable[[Any], Any] = np.uint32
@@ -29,13 +30,13 @@ def take_rows(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     return new, index
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def span(offsets: np.ndarray, row: int) -> range:
     """A row's positions, unsigned."""
     return range(np.uint64(offsets[row]), np.uint64(offsets[row + 1]))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def grown(buffer: np.ndarray, size: int) -> np.ndarray:
     """`buffer`, or a longer copy of it if it holds fewer than `size` elements."""
     if size <= len(buffer):

@@ -8,11 +8,11 @@ import torch
 
 import vtlib as vt
 from vtlib.attacks.candidates import GivenCandidates
-from vtlib.attacks.features import slot_features
 from vtlib.attacks.names import ATTACKS, make_attack
+from vtlib.attacks.vehitrack import bilstm
+from vtlib.attacks.vehitrack.features import slot_features
+from vtlib.evaluation.measures import coverage, error_km
 from vtlib.mechanisms.names import make_mechanism
-from vtlib.metrics import coverage, error_km
-from vtlib.models import bilstm
 from vtlib.models.speeds import hour_of, hourly_times_s
 
 STEPS = 120

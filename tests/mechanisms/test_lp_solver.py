@@ -9,10 +9,10 @@ from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 
 from vtlib.errors import InputError
-from vtlib.mechanisms import lp_solver
 from vtlib.mechanisms.geoind import check_geo_ind
-from vtlib.mechanisms.lp_certificate import Pairs, dual_bound, repair
-from vtlib.mechanisms.lp_solver import CERTIFIED_GAP, MAX_LOCATIONS, MAX_RATIO, solve_lp
+from vtlib.mechanisms.lp import solver as lp_solver
+from vtlib.mechanisms.lp.certificate import Pairs, dual_bound, repair
+from vtlib.mechanisms.lp.solver import CERTIFIED_GAP, MAX_LOCATIONS, MAX_RATIO, solve_lp
 
 
 def problem(n, seed, width_km=0.6):

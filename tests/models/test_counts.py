@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import dijkstra
 
-from vtlib.models.counts import DISCOUNT, STRENGTH, Counts, folds_of
-from vtlib.models.shortlist import SHORTLIST, Describer, past_of
-from vtlib.models.successors import MAX_ROW, Successors
+from vtlib.models.predictor.counts import DISCOUNT, STRENGTH, Counts, folds_of
+from vtlib.models.predictor.shortlist import SHORTLIST, Describer, past_of
+from vtlib.models.predictor.successors import MAX_ROW, Successors
 from vtlib.ragged import owners
 from vtlib.traces.city import simulate_city
 from vtlib.traces.trips import Trips

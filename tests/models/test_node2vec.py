@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from vtlib.errors import InputError
-from vtlib.models.node2vec import node2vec, random_walks
+from vtlib.models.predictor.node2vec import node2vec, random_walks
 
 
 def csr(graph):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from vtlib.errors import InputError
-from vtlib.models.predictor import Design, Predictor
+from vtlib.models.predictor.model import Design, Predictor
 from vtlib.ragged import owners
 from vtlib.roads.network import RoadNetwork
 from vtlib.store import pack, save_arrays, unpack
@@ -168,5 +168,5 @@ def test_bad_input_is_refused(model, fleet):
 
 
 def test_importing_the_predictor_does_not_import_torch():
-    code = "import sys, vtlib.models.predictor; sys.exit('torch' in sys.modules)"
+    code = "import sys, vtlib.models.predictor.model; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

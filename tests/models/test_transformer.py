@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from vtlib.models.training import one_thread
-from vtlib.models.transformer import (
+from vtlib.models.predictor.transformer import (
     DIMENSION,
     GCN,
     HEADS,
@@ -14,6 +13,7 @@ from vtlib.models.transformer import (
     attention_mask,
     sinusoids,
 )
+from vtlib.models.training import one_thread
 
 
 def test_positions_follow_the_formula():

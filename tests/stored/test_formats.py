@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 import vtlib as vt
-from vtlib.cli import main
+from vtlib.evaluation.results import read_results
+from vtlib.run.cli import main
 from vtlib.store import FORMAT_VERSION
-from vtlib.study.results import read_results
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))

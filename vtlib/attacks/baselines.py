@@ -1,9 +1,9 @@
 """Attacks that know nothing of how roads join up."""
 
 import numpy as np
-from numba import njit
 
 from vtlib.attacks.base import Attack
+from vtlib.compiled import kernel
 from vtlib.mechanisms.base import Mechanism
 from vtlib.traces.trips import Trips
 
@@ -54,7 +54,7 @@ class Kalman(Attack):
         return reports.roads.snap(kalman_smooth(seen_km, reports.offsets, self.agility))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def kalman_smooth(seen: np.ndarray, offsets: np.ndarray, agility: float) -> np.ndarray:
     """Rauch-Tung-Striebel smoothing of each trip, with the noise's variance as the unit.
 

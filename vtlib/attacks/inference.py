@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from vtlib.attacks.beam import BEAM, JUMP, Evidence, add, evidence_of, load_row, prune
+from vtlib.attacks.vehitrack.beam import BEAM, JUMP, Evidence, add, evidence_of, load_row, prune
+from vtlib.compiled import kernel
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.mobility import Chain
 from vtlib.ragged import grown, span, unsigned
@@ -52,7 +52,7 @@ class _Scratch(NamedTuple):
     place: np.ndarray  # One more than a node's row in a step's table of motions.
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _back_off(chain: Chain, states: np.ndarray, alpha: np.ndarray, s: _Scratch) -> np.ndarray:
     """Fill `s.old` with the mass that goes on from each state or falls back on it; list those."""
     old, old_states, parent, backoff, count = s.old, s.old_states, chain.parent, chain.backoff, 0
@@ -64,7 +64,7 @@ def _back_off(chain: Chain, states: np.ndarray, alpha: np.ndarray, s: _Scratch) 
     return old_states[:count]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _predict_and_weigh(
     chain: Chain, evidence: Evidence, blank: float, sources: np.ndarray, cut: float, s: _Scratch
 ) -> int:
@@ -104,7 +104,7 @@ def _predict_and_weigh(
     return count
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _look_ahead(
     chain: Chain, evidence: Evidence, blank: float, sources: np.ndarray, cut: float, s: _Scratch
 ) -> None:
@@ -147,7 +147,7 @@ def _look_ahead(
         place[chain.node[state]] = 0
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _filter(
     chain: Chain,
     prior: np.ndarray,
@@ -187,7 +187,7 @@ def _filter(
     return states[1:], alphas[1:], cuts, restarts
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _smooth(
     chain: Chain,
     prior: np.ndarray,
@@ -222,7 +222,7 @@ def _smooth(
         load_row(evidence, first + n, False)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _beliefs(
     chain: Chain,
     prior: np.ndarray,

@@ -3,9 +3,9 @@
 from vtlib.attacks.base import Attack
 from vtlib.attacks.baselines import Bayes, Kalman, Report
 from vtlib.attacks.hmm import HMM
-from vtlib.attacks.phase1 import VehiTrack1
 from vtlib.attacks.smoother import Smoother
-from vtlib.attacks.vehitrack import VehiTrack
+from vtlib.attacks.vehitrack.phase1 import VehiTrack1
+from vtlib.attacks.vehitrack.phase2 import VehiTrack
 from vtlib.errors import one_of
 
 _CLASSES = {c.name: c for c in (Report, Kalman, Bayes, VehiTrack1, HMM, VehiTrack, Smoother)}

@@ -1,10 +1,10 @@
 """The strongest tracker here: exact-likelihood smoothing under a variable-order driving model."""
 
 import numpy as np
-from numba import njit
 
 from vtlib.attacks.base import Attack, batches
 from vtlib.attacks.inference import Beliefs, forward_backward
+from vtlib.compiled import kernel
 from vtlib.models.mobility import chain_of
 from vtlib.ragged import offsets_of
 from vtlib.roads.network import RoadNetwork
@@ -58,7 +58,7 @@ def least_distance(beliefs: Beliefs, roads: RoadNetwork) -> np.ndarray:
     return _closest(*beliefs[:3], roads.xy_km, near.astype(np.int32))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _medians(offsets: np.ndarray, node: np.ndarray, p: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Weiszfeld's iteration, from the mean."""
     medians = np.zeros((len(offsets) - 1, 2))
@@ -75,7 +75,7 @@ def _medians(offsets: np.ndarray, node: np.ndarray, p: np.ndarray, xy: np.ndarra
     return medians
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _closest(
     offsets: np.ndarray, node: np.ndarray, p: np.ndarray, xy: np.ndarray, near: np.ndarray
 ) -> np.ndarray:

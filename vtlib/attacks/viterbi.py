@@ -1,9 +1,9 @@
 """The likeliest path of a first-order hidden Markov model, pruned."""
 
 import numpy as np
-from numba import njit
 
-from vtlib.attacks.beam import BEAM, JUMP, Evidence, add, evidence_of, load_row, prune
+from vtlib.attacks.vehitrack.beam import BEAM, JUMP, Evidence, add, evidence_of, load_row, prune
+from vtlib.compiled import kernel
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.moves import Moves
 
@@ -22,7 +22,7 @@ def viterbi(
     return _viterbi(moves, prior, evidence, offsets, beam, jump)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _viterbi(
     moves: Moves,
     prior: np.ndarray,

@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
+from vtlib.compiled import kernel
 from vtlib.errors import InputError, positive
 from vtlib.mechanisms.base import Guarantee, Mechanism, Randomness, Reporter
 from vtlib.mechanisms.laplace import Laplace
@@ -82,8 +82,8 @@ class Decoy(Mechanism):
         distinct, row = np.unique(reports.node, return_inverse=True)
         radius_km = 2 / self.eps_per_km * (np.log(1 / self.mix) + 14)
         discs = within(self.roads, distinct, radius_km)
-        rows = _likelihood(self._model, reports.step, reports.node, row, *discs)
-        return Likelihood(*rows, np.arange(reports.n_slots), exact=True)
+        offsets, node, value = _likelihood(self._model, reports.step, reports.node, row, *discs)
+        return Likelihood(offsets, node, value, np.arange(reports.n_slots), exact=True)
 
     def guarantee(self) -> Guarantee:
         return Guarantee(
@@ -94,13 +94,13 @@ class Decoy(Mechanism):
         )
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _kernel(points: np.ndarray, a: int, b: int) -> float:
     x, y, z = points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
     return np.exp(-np.sqrt(x * x + y * y + z * z))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _prior_total(points: np.ndarray, prior: np.ndarray, totals: np.ndarray, true: int) -> float:
     if np.isnan(totals[true]):
         total = 0.0
@@ -110,7 +110,7 @@ def _prior_total(points: np.ndarray, prior: np.ndarray, totals: np.ndarray, true
     return totals[true]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _forecast(model: _Model, state: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The prediction b: weights on a few nodes, and the prior's share."""
     if state < 0:
@@ -120,7 +120,7 @@ def _forecast(model: _Model, state: int) -> tuple[np.ndarray, np.ndarray, float]
     return nodes[likely], weight[likely] * ((1 - model.mix) / weight[likely].sum()), model.mix
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _after(chain: Chain, state: int, report: int) -> int:
     if state >= 0:
         nodes, _, leads = predict(chain, state)
@@ -130,7 +130,7 @@ def _after(chain: Chain, state: int, report: int) -> int:
     return fresh_state(chain, report)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _draw_one(model: _Model, state: int, true: int, uniform: float) -> tuple[int, int]:
     nodes, weight, share = _forecast(model, state)
     points, prior = model.points, model.prior
@@ -148,7 +148,7 @@ def _draw_one(model: _Model, state: int, true: int, uniform: float) -> tuple[int
     return node, _after(model.chain, state, node)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _draw_all(model: _Model, step: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     reports, state = np.empty(len(true), np.int32), -1
     for n in range(len(true)):
@@ -156,7 +156,7 @@ def _draw_all(model: _Model, step: np.ndarray, true: np.ndarray, uniform: np.nda
     return reports
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _likelihood(
     model: _Model,
     step: np.ndarray,
@@ -179,12 +179,12 @@ def _likelihood(
         around = disc_nodes[disc_offsets[disc[n]] : disc_offsets[disc[n] + 1]]
         kept, values = grown(kept, size + len(around)), grown(values, size + len(around))
         for true in around:
-            kernel = _kernel(points, true, report)
+            closeness = _kernel(points, true, report)
             total = share * _prior_total(points, prior, totals, true)
-            if kernel * own >= NEGLIGIBLE * total:
+            if closeness * own >= NEGLIGIBLE * total:
                 for i in range(len(nodes)):
                     total += weight[i] * _kernel(points, true, nodes[i])
-                kept[size], values[size] = true, predicted * kernel / total
+                kept[size], values[size] = true, predicted * closeness / total
                 size += 1
         offsets[n + 1], state = size, _after(model.chain, state, report)
     return offsets, kept[:size], values[:size]

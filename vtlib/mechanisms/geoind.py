@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vtlib.compiled import kernel
 from vtlib.errors import InputError
 
 RATIO_TOLERANCE = 1e-9
@@ -90,7 +90,7 @@ def nonnegative_array(
     return array
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _scan(
     matrix: NDArray[np.float64],
     distance_km: NDArray[np.float64],

@@ -4,7 +4,7 @@ from vtlib.errors import one_of
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.decoy import Decoy
 from vtlib.mechanisms.laplace import Laplace, PaperLaplace
-from vtlib.mechanisms.lp import LP
+from vtlib.mechanisms.lp.tiles import LP
 from vtlib.mechanisms.remapped import RemappedLaplace
 from vtlib.mechanisms.transprotect import TransProtect
 

@@ -3,9 +3,9 @@
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from vtlib.compiled import kernel
 from vtlib.mechanisms.base import Guarantee
 from vtlib.mechanisms.laplace import Laplace
 from vtlib.mechanisms.likelihood import Rows
@@ -56,7 +56,7 @@ class RemappedLaplace(Laplace):
         return Guarantee("proved", self.eps_per_km, reason)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _least_loss(
     seen: np.ndarray,
     offsets: np.ndarray,

@@ -4,8 +4,8 @@ import heapq
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from vtlib.compiled import kernel
 from vtlib.models.service import pair_loss
 
 # Δc is the loss in metres summed over 100 destinations, as in the authors' scripts.
@@ -26,7 +26,7 @@ def ranking(cost_km: np.ndarray, prior: np.ndarray, k: int, alpha: float) -> Ran
     return Ranking(cost_km, prior, cheapest, k, float(alpha))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def top_k(nodes: np.ndarray, scores: np.ndarray, k: int) -> tuple[np.ndarray, float]:
     """The k nodes of highest score, best first, and the last one's score. Lower nodes win ties."""
     heap = [(scores[0], -np.int64(nodes[0]))]
@@ -42,7 +42,7 @@ def top_k(nodes: np.ndarray, scores: np.ndarray, k: int) -> tuple[np.ndarray, fl
     return best, least
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _utility(rank: Ranking, true: int, nodes: np.ndarray) -> np.ndarray:
     """α/Δc. It is infinite for the true node alone, which is so always a candidate."""
     utility, cost_km = np.empty(len(nodes)), rank.cost_km
@@ -52,7 +52,7 @@ def _utility(rank: Ranking, true: int, nodes: np.ndarray) -> np.ndarray:
     return utility
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def cheapest_reports(rank: Ranking, true: int) -> np.ndarray:
     if rank.cheapest[true, 0] < 0:
         nodes = np.arange(len(rank.prior)).astype(np.int32)
@@ -63,7 +63,7 @@ def cheapest_reports(rank: Ranking, true: int) -> np.ndarray:
     return rank.cheapest[true]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def candidates(
     rank: Ranking,
     true: np.ndarray,

@@ -20,10 +20,10 @@ from vtlib.mechanisms.base import (
     witness,
 )
 from vtlib.mechanisms.laplace import Laplace, PaperLaplace
-from vtlib.mechanisms.lp import LP
-from vtlib.mechanisms.lp_solver import MAX_LOCATIONS
+from vtlib.mechanisms.lp.solver import MAX_LOCATIONS
+from vtlib.mechanisms.lp.tiles import LP
 from vtlib.models.learned import learned
-from vtlib.models.predictor import Predictor
+from vtlib.models.predictor.model import Predictor
 from vtlib.models.prior import prior_of
 from vtlib.models.service import Service
 from vtlib.progress import bar

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.spatial import Voronoi
 
+from vtlib.compiled import kernel
 from vtlib.ragged import offsets_of, owners
 
 _GAUSS_AT = 0.5 + np.array([-1, 0, 1]) * 0.15**0.5
@@ -29,13 +29,13 @@ def voronoi_cells(xy_km: np.ndarray) -> Cells:
     return Cells(offsets, corners[np.lexsort((np.arctan2(north, east), node))])
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _beyond(radius: float) -> float:
     """The chance of a shift longer than `radius`, in units of 1/ε."""
     return (1 + radius) * np.exp(-radius)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _shadow(height: float, low: float, high: float) -> float:
     """2π times the mass behind a segment that runs from `low` to `high`, `height` away."""
     nearest = np.sqrt(height**2 + max(low, -high, 0.0) ** 2)
@@ -58,7 +58,7 @@ def _shadow(height: float, low: float, high: float) -> float:
     return total * span / pieces
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def cell_mass(
     cells: Cells, xy_km: np.ndarray, true: np.ndarray, reported: np.ndarray, eps_per_km: float
 ) -> np.ndarray:

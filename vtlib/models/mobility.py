@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
 from vtlib.cache import stream
+from vtlib.compiled import kernel
 from vtlib.models.learned import learned
 from vtlib.models.moves import HEADINGS, MOTIONS, PACES, UNKNOWN, Moves, follow, moves_of, standing
 from vtlib.progress import bar
@@ -189,13 +189,13 @@ def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def fresh_state(chain: Chain, node: int) -> int:
     """The state of a vehicle first seen at `node`."""
     return (node + 1) * len(chain.standing) - 1
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def predict(chain: Chain, state: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The nodes that can follow a state, their probabilities, and the longest state of each."""
     node, motions = chain.node[state], len(chain.standing)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy.sparse.csgraph import dijkstra
 
 from vtlib.cache import stream
+from vtlib.compiled import kernel
 from vtlib.models.learned import learned
 from vtlib.store import Arrays
 from vtlib.traces.trips import Trips
@@ -61,7 +61,7 @@ def _losses(cost: np.ndarray, true: Any, reported: Any) -> np.ndarray:
     return _pairs(cost, a.flatten(), b.flatten()).reshape(a.shape)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def pair_loss(cost: np.ndarray, a: int, b: int) -> float:
     total = np.float32(0)
     for destination in range(cost.shape[1]):
@@ -69,7 +69,7 @@ def pair_loss(cost: np.ndarray, a: int, b: int) -> float:
     return total / cost.shape[1]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _pairs(cost: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     loss = np.empty(len(a))
     for i in range(len(a)):

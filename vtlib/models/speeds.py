@@ -1,9 +1,9 @@
 """Travel times by hour of day, learned from history."""
 
 import numpy as np
-from numba import njit
 
 from vtlib.cache import stream
+from vtlib.compiled import kernel
 from vtlib.models.learned import learned
 from vtlib.roads.search import Workspace, dijkstra, workspace
 from vtlib.store import Arrays
@@ -57,7 +57,7 @@ def _fit(history: Trips) -> Arrays:
     return {"time_s": roads.time_s * factor}
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _tally(
     indptr: np.ndarray,
     head: np.ndarray,

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from vtlib import limits
 from vtlib.errors import InputError
-from vtlib.files.cells import flags, shown, to_floats, to_text
-from vtlib.files.coordinates import in_degrees, to_degrees
+from vtlib.io.cells import flags, shown, to_floats, to_text
+from vtlib.io.coordinates import in_degrees, to_degrees
 from vtlib.roads.geo import haversine_km
 from vtlib.roads.network import RoadNetwork
 from vtlib.roads.speed_limits import closed_to_cars, fill_by_class, parse_speed_kph

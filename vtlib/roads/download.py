@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from vtlib.errors import InputError, positive
-from vtlib.files.archives import files_under, members
+from vtlib.io.archives import files_under, members
 from vtlib.roads.geo import move
 from vtlib.roads.network import RoadNetwork
 from vtlib.store import atomic

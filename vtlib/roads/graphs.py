@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from vtlib.errors import InputError
-from vtlib.files.archives import Member
-from vtlib.files.cells import shown, to_floats
+from vtlib.io.archives import Member
+from vtlib.io.cells import shown, to_floats
 from vtlib.roads.assemble import EDGE_ATTRIBUTES, RawRoads, assemble, check_size
 from vtlib.roads.network import RoadNetwork
 

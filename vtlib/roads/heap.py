@@ -4,12 +4,13 @@ Positions are unsigned, which spares every access a test for a negative index.
 """
 
 import numpy as np
-from numba import njit
+
+from vtlib.compiled import kernel
 
 ONE = np.uint64(1)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def push(keys: np.ndarray, items: np.ndarray, size: int, key: float, item: int) -> int:
     """Add an entry and return the new size."""
     at = np.uint64(size)
@@ -23,7 +24,7 @@ def push(keys: np.ndarray, items: np.ndarray, size: int, key: float, item: int) 
     return size + 1
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def pop(keys: np.ndarray, items: np.ndarray, size: int) -> int:
     """Remove the least entry, which is at position 0, and return the new size."""
     last = np.uint64(size - 1)

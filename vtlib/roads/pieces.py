@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from vtlib.compiled import kernel
 from vtlib.ragged import offsets_of, owners
 from vtlib.roads.geo import to_plane_km
 from vtlib.roads.network import RoadNetwork, split_edges
@@ -64,7 +64,7 @@ def position_km(pieces: Pieces, place: np.ndarray) -> np.ndarray:
     return (pieces.start_m[piece] + pieces.along_m[piece] * part[:, None]) / 1000
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def pieces_around(pieces: Pieces, x_m: float, y_m: float) -> np.ndarray:
     """Every piece within `NEAR_M` of the point, and some beyond, in order of edge."""
     key = np.int64(np.floor(x_m / CELL_M)) * (1 << 24) + np.int64(np.floor(y_m / CELL_M))
@@ -74,7 +74,7 @@ def pieces_around(pieces: Pieces, x_m: float, y_m: float) -> np.ndarray:
     return pieces.cell_pieces[pieces.cell_offsets[cell] : pieces.cell_offsets[cell + 1]]
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def project(
     start_m: np.ndarray, along_m: np.ndarray, piece: int, x_m: float, y_m: float
 ) -> tuple[float, float]:
@@ -85,7 +85,7 @@ def project(
     return (dx - part * ax) ** 2 + (dy - part * ay) ** 2, part
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def on_network(pieces: Pieces, xy_m: np.ndarray) -> np.ndarray:
     """Which points lie within `NEAR_M` of an edge."""
     near = np.zeros(len(xy_m), np.bool_)

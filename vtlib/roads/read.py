@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vtlib.errors import InputError
-from vtlib.files.archives import ARCHIVE_SUFFIXES, Member, check_file, files_under, members
-from vtlib.files.cells import listed, shown
-from vtlib.files.formats import TABLE_SUFFIXES
+from vtlib.io.archives import ARCHIVE_SUFFIXES, Member, check_file, files_under, members
+from vtlib.io.cells import listed, shown
+from vtlib.io.formats import TABLE_SUFFIXES
 from vtlib.roads.network import RoadNetwork
 from vtlib.roads.tables import RoadTable, from_tables, read_road_tables
 

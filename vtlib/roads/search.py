@@ -5,9 +5,9 @@ import threading
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from vtlib.compiled import kernel
 from vtlib.errors import InputError
 from vtlib.ragged import grown, span, unsigned
 from vtlib.roads.heap import pop, push
@@ -35,7 +35,7 @@ def workspace(roads: RoadNetwork) -> Workspace:
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def dijkstra(
     indptr: np.ndarray,
     head: np.ndarray,
@@ -72,7 +72,7 @@ def dijkstra(
     return found[:count]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _reach(
     indptr: np.ndarray,
     head: np.ndarray,
@@ -92,7 +92,7 @@ def _reach(
     return offsets, nodes[: offsets[-1]], costs[: offsets[-1]]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _reach_once(
     indptr: np.ndarray,
     head: np.ndarray,

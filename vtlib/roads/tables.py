@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vtlib.errors import InputError
-from vtlib.files.archives import Member
-from vtlib.files.cells import (
+from vtlib.io.archives import Member
+from vtlib.io.cells import (
     LAT_NAMES,
     LON_NAMES,
     X_NAMES,
@@ -25,8 +25,8 @@ from vtlib.files.cells import (
     to_pairs,
     to_text,
 )
-from vtlib.files.formats import read_tables
-from vtlib.files.table import Table
+from vtlib.io.formats import read_tables
+from vtlib.io.table import Table
 from vtlib.roads.assemble import RawRoads, assemble, check_size
 from vtlib.roads.network import RoadNetwork
 

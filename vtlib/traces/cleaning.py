@@ -4,8 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from vtlib.compiled import kernel
 from vtlib.errors import InputError
 from vtlib.roads.geo import to_plane_km
 from vtlib.roads.network import RoadNetwork
@@ -110,17 +110,17 @@ def clean(
     return Stretches(np.r_[first, kept.sum()], vehicle[kept][first], time_s[kept], xy_m[kept])
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _apart_m(xy_m: np.ndarray, i: int, j: int) -> float:
     return np.hypot(xy_m[i, 0] - xy_m[j, 0], xy_m[i, 1] - xy_m[j, 1])
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _drivable(time_s: np.ndarray, xy_m: np.ndarray, i: int, j: int) -> bool:
     return _apart_m(xy_m, i, j) <= TOP_SPEED_M_S * (time_s[j] - time_s[i]) + JUMP_SLACK_M
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _cut(
     vehicle: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray, fare: np.ndarray, max_gap_s: float
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -15,16 +15,16 @@ import pyarrow as pa
 
 from vtlib import limits
 from vtlib.errors import InputError
-from vtlib.files.archives import ARCHIVE_SUFFIXES, check_file, files_under, is_clutter, members
-from vtlib.files.cells import listed, shown
-from vtlib.files.formats import TABLE_SUFFIXES, frame_table, read_tables
-from vtlib.files.table import Table
+from vtlib.io.archives import ARCHIVE_SUFFIXES, check_file, files_under, is_clutter, members
+from vtlib.io.cells import listed, shown
+from vtlib.io.formats import TABLE_SUFFIXES, frame_table, read_tables
+from vtlib.io.table import Table
+from vtlib.io.traces.gpx import is_gpx, read_gpx
+from vtlib.io.traces.layout import find_layout, header_test
+from vtlib.io.traces.options import Options, option
+from vtlib.io.traces.rows import Batch, read_batch
+from vtlib.io.traces.times import check_time_options, settle_order, to_utc
 from vtlib.traces.fixes import Fixes
-from vtlib.traces.formats.gpx import is_gpx, read_gpx
-from vtlib.traces.formats.layout import find_layout, header_test
-from vtlib.traces.formats.options import Options, option
-from vtlib.traces.formats.rows import Batch, read_batch
-from vtlib.traces.formats.times import check_time_options, settle_order, to_utc
 
 PathLike = str | os.PathLike[str]
 _SUFFIXES = (*TABLE_SUFFIXES, ".gpx")

@@ -8,8 +8,8 @@ A* search from all the states of a fix does a whole Viterbi step.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from vtlib.compiled import kernel
 from vtlib.ragged import grown, take_rows
 from vtlib.roads.heap import pop, push
 from vtlib.roads.network import RoadNetwork
@@ -62,7 +62,7 @@ def turn_graph(roads: RoadNetwork, pieces: Pieces) -> Turns:
     return Turns(offsets, onto.astype(np.int32), penalty_m, cost_m, time_s, pieces.start_m[first])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _states(
     pieces: Pieces, x_m: float, y_m: float, edge: np.ndarray, part: np.ndarray, off_m: np.ndarray
 ) -> int:
@@ -92,14 +92,14 @@ def _states(
     return count
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _misfit(off_m: float) -> float:
     """Gaussian near the road and linear beyond, since city GPS has heavy tails."""
     z = off_m / GPS_NOISE_M
     return z * z / 2 if z < 2 else 2 * z - 2
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _step(
     turns: Turns,
     search: _Search,
@@ -158,7 +158,7 @@ def _step(
                 size = push(keys, items, size, total + max(left_m - slack_m, 0.0), new)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def decode(
     pieces: Pieces, turns: Turns, offsets: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

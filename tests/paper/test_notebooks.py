@@ -1,0 +1,87 @@
+"""Every notebook of the study, run on tiny parameters as a user runs them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from vtlib.run.cli import main
+from vtlib.run.runner import study_notebooks
+from vtlib.run.study_params import StudyParams
+
+ROOT = Path(__file__).parents[2]
+TINY = {
+    "blocks": 10,
+    "n_vehicles": 16,
+    "trips_per_vehicle": 8,
+    "n_targets": 8,
+    "vehitrack_steps": 6,
+    "predictor_steps": 4,
+    "eps_per_km": [5],
+    "k": 5,
+    "lp_sizes": [4, 8],
+    "sweep_k": [3, 5],
+    "sweep_alpha": [100, 10_000],
+    "sweep_radius_km": 0.6,
+    "frontier_laplace_eps": [20],
+    "frontier_remapped_eps": [5],
+    "frontier_decoy_eps": [10, 40],
+    "frontier_range_km": [0.25],
+    "frontier_k": [8],
+    "frontier_every": [3],
+    "equal_loss_km": 0.2,
+}
+
+
+def vtlib(*words):
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def drawn(folder):
+    files = [*folder.glob("tables/*.*"), *folder.glob("figures/*"), *folder.glob("*.csv")]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(TINY))
+    vtlib("run", folder / "tiny.yaml", "--out", folder / "out")
+    return folder / "out"
+
+
+def test_every_table_and_figure_of_the_paper_is_written(out):
+    tables = {f"tables/table_{n}.{kind}" for n in range(1, 6) for kind in ("csv", "md", "tex")}
+    figures = {f"figures/figure_{n}.{kind}" for n in range(1, 16) for kind in ("png", "pdf")}
+    assert tables | figures | {"results.csv", "scorecard.csv"} <= drawn(out).keys()
+    assert not any("not measured" in path.read_text() for path in out.glob("tables/*.md"))
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert list(manifest["notebooks"]) == [path.stem for path in study_notebooks()]
+    assert pd.read_csv(out / "results.csv")["simulated"].all()
+
+
+def test_redrawing_without_a_cache_gives_the_same_files(out, tmp_path, monkeypatch):
+    shutil.copytree(out / "parts", tmp_path / "out/parts")
+    monkeypatch.setenv("VTLIB_CACHE", str(tmp_path / "cache"))
+    vtlib("figures", tmp_path / "out")
+    before, after = drawn(out), drawn(tmp_path / "out")
+    assert [name for name in before if after.get(name) != before[name]] == []
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("path", study_notebooks(), ids=lambda path: path.stem)
+def test_a_notebook_shows_the_real_defaults(path):
+    cells = json.loads(path.read_text())["cells"]
+    (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
+    exec("".join(cell["source"]), namespace := {})
+    assert StudyParams.from_notebook(namespace) == StudyParams()
+
+
+def test_the_manual_has_every_key():
+    manual = "".join((ROOT / "docs" / name).read_text() for name in ("commands.md", "study.md"))
+    assert [key for key in StudyParams.model_fields if f"`{key}`" not in manual] == []

@@ -1,0 +1,81 @@
+import pytest
+
+from vtlib.errors import InputError
+from vtlib.run import places
+from vtlib.run.params import Positives, SceneParams, read_params
+from vtlib.run.runner import copy_shipped
+
+
+class Sweep(SceneParams):
+    eps: Positives = [5.0]
+
+
+def test_numbers_that_yaml_and_papermill_pass_as_text_are_numbers(tmp_path):
+    (tmp_path / "p.yaml").write_text("interval_s: 1e-3\nn_targets: 1e2\neps: [1e1, 2]\ncrs: 32633")
+    params = Sweep.checked(read_params(tmp_path / "p.yaml"))
+    assert (params.interval_s, params.n_targets, params.eps) == (0.001, 100, [10, 2])
+    assert params.crs == "32633"
+    assert [Sweep.checked({"eps": v}).eps for v in (5, "5,7.5", "[5]")] == [[5], [5, 7.5], [5]]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"n_target": 5}, "Unknown parameter 'n_target'. Did you mean 'n_targets'"),
+        *(({"eps": bad}, "Parameter eps") for bad in (0, -1, "nan", [5, "inf"], "five", [], True)),
+        ({"seed": 1.5}, "Parameter seed cannot be 1.5"),
+        ({"study": "../elsewhere"}, "Parameter study"),
+        ({"centre_lat": 41}, "both centre_lat and centre_lon"),
+        ({"traces": "gps.csv"}, "Traces need their roads"),
+    ],
+)
+def test_a_bad_parameter_is_named(values, message):
+    with pytest.raises(InputError, match=message):
+        Sweep.checked(values)
+
+
+@pytest.mark.parametrize(("text", "message"), [("a: 1\nb: [", "line 2"), ("- 1", "no parameters")])
+def test_a_bad_file_is_named(tmp_path, text, message):
+    (tmp_path / "p.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"p\.yaml.*{message}"):
+        read_params(tmp_path / "p.yaml")
+
+
+def test_the_checking_cell_can_run_again_after_later_cells():
+    namespace = {"In": [], "Out": {}}
+
+    def run(cell):
+        namespace["In"].append(cell)
+        exec(cell, namespace)
+
+    run("import os")
+    run("seed = 3\nroads = 'here'")
+    first = Sweep.from_notebook(namespace)
+    run("share = 0.5\nroads = object()")
+    assert Sweep.from_notebook(namespace) == first == Sweep(seed=3, roads="here")
+    run("seed = 4\nroads = 'here'\nepss = 1")
+    with pytest.raises(InputError, match="Did you mean 'eps'"):
+        Sweep.from_notebook(namespace)
+    run("seed = 4\nroads = 'here'\neps = 1")
+    assert Sweep.from_notebook(namespace) == Sweep(seed=4, roads="here", eps=[1])
+
+
+def test_data_and_outputs_lie_beside_the_notebooks_wherever_the_kernel_starts(
+    tmp_path, monkeypatch
+):
+    home = tmp_path / "mine"
+    copy_shipped(home)
+    monkeypatch.delenv("VTLIB_DATA", raising=False)
+    for folder, notebook in ((home, ""), (home / "notebooks", ""), (tmp_path, "audit.ipynb")):
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("JPY_SESSION_NAME", str(home / "notebooks" / notebook))
+        assert places.locate("sf/roads") == home / "data" / "sf" / "roads"
+        assert SceneParams(study="sf").out_dir == home / "outputs" / "sf"
+    monkeypatch.setenv("VTLIB_DATA", str(tmp_path / "other"))
+    assert places.locate("sf/roads") == tmp_path / "other" / "sf" / "roads"
+
+
+def test_an_imported_constant_is_no_parameter():
+    cells = ["seed = 3", "from math import pi, e as base"]
+    exec("\n".join(cells), namespace := {"In": cells})
+    assert SceneParams.from_notebook(namespace).seed == 3

@@ -1,0 +1,85 @@
+"""What pruned searches of a hidden Markov model share: sparse vectors, evidence and the beam.
+
+With probability `JUMP` a vehicle is next seen anywhere, by the prior. So no report is impossible:
+one that the chain cannot explain starts the track afresh.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vtlib.compiled import kernel
+from vtlib.mechanisms.likelihood import Likelihood, MoveTerms
+
+JUMP = 1e-5
+# States below this share of the likeliest one are dropped. A coarser beam hardly changes the error,
+# but trims the tails of a belief, so its credible sets hold the truth too seldom.
+BEAM = 3e-6
+MOST_STATES = 4000
+
+
+class Evidence(NamedTuple):
+    offsets: np.ndarray
+    node: np.ndarray
+    value: np.ndarray
+    row: np.ndarray
+    terms: MoveTerms
+    by_node: np.ndarray  # The current slot's row, spread out and scaled to a peak of 1.
+    by_move: np.ndarray
+
+
+def evidence_of(likelihood: Likelihood, n_nodes: int, n_moves: int) -> Evidence:
+    none = np.zeros(len(likelihood.offsets), np.int64), np.empty(0), np.empty(0)
+    keep, offsets, move, value = likelihood.moves or (np.ones(n_moves, np.float32), *none)
+    return Evidence(
+        likelihood.offsets.astype(np.int64),
+        np.asarray(likelihood.node, np.int32),
+        np.asarray(likelihood.value, np.float32),
+        likelihood.row.astype(np.int64),
+        MoveTerms(keep, offsets, move.astype(np.int32), value.astype(np.float32)),
+        np.zeros(n_nodes),
+        np.zeros(n_moves),
+    )
+
+
+@kernel()
+def load_row(evidence: Evidence, slot: int, on: bool) -> tuple[np.ndarray, float]:
+    """Spread out a slot's row, or clear it. Returns its nodes, and 1 if it says nothing."""
+    row, terms = evidence.row[slot], evidence.terms
+    first, end, peak = evidence.offsets[row], evidence.offsets[row + 1], 0.0
+    for i in range(first, end):
+        peak = max(peak, evidence.value[i])
+    if peak == 0:
+        return evidence.node[:0], 1.0
+    scale = 1 / peak if on else 0.0
+    for i in range(first, end):
+        evidence.by_node[evidence.node[i]] = evidence.value[i] * scale
+    for i in range(terms.offsets[row], terms.offsets[row + 1]):
+        evidence.by_move[terms.move[i]] = terms.value[i] * scale
+    return evidence.node[first:end], 0.0
+
+
+@kernel(error_model="numpy")
+def add(
+    total: np.ndarray, touched: np.ndarray, count: int, at: int | np.int32, amount: float
+) -> int:
+    """Add to a sparse vector, and return how many of its elements are now in use.
+
+    `touched` needs one spare place: writing always is faster than a branch that is hard to predict.
+    """
+    before, amount = total[at], amount if amount > 0 else 0.0
+    touched[np.uint64(count)], total[at] = at, before + amount
+    return count + ((before == 0) & (amount > 0))
+
+
+@kernel()
+def prune(new: np.ndarray, touched: np.ndarray, beam: float) -> tuple[np.ndarray, np.ndarray]:
+    """Take the states within the beam out of a sparse vector, and clear it."""
+    mass = np.empty(len(touched))
+    for i, state in enumerate(touched):
+        mass[i], new[state] = new[state], 0.0
+    least = beam * mass.max()
+    while (mass >= least).sum() > MOST_STATES and 0 < 2 * least < mass.max():
+        least *= 2
+    kept = np.flatnonzero(mass >= least)
+    return touched[kept], mass[kept] / mass[kept].sum()

@@ -1,0 +1,1 @@
+"""Make reports, attack them and score them."""

@@ -1,0 +1,175 @@
+"""The fixes in one chunk of a table, with every unusable row counted."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from vtlib.errors import InputError
+from vtlib.io.cells import Floats, flags, shown, to_floats, to_pairs, to_text
+from vtlib.io.coordinates import in_degrees, to_degrees
+from vtlib.io.table import Chunk, Table
+from vtlib.io.traces.layout import Layout
+from vtlib.io.traces.options import Options, option
+from vtlib.io.traces.times import Stamps, read_stamps
+
+POLYLINE_STEP_S = 15.0  # as the Porto taxi data is published
+_TRUTH = {"": 0, "false": 0, "no": 0, "true": 1, "yes": 1}
+_NO_VALUE = pa.array(["", "na", "n/a", "nan", "nat", "null", "none", "-", "#n/a", "\\n"])
+
+
+@dataclass
+class Batch:
+    ids: list[str]
+    vehicle: NDArray[np.int32]  # into ids
+    stamps: Stamps
+    lat: Floats
+    lon: Floats
+    fare: NDArray[np.int32]
+
+
+def read_batch(
+    table: Table, chunk: Chunk, layout: Layout, options: Options, name: str, dropped: Counter[str]
+) -> Batch:
+    """Read a chunk. Without a vehicle column, all its fixes belong to the vehicle `name`."""
+    times = _time_cells(chunk, layout)
+    n_rows = len(times)
+    stamps = read_stamps(times, options.time_format, layout.time_unit)
+    seconds = stamps.seconds
+    start_s = seconds if stamps.month_first is None else np.fmax(seconds, stamps.month_first)
+    timed = ~np.isnan(start_s)
+    if stamps.month_first is not None:
+        row = int(np.argmax(timed))
+        stamps.example = f"{table.place(chunk, row)}: the time {shown(times[row])}"
+
+    ids, vehicle = [name], np.zeros(n_rows, np.int32)
+    if layout.vehicle is not None:
+        ids, vehicle = _encode(chunk.columns[layout.vehicle])
+    fare = np.zeros(n_rows, np.int32)
+    if layout.fare is not None:
+        values, codes = _encode(chunk.columns[layout.fare])
+        fare = np.array([_fare_code(value) for value in values], np.int32)[codes]
+
+    rows, later_s = np.arange(n_rows), np.zeros(n_rows)
+    if layout.polyline is not None:
+        cells = chunk.columns[layout.polyline]
+        rows, later_s, x, y = _polylines(cells)
+        fare = (np.nan_to_num(start_s) % 2**31).astype(np.int32)  # a trip is known by its start
+    elif layout.point is not None:
+        cells = chunk.columns[layout.point]
+        x, y = to_pairs(cells)[:: -1 if layout.lat_first else 1]
+    else:
+        assert layout.lat is not None and layout.lon is not None
+        x, y = to_floats(chunk.columns[layout.lon]), to_floats(chunk.columns[layout.lat])
+        cells = chunk.columns[layout.lon if np.isnan(x).sum() > np.isnan(y).sum() else layout.lat]
+    crs = table.crs if options.crs is None and layout.point is not None else options.crs
+    lat, lon = to_degrees(x, y, crs, table.label)
+    on_earth = in_degrees(lat, lon)
+
+    checks = {
+        "fixes without a readable time": timed[rows],
+        "fixes without a readable position": ~np.isnan(x + y),
+        "fixes with a latitude or longitude out of range": on_earth,
+        "fixes without a vehicle id": np.array([bool(i) for i in ids])[vehicle[rows]],
+    }
+    keep: Any = np.logical_and.reduce(list(checks.values()))
+    if keep.all():
+        keep = slice(None)
+    else:
+        _check_times(table, chunk, times, timed)
+        _check_places(table, chunk, cells, rows, x, y, on_earth)
+        left = ~chunk.blank_rows()[rows]
+        for cause, passed in checks.items():
+            dropped[cause] += int(np.count_nonzero(left & ~passed))
+            left &= passed
+    dropped["rows with more cells than the table has columns"] += len(chunk.overlong)
+
+    rows, later_s = rows[keep], later_s[keep]
+    other = None if stamps.month_first is None else stamps.month_first[rows] + later_s
+    stamps = Stamps(seconds[rows] + later_s, stamps.local[rows], other, stamps.example)
+    return Batch(ids, vehicle[rows], stamps, lat[keep], lon[keep], fare[rows])
+
+
+def _time_cells(chunk: Chunk, layout: Layout) -> pa.Array:
+    if layout.date is None:
+        return chunk.columns[layout.time]
+    date, clock = to_text(chunk.columns[layout.date]), to_text(chunk.columns[layout.time])
+    date = pc.replace_substring_regex(date, r"[ T]00:00(:00(\.0+)?)?$", "")
+    return pc.if_else(pc.equal(clock, ""), "", pc.binary_join_element_wise(date, clock, " "))
+
+
+def _encode(cells: pa.Array) -> tuple[list[str], NDArray[np.int32]]:
+    encoded = to_text(cells).dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def _fare_code(value: str) -> int:
+    """A number for a value that is the same in every chunk and file."""
+    value = value.lower().removesuffix(".0")
+    if value.isascii() and value.isdigit() and len(value) < 10:
+        return int(value)
+    return _TRUTH.get(value, zlib.crc32(value.encode()) >> 1)
+
+
+def _polylines(cells: pa.Array) -> tuple[NDArray[np.int64], Floats, Floats, Floats]:
+    """Row, seconds since the row's time, x and y of each point in '[[x, y], [x, y]]' cells."""
+    text = pc.ascii_trim(pc.replace_substring(to_text(cells), " ", ""), "[]")
+    points = pc.split_pattern(text, "],[")
+    rows = pc.list_parent_indices(points).to_numpy()
+    steps = np.arange(len(rows)) - points.offsets.to_numpy()[rows]
+    return rows, steps * POLYLINE_STEP_S, *to_pairs(points.flatten())
+
+
+def _mostly_bad(cells: pa.Array, read: NDArray[np.bool_]) -> int | None:
+    """The first unreadable cell, if those outnumber the readable: then the reading is wrong."""
+    if 2 * np.count_nonzero(read) >= len(read):
+        return None
+    bad = ~read & ~flags(pc.is_in(pc.utf8_lower(to_text(cells)), _NO_VALUE))
+    return int(np.argmax(bad)) if np.count_nonzero(bad) > np.count_nonzero(read) else None
+
+
+def _check_times(table: Table, chunk: Chunk, cells: pa.Array, timed: NDArray[np.bool_]) -> None:
+    if (row := _mostly_bad(cells, timed)) is not None:
+        raise InputError(
+            f"{table.place(chunk, row)}: cannot read {shown(cells[row])} as a date and time, nor "
+            f"most other rows. Set {option('time_format')} to a pattern such as "
+            "'%d/%m/%y %H:%M:%S', to s or ms for a count from any start, or to excel for a count "
+            f"of days. If this is the wrong column, set {option('time_column')}."
+        )
+
+
+def _check_places(
+    table: Table,
+    chunk: Chunk,
+    cells: pa.Array,
+    rows: NDArray[np.int64],
+    x: Floats,
+    y: Floats,
+    on_earth: NDArray[np.bool_],
+) -> None:
+    both = f"{option('lat_column')} and {option('lon_column')}"
+    read = ~np.isnan(x + y)
+    if (row := _mostly_bad(cells, np.bincount(rows, read, len(cells)) > 0)) is not None:
+        raise InputError(
+            f"{table.place(chunk, row)}: cannot read {shown(cells[row])} as a position, nor most "
+            f"other rows. Give one point a row in decimal degrees, or set {both}."
+        )
+    off = read & ~on_earth
+    if np.count_nonzero(off) > np.count_nonzero(on_earth):
+        at = int(np.argmax(off))
+        mend = (
+            f"Latitude and longitude are swapped: exchange them with {both}."
+            if in_degrees(x[at], y[at])
+            else f"If these are projected coordinates, set {option('crs')}, as in EPSG:32633."
+        )
+        raise InputError(
+            f"{table.place(chunk, int(rows[at]))}: latitude {y[at]:.10g}, longitude {x[at]:.10g} "
+            f"is not on Earth, nor are most other rows. {mend}"
+        )

@@ -1,0 +1,1 @@
+"""The optimal Geo-Ind mechanism and the solver of its linear program."""

@@ -1,0 +1,1 @@
+"""The paper's published values and claims, and its numbered tables and figures."""

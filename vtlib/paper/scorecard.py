@@ -1,0 +1,94 @@
+"""Each published value and claim beside ours, with a verdict."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from vtlib.paper.claims import claims, near, verdict
+from vtlib.paper.measured import PROTECTED, Interval, Measured
+
+PUBLISHED = Path(__file__).with_name("published.csv")
+COLUMNS = [
+    *("kind", "source", "city", "claim", "measure", "mechanism", "attack", "eps_per_km", "k"),
+    *("published", "ours", "ours_low", "ours_high", "ours_aware"),
+    *("holds_above", "holds_below", "verdict", "simulated"),
+]
+
+
+def scorecard(measured: Measured) -> pd.DataFrame:
+    """One row for each value of Tables 1 to 5, then one for each claim.
+
+    A study of neither of the paper's cities lists the values of both, and judges none of them.
+    """
+    rows = [*_values(measured), *_claims(measured)]
+    card = pd.DataFrame(rows, columns=COLUMNS).assign(simulated=measured.grid.simulated)
+    return card.astype({"k": "Int64"})
+
+
+def _judged(ours: Interval, bounds: tuple[float, float] | None) -> dict[str, Any]:
+    above, below = (b if math.isfinite(b) else math.nan for b in bounds or (math.nan, math.nan))
+    return {
+        "ours": ours.value,
+        "ours_low": ours.low,
+        "ours_high": ours.high,
+        "holds_above": above,
+        "holds_below": below,
+        "verdict": verdict(ours, bounds),
+    }
+
+
+def _values(m: Measured) -> Iterator[dict[str, Any]]:
+    city = m.grid.paper_city
+    published = pd.read_csv(PUBLISHED)
+    for row in (published[published.city == city] if city else published).itertuples():
+        aware = math.nan
+        if row.table >= 4:
+            base = row.mechanism.removesuffix(PROTECTED)
+            ours = m.swept(row.metric, base, row.eps_per_km, int(row.k), m.grid.alpha)
+        elif row.table == 3:
+            ours = m.loss(row.mechanism, row.eps_per_km)
+        else:
+            ours = m.error(row.mechanism, row.attack, row.eps_per_km, aware=False)
+            if row.mechanism.endswith(PROTECTED):
+                aware = m.error(row.mechanism, row.attack, row.eps_per_km)[0]
+        yield {
+            "kind": "value",
+            "source": f"Table {row.table}",
+            "city": row.city,
+            "measure": row.metric,
+            "mechanism": row.mechanism,
+            "attack": row.attack,
+            "eps_per_km": row.eps_per_km,
+            "k": row.k,
+            "published": row.value,
+            "ours_aware": aware,
+        } | _judged(Interval.of(ours), near(row.value) if city else None)
+
+
+def _claims(m: Measured) -> Iterator[dict[str, Any]]:
+    for claim in claims(m):
+        yield {
+            "kind": "claim" if claim.bounds and math.isnan(claim.published) else "size",
+            "source": claim.source,
+            "city": m.grid.paper_city,
+            "claim": claim.text,
+            "measure": claim.measure,
+            "published": claim.published,
+        } | _judged(claim.ours, claim.bounds)
+
+
+def readable(card: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """The scorecard's rows of kind "claim" or "size", as text."""
+    rows = card[card.kind == kind]
+    intervals = zip(rows.ours, rows.ours_low, rows.ours_high, strict=True)
+    shown = rows[["source", "claim", "measure"]].assign(
+        published=[f"{value:g}" if math.isfinite(value) else "" for value in rows.published],
+        ours=[f"{Interval(*bounds):.1f}" for bounds in intervals],
+        verdict=rows.verdict,
+    )
+    return shown.drop(columns="published" if kind == "claim" else "measure").rename(
+        columns={"published": "published, %"} | ({} if kind == "claim" else {"ours": "ours, %"})
+    )

@@ -1,0 +1,120 @@
+"""Tables 1 to 5, for one city or for both."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from vtlib.paper.measured import (
+    BASES,
+    MISSING,
+    PAPER_BASES,
+    PROTECTED,
+    TABLE_ATTACKS,
+    Interval,
+    Measured,
+    Quantity,
+    change,
+)
+from vtlib.paper.typeset import markdown
+
+_INTERVALS = "Brackets hold 95% intervals"
+_CHANGE = f"{_INTERVALS}, and parentheses the change from the base mechanism."
+_CAPTIONS = {
+    1: f"Expected inference error (km) under Laplace, without and with TransProtect. {_CHANGE}",
+    2: f"Expected inference error (km) under the LP, without and with TransProtect. {_CHANGE}",
+    3: f"Expected utility loss (km). {_CHANGE}",
+    4: f"Expected utility loss (km) of TransProtect against K. {_INTERVALS}.",
+    5: f"Expected inference error (km) of the unaware vehitrack against K. {_INTERVALS}.",
+}
+Record = dict[str, Any]
+
+
+class Table(NamedTuple):
+    """`values` has one row a number, and `text` is its layout for reading."""
+
+    number: int
+    caption: str
+    values: pd.DataFrame
+    text: pd.DataFrame
+
+    def _repr_markdown_(self) -> str:
+        return markdown(f"Table {self.number}. {self.caption}", self.text)
+
+
+def table(number: int, studies: Sequence[Measured]) -> Table:
+    """One of the paper's tables."""
+    values = pd.DataFrame(
+        {"city": m.grid.name} | record for m in studies for record in _records(number, m)
+    )
+    metric = "utility_loss" if number in (3, 4) else "eie"
+    columns = {"km": f"{metric}_km", "low_km": f"{metric}_low_km", "high_km": f"{metric}_high_km"}
+    caption = " ".join([_CAPTIONS[number], *(_setting(number, m) for m in studies)])
+    return Table(number, caption, values.rename(columns=columns), _layout(values, len(studies)))
+
+
+def _setting(number: int, m: Measured) -> str:
+    grid = m.grid
+    region, k = (grid.sweep_region, "") if number >= 4 else (grid.region, f"K = {grid.k}, ")
+    where = "whole network" if region == "whole" else "central disc"
+    return f"{grid.name}: {where}, {k}α = {grid.alpha:g}."
+
+
+def _numbers(quantity: Quantity, base: Quantity | None = None) -> Record:
+    record = dict(zip(("km", "low_km", "high_km"), Interval.of(quantity), strict=True))
+    if base is not None:
+        names = ("change_percent", "change_low_percent", "change_high_percent")
+        record |= dict(zip(names, Interval.of(100 * change(quantity, base)), strict=True))
+    return record
+
+
+def _records(number: int, m: Measured) -> Iterator[Record]:
+    if number <= 2:
+        return _errors(m, ("paper-laplace", "laplace") if number == 1 else ("lp",))
+    return _losses(m) if number == 3 else _swept(m, "utility_loss_km" if number == 4 else "eie_km")
+
+
+def _errors(m: Measured, bases: tuple[str, ...]) -> Iterator[Record]:
+    for base in bases:
+        for name, aware in ((base, True), (base + PROTECTED, False), (base + PROTECTED, True)):
+            for attack in TABLE_ATTACKS:
+                for eps in m.grid.eps_per_km:
+                    plain = MISSING if name == base else m.error(base, attack, eps)
+                    cell = {"mechanism": name, "aware": aware, "attack": attack, "eps_per_km": eps}
+                    yield cell | _numbers(m.error(name, attack, eps, aware=aware), plain)
+
+
+def _losses(m: Measured) -> Iterator[Record]:
+    for base in BASES:
+        for name in (base, base + PROTECTED):
+            for eps in m.grid.eps_per_km:
+                plain = MISSING if name == base else m.loss(base, eps)
+                yield {"mechanism": name, "eps_per_km": eps} | _numbers(m.loss(name, eps), plain)
+
+
+def _swept(m: Measured, metric: str) -> Iterator[Record]:
+    for base in PAPER_BASES:
+        for eps in m.grid.eps_per_km:
+            for k in m.grid.sweep_k:
+                cell = {"mechanism": base + PROTECTED, "eps_per_km": eps, "k": k}
+                yield cell | _numbers(m.swept(metric, base, eps, k, m.grid.alpha))
+
+
+def _layout(values: pd.DataFrame, n_cities: int) -> pd.DataFrame:
+    """As in the paper, cities lie side by side in Tables 1 to 3 and are stacked in the others."""
+    rows: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+    for cell in values.to_dict("records"):
+        stub, column = {"Mechanism": cell["mechanism"]}, f"ε = {cell['eps_per_km']:g}/km"
+        if "k" in cell:
+            stub = ({"City": cell["city"]} if n_cities > 1 else {}) | stub
+            stub["ε (1/km)"], column = f"{cell['eps_per_km']:g}", f"K = {cell['k']}"
+        elif n_cities > 1:
+            column = f"{cell['city']}, {column}"
+        if "attack" in cell:
+            stub |= {"Attacker": "aware" if cell["aware"] else "unaware", "Attack": cell["attack"]}
+        text = f"{Interval(cell['km'], cell['low_km'], cell['high_km']):.3f}"
+        if np.isfinite(cell.get("change_percent", np.nan)):
+            text += f" ({cell['change_percent']:+.0f}%)"
+        rows.setdefault(tuple(stub.items()), stub)[column] = text
+    return pd.DataFrame(list(rows.values())).fillna("not measured")

@@ -1,0 +1,1 @@
+"""Figures of roads, trips, beliefs and results."""

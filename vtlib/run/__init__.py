@@ -1,0 +1,1 @@
+"""Parameters, papermill, output folders, the audit's report and the commands."""

@@ -1,0 +1,172 @@
+"""The `vtlib` command. Imports wait until they are needed, so that `--help` is quick."""
+
+import os
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vtlib.errors import InputError
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise BadInput(str(error)) from None
+        except OSError as error:
+            if not error.filename:
+                raise
+            raise BadInput(f"Cannot use {error.filename}: {error.strerror}.") from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="vtlib")
+def main() -> None:
+    """How closely can a vehicle that obfuscates its location still be tracked?"""
+
+
+def _running(command: Callable[..., None]) -> Callable[..., None]:
+    for name, metavar, text in (
+        ("--scheduler", "ADDRESS", "Run the cells on this Dask cluster."),
+        ("--jobs", "N", "Local processes to run the cells in.  [default: 1]"),
+        ("--out", "DIR", "The output folder.  [default: outputs/STUDY, or outputs/audit]"),
+    ):
+        command = click.option(name, metavar=metavar, help=text)(command)
+    return click.option(
+        "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set any parameter."
+    )(command)
+
+
+def _given(pairs: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """The parameters typed on the command line. Their paths start from the working folder."""
+    values: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as seed=1, not {pair!r}.")
+        values[key.strip()] = None if text in ("", "null", "None") else text
+    for key, value in options.items():
+        if value not in (None, ()):
+            values[key] = list(value) if isinstance(value, tuple) else value
+    if options.get("roads"):
+        values["roads"] = _input_path(options["roads"])
+    if options.get("traces"):
+        values["traces"] = [_input_path(path) for path in options["traces"]]
+    return values
+
+
+def _input_path(typed: str) -> str:
+    from vtlib.run.places import data_dir
+
+    path = os.path.expanduser(typed)
+    in_data = not os.path.exists(path) and os.path.exists(data_dir() / path)
+    return typed if in_data or not typed else os.path.abspath(path)
+
+
+def _execute(notebooks: list[Path], params: Any) -> None:
+    from vtlib.run.kernel import NotebookError
+    from vtlib.run.runner import run_notebooks
+
+    try:
+        run_notebooks(notebooks, params)
+    except NotebookError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@main.command()
+@click.argument("study")
+@click.option("--only", metavar="NOTEBOOK", multiple=True, help="Such as 03_vehitrack, or 3.")
+@_running
+def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: Any) -> None:
+    """Run the paper's notebooks. STUDY is demo, sf, rome or a YAML file."""
+    from vtlib.run.params import read_params, study_name
+    from vtlib.run.runner import study_file, study_notebooks
+    from vtlib.run.study_params import StudyParams
+
+    path = study_file(study)
+    values = {"study": study_name(path)} | read_params(path)
+    given = _given(pairs, options)
+    try:
+        params = StudyParams.checked(values | given)
+    except InputError as error:
+        if any(key in str(error) for key in given):
+            raise
+        raise InputError(f"{path}: {error}") from None
+    _execute(study_notebooks(only), params)
+    click.echo(f"Results: {params.out_dir}")
+
+
+@main.command()
+@click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables.")
+@click.option("--place", metavar="NAME", help="Download this place's roads from OpenStreetMap.")
+@click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
+@click.option("--mechanism", "mechanisms", metavar="NAME", multiple=True, help="[default: laplace]")
+@click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help="[default: 5, 7.5, 10]")
+@click.option("--attack", "attacks", metavar="NAME", multiple=True, help="[default: all seven]")
+@click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
+@click.option("--alpha", metavar="A", help="TransProtect's weight on utility.  [default: 100]")
+@click.option("--min-error-km", metavar="KM", help="Keep the attacker this far.  [default: 0.2]")
+@click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
+@click.option("--targets", "n_targets", metavar="N", help="Trips to attack.  [default: 100]")
+@click.option("--seed", metavar="N", help="[default: 0]")
+@click.option("--vehicle-column", metavar="NAME", help="For a column with an unusual name.")
+@click.option("--time-column", metavar="NAME")
+@click.option("--lat-column", metavar="NAME")
+@click.option("--lon-column", metavar="NAME")
+@click.option("--fare-column", metavar="NAME", help="Each change in it starts a new trip.")
+@click.option("--columns", metavar="NAME,...", help="Names for a file without a header.")
+@click.option(
+    "--time-format", metavar="FORMAT", help="day-first, month-first, s, ms or strptime's."
+)
+@click.option("--timezone", metavar="ZONE", help="Of times without an offset.  [default: UTC]")
+@click.option("--crs", metavar="CRS", help="Of projected coordinates, such as EPSG:32633.")
+@_running
+def audit(pairs: tuple[str, ...], **options: Any) -> None:
+    """Measure how closely a fleet can be tracked, and write report.html.
+
+    Without traces the fleet is simulated, and without roads the city is too. --mechanism, --eps,
+    --attack and --traces can be repeated.
+    """
+    from vtlib.run.audit import AuditParams
+    from vtlib.run.places import shipped
+    from vtlib.run.report import Findings
+
+    for key in ("mechanisms", "attacks"):
+        options[key] = ",".join(options[key]) if options[key] else None
+    params = AuditParams.checked(_given(pairs, options))
+    _execute([shipped("notebooks") / "audit.ipynb"], params)
+    click.echo(textwrap.fill(" ".join(Findings.load(params.out_dir).answer()), 100))
+    click.echo(f"Report: {params.out_dir / 'report.html'}")
+
+
+@main.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=Path)
+def figures(folders: tuple[Path, ...]) -> None:
+    """Redraw tables, figures and reports from stored results, computing nothing."""
+    from vtlib.evaluation.results import read_results
+    from vtlib.paper.redraw import redraw
+    from vtlib.run.report import Findings
+
+    audits = [folder for folder in folders if "audit" in set(read_results(folder)["notebook"])]
+    studies = [folder for folder in folders if folder not in audits]
+    written = [Findings.load(folder).write_report(folder) for folder in audits]
+    written += redraw(studies) if studies else []
+    click.echo(f"Wrote {len(written)} file(s) in {', '.join(map(str, folders))}.")
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=Path)
+def init(folder: Path) -> None:
+    """Copy the notebooks and parameter files into DIR."""
+    from vtlib.run.runner import copy_shipped
+
+    copied = copy_shipped(folder.expanduser().absolute())
+    click.echo(f"Copied {len(copied)} files. Open them with: jupyter lab {folder / 'notebooks'}")

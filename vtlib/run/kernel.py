@@ -1,0 +1,106 @@
+"""Execute one notebook through papermill, in this interpreter whatever kernels are installed."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from vtlib.cache import PACKAGE
+from vtlib.errors import InputError
+from vtlib.run.places import data_dir
+
+# Imported before the kernel exists, tqdm draws bars as text, which can be passed to the terminal.
+_LAUNCH = (
+    f"import sys, tqdm.auto; sys.path.append({str(PACKAGE.parent)!r}); "
+    "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
+)
+
+
+class NotebookError(RuntimeError):
+    """A notebook failed for a reason other than bad input."""
+
+
+def _manager(scratch: str) -> type[AsyncKernelManager]:
+    spec = KernelSpec(
+        argv=[sys.executable, "-P", "-Xfrozen_modules=off", "-c", _LAUNCH]
+        + ["-f", "{connection_file}", "--InteractiveShellApp.ignore_cwd=True"]
+        # Shutting down interrupts the kernel, which on a busy machine logs that as an error.
+        + ["--IPKernelApp.log_level=CRITICAL"],
+        language="python",
+    )
+    environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir())}
+    # Sockets in a private folder keep outputs from other users, and cannot clash as ports can.
+    private = os.name == "posix" and len(os.fsencode(scratch)) < 90
+    where: dict[str, Any] = {"transport": "ipc", "ip": f"{scratch}/kernel"} if private else {}
+
+    class Manager(AsyncKernelManager):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options, **where, connection_file=f"{scratch}/kernel.json")
+
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            return spec
+
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options, env=os.environ | environment)
+
+    return Manager
+
+
+def execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
+    """Run `source` and save it as `target`, even if it fails. Progress goes to the terminal."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # The notebook checks its own keys.
+    target.parent.mkdir(parents=True, exist_ok=True)
+    paths = [str(path).replace("{", "{{").replace("}", "}}") for path in (source, target)]
+    with tempfile.TemporaryDirectory(prefix="vtlib-") as scratch:
+        try:
+            papermill.execute_notebook(
+                *paths,
+                parameters=dict(parameters),
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                stderr_file=sys.stderr,
+                start_timeout=300,
+                kernel_manager_class=_manager(scratch),
+            )
+        except papermill.PapermillExecutionError as error:
+            if error.ename == InputError.__name__:
+                raise InputError(error.evalue) from None
+            if error.ename == KeyboardInterrupt.__name__:
+                raise KeyboardInterrupt from None
+            raise _failure(
+                source, error.exec_count, error.source, error.ename, error.evalue
+            ) from None
+        except DeadKernelError:
+            cells = [c for c in nbformat.read(target, 4).cells if c.cell_type == "code"]
+            ran = [c for c in cells if c.metadata.papermill.get("start_time")] or cells[:1]
+            advice = "If memory ran out, use fewer jobs or a smaller region."
+            raise _failure(source, len(ran), ran[-1].source, "The kernel died", advice) from None
+    _drop_bars(target)
+
+
+def _failure(source: Path, cell: int, code: str, kind: str, message: str) -> NotebookError:
+    first_line = code.strip().partition("\n")[0]
+    return NotebookError(f"{source.name} failed in cell [{cell}] ({first_line}). {kind}: {message}")
+
+
+def _drop_bars(path: Path) -> None:
+    notebook = nbformat.read(path, 4)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [
+                output
+                for output in cell.outputs
+                if output.get("name") != "stderr" or not {"\r", "\x1b"} & set(output.text)
+            ]
+    nbformat.write(notebook, path)

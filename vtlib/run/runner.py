@@ -1,0 +1,107 @@
+"""Run a study's notebooks, or the audit's, and publish what they write."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from vtlib.errors import InputError, one_of
+from vtlib.evaluation.pool import connect
+from vtlib.evaluation.results import join_parts, part_paths
+from vtlib.run import manifest
+from vtlib.run.kernel import NotebookError, execute
+from vtlib.run.params import SceneParams
+from vtlib.run.places import shipped
+from vtlib.run.scene import road_path, trace_paths
+from vtlib.run.staging import PREFIX, Stage, staged
+
+STORED = ("parts",)  # The folders that one notebook may read after another.
+
+
+def study_file(study: str) -> Path:
+    """The YAML file at a path, or vtlib's own of that name."""
+    path = Path(os.path.expanduser(study))
+    if os.path.isfile(path) or path.suffix in (".yaml", ".yml"):
+        return path
+    built_in = {file.stem: file for file in sorted(shipped("params").glob("*.yaml"))}
+    return built_in[one_of("study", study, built_in)]
+
+
+def study_notebooks(only: Sequence[str] = ()) -> list[Path]:
+    """The numbered notebooks, in order. `only` takes `03_vehitrack`, `vehitrack` or `3`."""
+    paths = {path.stem: path for path in sorted(shipped("notebooks").glob("[0-9]*.ipynb"))}
+    short = {key: name for name in paths for key in (name[:2], name[:2].lstrip("0"), name[3:])}
+    typed = (Path(name).name.removesuffix(".ipynb") for name in only)
+    wanted = {one_of("notebook", short.get(name, name), paths) for name in typed}
+    return [path for name, path in paths.items() if name in wanted or not wanted]
+
+
+def run_notebooks(notebooks: Sequence[Path], params: SceneParams) -> None:
+    """Execute each in a fresh kernel. Finished cells are cached, so a second run resumes."""
+    out = params.out_dir
+    trace_paths(params)
+    road_path(params)
+    earlier = manifest.check_folder(out, is_audit=notebooks[0].stem == "audit")
+    if params.scheduler:
+        connect(params.scheduler).close()
+    # Results of other parameters are replaced together or not at all.
+    as_they_finish = not earlier or earlier["parameters"] == manifest.settings(params)
+    with staged(out) as stage:
+        stage.borrow(*STORED)
+        values = params.model_dump(mode="json") | {"out": str(stage.folder)}
+        times_s: dict[str, float] = {}
+        for number, path in enumerate(notebooks, 1):
+            _say(f"[{number}/{len(notebooks)}] {path.stem}")
+            executed, start_s = stage.folder / "notebooks" / path.name, time.monotonic()
+            failed = out / "notebooks" / f"{path.stem}.failed.ipynb"
+            try:
+                execute(path, executed, values)
+            except NotebookError as error:
+                failed.parent.mkdir(exist_ok=True)
+                shutil.copyfile(executed, failed)
+                raise NotebookError(
+                    f"{error}\nThe notebook is saved as {failed}. Running the command again "
+                    "resumes from the finished work."
+                ) from None
+            failed.unlink(missing_ok=True)
+            times_s[path.stem] = time.monotonic() - start_s
+            _say(f"      done in {times_s[path.stem]:,.0f} s")
+            if as_they_finish or number == len(notebooks):
+                _publish(stage, params, times_s)
+                times_s = {}
+
+
+def _publish(stage: Stage, params: SceneParams, times_s: dict[str, float]) -> None:
+    # Another run may be adding other notebooks to this folder, so joined files are made in place.
+    with FileLock(stage.out / f"{PREFIX}lock"):
+        stage.publish(skip=("results.csv", "manifest.json"))
+        if part_paths(stage.out):
+            join_parts(stage.out)
+        for notebook, seconds in times_s.items():
+            manifest.record(params, notebook, seconds=seconds)
+
+
+def copy_shipped(folder: Path) -> list[Path]:
+    """Copy the notebooks and parameter files into `folder`, never over a changed one."""
+    sources = [*shipped("notebooks").glob("*.ipynb"), *shipped("params").glob("*.yaml")]
+    copies = {folder / path.parent.name / path.name: path.read_bytes() for path in sorted(sources)}
+    for target, content in copies.items():
+        if os.path.lexists(target) and not (target.is_file() and target.read_bytes() == content):
+            raise InputError(
+                f"{target} exists and differs from vtlib's. Move it away, or name another folder."
+            )
+    with staged(folder) as stage:
+        for target, content in copies.items():
+            (stage.folder / target.parent.name).mkdir(exist_ok=True)
+            (stage.folder / target.relative_to(folder)).write_bytes(content)
+        stage.publish()
+    return list(copies)
+
+
+def _say(line: str) -> None:
+    if os.environ.get("VTLIB_QUIET", "0") in ("", "0"):
+        print(line, file=sys.stderr, flush=True)

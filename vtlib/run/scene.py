@@ -1,0 +1,215 @@
+"""From parameters to roads and trips, split into history and targets."""
+
+import functools
+import glob
+import hashlib
+import html
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from vtlib.cache import Entry, cache_dir, digest
+from vtlib.errors import InputError
+from vtlib.io.archives import check_file, files_under
+from vtlib.roads.download import FILE_NAME, download_roads
+from vtlib.roads.network import RoadNetwork
+from vtlib.run.params import SceneParams
+from vtlib.run.places import locate
+from vtlib.store import Arrays
+from vtlib.traces.read import passed_over, read_traces, trace_files
+from vtlib.traces.trips import MIN_VEHICLES, Trips
+
+Disc = tuple[float, float, float]  # Latitude, longitude and radius in km.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scene:
+    roads: RoadNetwork
+    trips: Trips
+    history: Trips
+    targets: Trips
+    region: str  # "whole", or a disc such as "disc 2 km".
+    label: str  # The city's name, which says so if anything is simulated.
+    dropped: pd.DataFrame  # Columns: input, cause, count.
+    checksums: dict[str, str]
+
+    @property
+    def simulated(self) -> bool:
+        return self.trips.simulated
+
+    def summary(self) -> pd.DataFrame:
+        parts = {"all": self.trips, "history": self.history, "targets": self.targets}
+        rows = [(name, t.n_vehicles, len(t), t.n_slots) for name, t in parts.items()]
+        return pd.DataFrame(rows, columns=["part", "vehicles", "trips", "slots"]).set_index("part")
+
+    def __repr__(self) -> str:
+        return (
+            f"<Scene: {self.label}, {self.region}; {self.roads.n_nodes:,} nodes, "
+            f"{len(self.history):,} trips of history, {len(self.targets):,} targets>"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self)[8:-1])}</p>{self.summary().to_html()}"
+
+
+def load_scene(
+    params: SceneParams, *, interval_s: float | None = None, disc: Disc | float | None = None
+) -> Scene:
+    """Read or simulate, match, crop and split. Roads and matched trips are cached.
+
+    `disc` replaces `region_radius_km`. A radius alone lies around the parameters' centre, or else
+    around the network's. Trips are matched on the whole network first, so discs share that work.
+    """
+    files = trace_paths(params)  # Missing traces are reported before any download.
+    trips = _trips(params, files, load_roads(params), interval_s or params.interval_s)
+    region = "whole"
+    if disc := disc or params.region_radius_km:
+        if isinstance(disc, int | float):
+            disc = (*(params.centre or trips.roads.centre), disc)
+        trips, region = trips.crop(*disc), f"disc {disc[2]:g} km"
+    history, targets = trips.split(params.n_targets, seed=params.seed)
+    # Counted outside the cache, whose key holds only the files that are read.
+    unread = passed_over([locate(typed) for typed in _as_typed(params)]) if files else Counter()
+    causes = {"roads": trips.roads.dropped, "traces": Counter(trips.dropped) + unread}
+    rows = [
+        (name, cause, count)
+        for name, dropped in causes.items()
+        for cause, count in sorted(dropped.items(), key=lambda item: -item[1])
+    ]
+    return Scene(
+        roads=trips.roads,
+        trips=trips,
+        history=history,
+        targets=targets,
+        region=region,
+        label=_label(params, trips),
+        dropped=pd.DataFrame(rows, columns=["input", "cause", "count"]),
+        checksums=input_checksums(params),
+    )
+
+
+def _label(params: SceneParams, trips: Trips) -> str:
+    name = params.city or params.place or ("City" if trips.roads.simulated else "Your roads")
+    if not trips.simulated or "simulated" in name.lower():
+        return name
+    if trips.roads.simulated:
+        return f"{name} (simulated)" if params.city else "Simulated city"
+    return f"{name} (simulated fleet)"
+
+
+def _as_typed(params: SceneParams) -> list[str]:
+    return [params.traces] if isinstance(params.traces, str) else params.traces or []
+
+
+def trace_paths(params: SceneParams) -> list[Path]:
+    """The trace files, or a message that says where to get them and where to put them."""
+    paths = [locate(typed) for typed in _as_typed(params)]
+    for path in paths:
+        empty = os.path.isdir(path) and not files_under(path)
+        if empty or not (os.path.exists(path) or glob.has_magic(str(path))):
+            get = f"Get them from {params.traces_source} and put" if params.traces_source else "Put"
+            raise InputError(
+                f"There are no traces at {path}. {get} them there, name another place with traces "
+                "(--traces) or VTLIB_DATA, or leave the traces out to simulate a fleet."
+            )
+    return trace_files(paths) if paths else []
+
+
+def road_path(params: SceneParams) -> Path | None:
+    """Where the roads are or will be downloaded to; None for the simulated city."""
+    downloads = params.place or params.download_radius_km
+    if params.roads is None:
+        area = [params.place or params.centre, params.download_radius_km]
+        return cache_dir() / f"download-{digest(area)}" if downloads else None
+    path = locate(params.roads)
+    if not downloads and not _files(path):
+        problem = "is empty" if os.path.isdir(path) else "does not exist"
+        raise InputError(
+            f"{path} {problem}. Check the path of the roads (--roads), or download them by naming "
+            "a place (--place)."
+        )
+    return path
+
+
+def _files(path: Path) -> list[Path]:
+    return files_under(path) if os.path.isdir(path) else [path] if os.path.exists(path) else []
+
+
+def load_roads(params: SceneParams) -> RoadNetwork:
+    """The whole network: read, downloaded first if it is absent, or simulated."""
+    if (path := road_path(params)) is None:
+        from vtlib.traces.city import simulate_city
+
+        return simulate_city(blocks=params.blocks, seed=params.seed)
+    # Asking again for an area that is kept downloads nothing, and refuses a folder of another one.
+    asked = params.place or params.download_radius_km
+    if not _files(path) or (asked and (path / FILE_NAME).exists()):
+        if params.place:
+            download_roads(path, place=params.place, radius_km=params.download_radius_km)
+        else:
+            download_roads(path, centre=params.centre, radius_km=params.download_radius_km)
+
+    def build() -> Arrays:
+        from vtlib.roads.read import read_roads
+
+        return read_roads(path).to_arrays()
+
+    entry = Entry("roads", _signature(_files(path)), ["vtlib.roads.read"])
+    return RoadNetwork.from_arrays(entry.get(build))
+
+
+def _trips(params: SceneParams, files: list[Path], roads: RoadNetwork, interval_s: float) -> Trips:
+    def build() -> Arrays:
+        from vtlib.traces.fleet import simulate_fleet
+        from vtlib.traces.matching import match
+
+        if not files:
+            fixes = simulate_fleet(roads, **fleet)
+        else:
+            fixes = read_traces(files, **params.reader_options)
+            if len(fixes.vehicle_ids) < MIN_VEHICLES:
+                raise InputError(
+                    f"{', '.join(_as_typed(params)[:3])} holds {len(fixes.vehicle_ids)} "
+                    f"vehicle(s), and at least {MIN_VEHICLES} are needed so that the targets are "
+                    "strangers. Add vehicles, check vehicle_column (--vehicle-column), or leave "
+                    "the traces out to simulate a fleet."
+                )
+        return match(fixes, roads, interval_s=interval_s).to_arrays()
+
+    fleet = params.model_dump(include={"n_vehicles", "trips_per_vehicle", "seed"})
+    source = [_signature(files), params.reader_options] if files else fleet
+    modules = ["vtlib.traces.matching", "vtlib.traces.read" if files else "vtlib.traces.fleet"]
+    key = [source, roads.fingerprint, roads.bends, roads.simulated, float(interval_s)]
+    return Trips.from_arrays(Entry("trips", key, modules).get(build), roads)
+
+
+def _signature(files: list[Path]) -> list[tuple[str, str]]:
+    return [(file.name, _checksum(file)) for file in files]  # A name can be a vehicle's.
+
+
+def _checksum(file: Path) -> str:
+    check_file(file)
+    status = file.stat()
+    return _sha256(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@functools.cache
+def _sha256(file: Path, version: tuple[int, ...]) -> str:
+    try:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {file} ({error.strerror}). Check its permissions.") from None
+
+
+def input_checksums(params: SceneParams) -> dict[str, str]:
+    """The SHA-256 of each input file, under `roads/NAME` or `traces/NAME`."""
+    roads = road_path(params)
+    found: dict[str, str] = {}
+    for kind, files in (("roads", _files(roads) if roads else []), ("traces", trace_paths(params))):
+        root = os.path.commonpath([file.parent for file in files]) if files else ""
+        found |= {f"{kind}/{f.relative_to(root).as_posix()}": _checksum(f) for f in files}
+    return found

@@ -1,0 +1,57 @@
+"""The parameters of the paper's study. docs/study.md describes each."""
+
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, Field
+
+from vtlib.errors import InputError
+from vtlib.mechanisms.lp.solver import MAX_LOCATIONS
+from vtlib.run.params import Count, Counts, Positive, Positives, SceneParams
+
+_ASCENDING = AfterValidator(lambda values: sorted(set(values)))
+Values = Annotated[Positives, _ASCENDING]
+Sizes = Annotated[Counts, _ASCENDING]
+
+
+class StudyParams(SceneParams):
+    """The keys of notebooks 01 to 07. The defaults are the paper's grid."""
+
+    paper_city: Literal["rome", "sf"] | None = None
+
+    eps_per_km: Values = Field(default=[5.0, 7.5, 10.0])
+    k: Count = 10
+    alpha: Positive = 100.0
+    sparse_interval_s: Positive = 60.0
+    lp_sizes: Sizes = Field(default=[10, 20, 40, 80])
+
+    sweep_k: Sizes = Field(default=[5, 10, 15, 20, 25])
+    sweep_alpha: Values = Field(default=[1e2, 1e3, 1e4, 1e5])
+    sweep_radius_km: Positive | None = None
+    sweep_targets: Count | None = None
+    sweep_predictor_steps: Count | None = None
+
+    frontier_laplace_eps: Values = Field(default=[2.5, 3.5, 15.0, 20.0, 30.0])
+    frontier_remapped_eps: Values = Field(default=[2.5, 5.0, 10.0, 20.0])
+    frontier_decoy_eps: Values = Field(default=[12.0, 16.0, 20.0, 28.0, 40.0])
+    frontier_range_km: Values = Field(default=[0.125, 0.25, 0.5])
+    frontier_k: Sizes = Field(default=[5, 25, 50, 100])
+    frontier_every: Sizes = Field(default=[2, 3, 5, 8, 12])
+    equal_loss_km: Positive = 0.35
+
+    @pydantic.model_validator(mode="after")
+    def _check_study(self) -> Self:
+        for key, sizes in (("k", [self.k]), ("sweep_k", self.sweep_k), ("lp_sizes", self.lp_sizes)):
+            if max(sizes) > MAX_LOCATIONS:
+                raise InputError(
+                    f"Parameter {key} cannot be {max(sizes)}: the exact LP takes at most "
+                    f"{MAX_LOCATIONS} locations."
+                )
+        own_disc = self.sweep_radius_km not in (None, self.region_radius_km)
+        for key in ("sweep_targets", "sweep_predictor_steps"):
+            if getattr(self, key) and not own_disc:
+                raise InputError(
+                    f"{key} applies only to a disc of the sweeps' own. Give a sweep_radius_km "
+                    f"other than region_radius_km, or leave {key} out."
+                )
+        return self

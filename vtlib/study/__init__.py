@@ -1,1 +1,0 @@
-"""Experiments: parameters, evaluation, notebooks, tables and figures."""

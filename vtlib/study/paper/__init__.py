@@ -1,1 +1,0 @@
-"""The study of the paper: its experiments, tables, figures and scorecard."""

@@ -1,1 +1,0 @@
-"""The layouts and file formats that GPS traces come in."""
