@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from vtlib.cache import Entry, digest
 from vtlib.errors import InputError
@@ -9,6 +10,15 @@ from vtlib.store import Arrays
 from vtlib.traces.trips import Trips
 
 Model = TypeVar("Model")
+_in_memory: WeakKeyDictionary[Trips, dict[str, Any]] = WeakKeyDictionary()
+
+
+def remembered(history: Trips, label: str, build: Callable[[], Model]) -> Model:
+    """What `build` gives, computed once while `history` lives. It must depend on nothing else."""
+    models = _in_memory.setdefault(history, {})
+    if label not in models:
+        models[label] = build()
+    return models[label]
 
 
 def learned(
@@ -23,11 +33,11 @@ def learned(
 
     `settings` is any JSON value, and `modules` names the code that does the fitting.
     """
-    label = f"{name} {digest(settings)}"
-    if label not in history.learned:
-        entry = Entry(name, [history.fingerprint, settings], modules)
-        history.learned[label] = wrap(entry.get(build))
-    return history.learned[label]
+
+    def load() -> Model:
+        return wrap(Entry(name, [history.fingerprint, settings], modules).get(build))
+
+    return remembered(history, f"{name} {digest(settings)}", load)
 
 
 class Configured:

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from vtlib.models.learned import remembered
 from vtlib.traces.trips import Trips
 
 
 def prior_of(history: Trips) -> np.ndarray:
     """Each node's share of the training slots, smoothed along the roads so that none is zero."""
-    if "prior" not in history.learned:
+
+    def build() -> np.ndarray:
         train, roads = history.parts[0], history.roads
         counts = np.bincount(train.node, minlength=roads.n_nodes).astype(float)
         links = roads.matrix(np.ones(roads.n_edges))
@@ -18,5 +20,6 @@ def prior_of(history: Trips) -> np.ndarray:
         # Thin history leans on its neighbours; thick history hardly does.
         visited = np.count_nonzero(counts)
         weights = counts + 3 * visited * spread / spread.sum() + 0.1 * visited / roads.n_nodes
-        history.learned["prior"] = weights / weights.sum()
-    return history.learned["prior"]
+        return weights / weights.sum()
+
+    return remembered(history, "prior", build)

@@ -11,6 +11,8 @@ from vtlib.roads.geo import to_plane_km
 from vtlib.roads.network import RoadNetwork
 from vtlib.roads.pieces import NEAR_M, Pieces, cut_into_pieces, on_network
 from vtlib.traces.fixes import Fixes
+from vtlib.traces.tracks import PARKED as NO_TRIP
+from vtlib.traces.tracks import Tracks, new_track
 
 TOP_SPEED_M_S = 55.0
 JUMP_SLACK_M = 100.0  # GPS error, which would otherwise look like speed between close fixes.
@@ -108,6 +110,25 @@ def clean(
     kept = fate == KEPT
     first = np.flatnonzero(starts[kept])
     return Stretches(np.r_[first, kept.sum()], vehicle[kept][first], time_s[kept], xy_m[kept])
+
+
+def tracks_of(fixes: Fixes) -> Tracks:
+    """Each vehicle's fixes, less repeats and jumps, cut into trips and stops. It needs no roads."""
+    order = sort_order(fixes)
+    max_gap_s, tracks = longest_gap_s(fixes, order), {}
+    for rows in np.split(order, np.flatnonzero(np.diff(fixes.vehicle[order])) + 1):
+        rows = rows[_possible(fixes.lat[rows], fixes.lon[rows]) & np.isfinite(fixes.time_s[rows])]
+        if not len(rows):
+            continue
+        time_s, lat, lon = fixes.time_s[rows], fixes.lat[rows], fixes.lon[rows]
+        middle = len(rows) // 2
+        xy_m = (1000 * to_plane_km((lat[middle], lon[middle]), lat, lon)).astype(np.float32)
+        alone, fare = np.zeros(len(rows), np.int64), fixes.fare[rows].astype(np.int64)
+        fate, starts = _cut(alone, time_s, xy_m, fare, max_gap_s)
+        trip = np.where(fate == KEPT, np.cumsum(starts & (fate == KEPT)) - 1, NO_TRIP)
+        name = str(fixes.vehicle_ids[fixes.vehicle[rows[0]]])
+        tracks[name] = new_track(time_s, lat, lon, trip)[(fate != REPEAT) & (fate != JUMP)]
+    return tracks
 
 
 @kernel(inline="always")

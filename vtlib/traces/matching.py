@@ -14,7 +14,14 @@ from vtlib.progress import bar
 from vtlib.ragged import offsets_of, owners
 from vtlib.roads.network import RoadNetwork
 from vtlib.roads.pieces import Pieces, cut_into_pieces, position_km
-from vtlib.traces.cleaning import Stretches, check_coverage, clean, longest_gap_s, sort_order
+from vtlib.traces.cleaning import (
+    Stretches,
+    check_coverage,
+    clean,
+    longest_gap_s,
+    sort_order,
+    tracks_of,
+)
 from vtlib.traces.fixes import Fixes
 from vtlib.traces.trips import MIN_SLOTS, Trips
 from vtlib.traces.viterbi import Turns, decode, turn_graph
@@ -65,6 +72,7 @@ def match(fixes: Fixes, roads: RoadNetwork, *, interval_s: float = 20) -> Trips:
         interval_s=float(interval_s),
         dropped=dict(+dropped),
         simulated=fixes.simulated or roads.simulated,
+        tracks=tracks_of(fixes),
     )
 
 

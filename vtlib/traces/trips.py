@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,19 @@ from numpy.typing import ArrayLike
 
 from vtlib.cache import digest, stream
 from vtlib.errors import InputError, whole
-from vtlib.ragged import offsets_of, owners, take_rows
+from vtlib.ragged import groups, offsets_of, owners, take_rows
+from vtlib.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.roads.network import RoadNetwork
 from vtlib.store import Arrays, load_arrays, pack, save_arrays, unpack
+from vtlib.traces.tracks import Tracks, new_track, tracks_from_arrays, tracks_to_arrays
+
+if TYPE_CHECKING:
+    import geopandas as gpd
 
 MIN_SLOTS = 5  # Anything shorter is not worth calling a trip.
 MIN_VEHICLES = 3  # One to learn from, one to validate on, one to attack.
 _COLUMNS = ("offsets", "node", "start_s", "vehicle", "trip", "fix_gap_s")
+_OPTIONAL = ("placed_km", "sent_mask")  # One a slot, or None.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +42,10 @@ class Trips:
     interval_s: float
     dropped: dict[str, int] = field(default_factory=dict)
     simulated: bool = False
+    placed_km: np.ndarray | None = None  # Positions in the plane of the roads, if not at the nodes.
+    sent_mask: np.ndarray | None = None  # In reports: which slots hold one, if not all do.
+    # All the real fixes of these vehicles. In reports on coordinates, all under these pseudonyms.
+    tracks: Tracks = field(default_factory=dict)
 
     @classmethod
     def from_nodes(
@@ -75,8 +85,12 @@ class Trips:
         return self._rebuilt(rows, *take_rows(self.offsets, rows))
 
     def _rebuilt(self, rows: np.ndarray, offsets: np.ndarray, slots: np.ndarray) -> "Trips":
+        names = np.unique(self.vehicle[rows]).tolist() if self.tracks else []
         return replace(
             self,
+            placed_km=None if self.placed_km is None else self.placed_km[slots],
+            sent_mask=None if self.sent_mask is None else self.sent_mask[slots],
+            tracks={name: self.tracks[name] for name in names if name in self.tracks},
             offsets=offsets,
             node=self.node[slots],
             fix_gap_s=self.fix_gap_s[slots],
@@ -116,15 +130,35 @@ class Trips:
         """Which slots are the nearest to some real fix. The others are interpolated."""
         return self.fix_gap_s < max(self.interval_s / 2, 0.5)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        columns = (getattr(self, name) for name in _COLUMNS)
-        return digest(self.roads.fingerprint, self.interval_s, self.simulated, *columns)
+    @property
+    def sent(self) -> np.ndarray:
+        """Of reports: the slots in which one was sent. The others repeat one."""
+        return np.ones(self.n_slots, bool) if self.sent_mask is None else self.sent_mask
+
+    @property
+    def xy_km(self) -> np.ndarray:
+        """Each slot's position in the plane of `roads.xy_km`."""
+        return self.roads.xy_km[self.node] if self.placed_km is None else self.placed_km
+
+    @property
+    def lat_lon(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.placed_km is None:
+            return self.roads.lat[self.node], self.roads.lon[self.node]
+        return from_plane_km(self.roads.centre, self.placed_km)
+
+    def distance_km(self, other: "Trips") -> np.ndarray:
+        """The distance on the ground, slot for slot."""
+        return haversine_km(*self.lat_lon, *other.lat_lon)
+
+    def slots_by_vehicle(self) -> Iterator[tuple[str, np.ndarray]]:
+        names, code = np.unique(self.vehicle, return_inverse=True)
+        return ((str(names[i]), slots) for i, slots in groups(code[self.owner]))
 
     @cached_property
-    def learned(self) -> dict[str, Any]:
-        """Models already fitted on these trips, so that attacks and mechanisms share them."""
-        return {}
+    def fingerprint(self) -> str:
+        columns = (getattr(self, name) for name in (*_COLUMNS, *_OPTIONAL))
+        scene = self.roads.fingerprint, self.interval_s, self.simulated, list(self.tracks)
+        return digest(*scene, *columns, *self.tracks.values())
 
     def with_nodes(self, node: ArrayLike) -> "Trips":
         """The same vehicles and times at other nodes, with nothing else of the truth."""
@@ -135,8 +169,37 @@ class Trips:
                 f"Expected {self.n_slots} whole node numbers from 0 to {self.roads.n_nodes - 1}, "
                 "one a slot. RoadNetwork.nearest turns coordinates into nodes."
             )
-        gaps = np.zeros(self.n_slots, np.uint8)
-        return replace(self, node=nodes.astype(np.int32), fix_gap_s=gaps, dropped={})
+        return replace(
+            self,
+            node=nodes.astype(np.int32),
+            fix_gap_s=np.zeros(self.n_slots, np.uint8),
+            dropped={},
+            placed_km=None,
+            sent_mask=None,
+            tracks={},
+        )
+
+    def with_positions(self, xy_km: ArrayLike) -> "Trips":
+        """As `with_nodes`, at points in the plane of `roads.xy_km`. `node` is the nearest."""
+        points = np.asarray(xy_km, float)
+        if points.shape != (self.n_slots, 2) or not np.isfinite(points).all():
+            raise InputError(
+                f"Expected {self.n_slots} finite pairs of km east and north, one a slot."
+            )
+        return replace(self.with_nodes(self.roads.snap(points)), placed_km=points)
+
+    def with_tracks(self) -> "Trips":
+        """These trips. Where their real fixes were not kept, their slots stand in for them."""
+        if self.tracks or not len(self):
+            return self
+        slots, tracks = new_track(self.time_s, *self.lat_lon, self.owner), {}
+        for vehicle, own in self.slots_by_vehicle():
+            track = slots[own[np.argsort(slots["time_s"][own], kind="stable")]]
+            if not np.diff(track["time_s"]).all():  # Made-up trips can share their times.
+                return replace(self, vehicle=np.arange(len(self)).astype(str)).with_tracks()
+            track["trip"] = pd.factorize(track["trip"])[0]
+            tracks[vehicle] = track
+        return replace(self, tracks=tracks)
 
     def sample(self, n_slots: int, rng: np.random.Generator) -> "Trips":
         """Random trips, none twice, until they hold `n_slots` slots or run out."""
@@ -209,9 +272,11 @@ class Trips:
         counts["slots in stretches of the disc too short for a trip"] += int(
             inside.sum() - len(slots)
         )
+        kept = self._rebuilt(rows, offsets, slots)
         return replace(
-            self._rebuilt(rows, offsets, slots),
+            kept,
             roads=roads,
+            placed_km=None if kept.placed_km is None else to_plane_km(roads.centre, *kept.lat_lon),
             node=node[slots],
             start_s=self.start_s[rows] + (first - self.offsets[rows]) * self.interval_s,
             trip=np.arange(len(rows)),
@@ -220,27 +285,39 @@ class Trips:
 
     def to_frame(self) -> pd.DataFrame:
         """One row a slot."""
+        lat, lon = self.lat_lon
         return pd.DataFrame(
             {
                 "vehicle": self.vehicle[self.owner],
                 "trip": self.trip[self.owner],
                 "time": pd.to_datetime(np.round(self.time_s * 1000), unit="ms", utc=True),
                 "node": self.node,
-                "lat": self.roads.lat[self.node],
-                "lon": self.roads.lon[self.node],
+                "lat": lat,
+                "lon": lon,
             }
         )
 
+    def to_geodataframe(self) -> "gpd.GeoDataFrame":
+        """`to_frame` with a point for each slot."""
+        import geopandas as gpd
+
+        frame = self.to_frame()
+        return gpd.GeoDataFrame(frame, geometry=gpd.points_from_xy(frame.lon, frame.lat), crs=4326)
+
     def to_arrays(self) -> Arrays:
         notes = pack([self.roads.fingerprint, self.interval_s, self.dropped, self.simulated])
-        return {name: getattr(self, name) for name in _COLUMNS} | {"notes": notes}
+        names = [name for name in (*_COLUMNS, *_OPTIONAL) if getattr(self, name) is not None]
+        arrays = {name: getattr(self, name) for name in names} | {"notes": notes}
+        return arrays | (tracks_to_arrays(self.tracks) if self.tracks else {})
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, roads: RoadNetwork) -> "Trips":
         fingerprint, interval_s, dropped, simulated = unpack(arrays["notes"])
         if fingerprint != roads.fingerprint:
             raise InputError("These trips were saved on other roads. Give the same network.")
-        columns = {name: arrays[name] for name in _COLUMNS}
+        columns: dict[str, Any] = {n: arrays[n] for n in (*_COLUMNS, *_OPTIONAL) if n in arrays}
+        if "tracks" in arrays:
+            columns["tracks"] = tracks_from_arrays(arrays)
         return cls(roads, **columns, interval_s=interval_s, dropped=dropped, simulated=simulated)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -265,4 +342,14 @@ def join(first: Trips, second: Trips) -> Trips:
     columns: dict[str, Any] = {
         n: np.concatenate([getattr(first, n), getattr(second, n)]) for n in _COLUMNS[1:]
     }
-    return replace(first, offsets=offsets_of(np.r_[first.lengths, second.lengths]), **columns)
+    placed = first.placed_km is not None or second.placed_km is not None
+    return replace(
+        first,
+        offsets=offsets_of(np.r_[first.lengths, second.lengths]),
+        placed_km=np.r_[first.xy_km, second.xy_km] if placed else None,
+        sent_mask=None
+        if first.sent.all() and second.sent.all()
+        else np.r_[first.sent, second.sent],
+        tracks=first.tracks | second.tracks if first.tracks and second.tracks else {},
+        **columns,
+    )
