@@ -1,4 +1,4 @@
-"""The one error for bad input, and the checks on numbers that raise it."""
+"""The one error for bad input, the one warning, and the checks on numbers that raise it."""
 
 import difflib
 import math
@@ -8,6 +8,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Input that vtlib cannot use. The message names the cause and the mend."""
+
+
+class AuditWarning(UserWarning):
+    """The run goes on, but its results may mislead. The message names the cause and the mend."""
 
 
 def positive(name: str, value: object) -> float:
