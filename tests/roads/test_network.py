@@ -83,3 +83,18 @@ def test_a_moved_node_or_a_changed_street_makes_other_roads():
 
 def test_the_fingerprint_that_stored_files_name_stays_the_same():
     assert triangle().fingerprint == "0e7fa278713e395e935754af8454255c"
+
+
+def test_each_edge_becomes_a_row_with_its_line():
+    bend = np.array([[0.5, 0.25], [0.75, 0.5]])
+    network = vt.RoadNetwork.from_edges(
+        ["a", "b"], [0, 1], [2, 3], [0, 1], [1, 0], speed_kph=[30, 50], shapes=[None, bend]
+    )
+    frame = network.to_geodataframe()
+    assert frame.crs == "EPSG:4326"
+    assert (frame.u.tolist(), frame.v.tolist()) == (["a", "b"], ["b", "a"])
+    assert frame.speed_kph.tolist() == pytest.approx([30, 50])
+    assert [list(line.coords) for line in frame.geometry] == [
+        [(2, 0), (3, 1)],
+        [(3, 1), (0.25, 0.5), (0.5, 0.75), (2, 0)],
+    ]

@@ -20,6 +20,7 @@ from vtlib.roads.geo import centre_of, haversine_km, to_plane_km
 from vtlib.store import Arrays, pack, unpack
 
 if TYPE_CHECKING:
+    import geopandas as gpd
     import networkx as nx
 
 DEFAULT_SPEED_KPH = 40.0
@@ -220,6 +221,29 @@ class RoadNetwork:
                 data["geometry"] = LineString([points[u], *inner[:, ::-1], points[v]])
             graph.add_edge(ids[u], ids[v], **data)
         return graph
+
+    def to_geodataframe(self) -> "gpd.GeoDataFrame":
+        """One row an edge, in the edges' order: `u`, `v`, `length_m`, `speed_kph` and its line.
+
+        Each row is one direction of driving, so `oneway` is true. `read_roads` takes it back.
+        """
+        import geopandas as gpd
+        import shapely
+
+        points = np.c_[self.lat, self.lon]
+        offsets = self.bend_offsets + np.arange(self.n_edges + 1)
+        rows = np.insert(self.bends, self.bend_offsets[:-1], points[self.tail], axis=0)
+        rows = np.insert(rows, offsets[1:], points[self.head], axis=0)
+        edge = owners(offsets + np.arange(self.n_edges + 1))
+        columns = {
+            "u": self.ids[self.tail],
+            "v": self.ids[self.head],
+            "oneway": True,
+            "length_m": self.length_m,
+            "speed_kph": 3.6 * self.length_m / self.time_s,
+        }
+        lines = shapely.linestrings(rows[:, ::-1], indices=edge)
+        return gpd.GeoDataFrame(columns, geometry=lines, crs="EPSG:4326")
 
     def _arrays(self) -> Arrays:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
