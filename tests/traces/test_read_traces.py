@@ -108,6 +108,15 @@ def test_fixes_survive_their_own_table(read):
     assert rows(again) == rows(fixes) and list(again.fare) == list(fixes.fare) == [1, 0]
 
 
+def test_a_pseudonym_is_kept_beside_the_vehicle(read):
+    cells = [("p", "a"), ("q", "a"), ("p", "b"), ("", "a"), ("", "b")]
+    body = "".join(f"{alias},{name},{T + i},1,2\n" for i, (alias, name) in enumerate(cells))
+    fixes = read("Pseudonym,vehicle,time,lat,lon\n" + body + "r,c,soon,1,2\n")
+    assert list(fixes.vehicle_ids) == ["a", "b"] and list(fixes.pseudonym) == [0, 1, 0, 2, 3]
+    assert list(read_traces(fixes.to_frame()).pseudonym) == [0, 1, 0, 2, 3]
+    assert read(CLEAN).pseudonym is None
+
+
 def test_options_name_the_columns(read):
     text = "wagen,zeit,breite,länge\n" + BODY
     with pytest.raises(InputError, match="'breite'.*--lat-column"):

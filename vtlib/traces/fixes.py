@@ -18,13 +18,15 @@ class Fixes:
     fare: np.ndarray  # Any change ends a trip.
     dropped: dict[str, int] = field(default_factory=dict)  # Rows not read, by cause.
     simulated: bool = False
+    notes: tuple[str, ...] = ()  # Sentences for a report: where the ids came from, and warnings.
+    pseudonym: np.ndarray | None = None  # Integer codes, if the source has a column of that name.
 
     def __len__(self) -> int:
         return len(self.time_s)
 
     def to_frame(self) -> pd.DataFrame:
         """A table that `read_traces` takes back."""
-        return pd.DataFrame(
+        frame = pd.DataFrame(
             {
                 "vehicle": self.vehicle_ids[self.vehicle],
                 "time": pd.to_datetime(np.round(self.time_s * 1000), unit="ms", utc=True),
@@ -33,6 +35,7 @@ class Fixes:
                 "fare": self.fare,
             }
         )
+        return frame if self.pseudonym is None else frame.assign(pseudonym=self.pseudonym)
 
     def __repr__(self) -> str:
         return (

@@ -6,6 +6,7 @@ import glob
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,9 @@ def read_traces(
             f"{label} holds no usable fix{causes}. Give rows with a time, latitude and longitude."
         )
     _check_single_vehicles(fixes, unnamed)
+    if unnamed and not is_frame:
+        note = "Vehicle ids come from file names: each name is taken for a different vehicle."
+        return replace(fixes, notes=(note,))
     return fixes
 
 
@@ -178,6 +182,7 @@ def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Count
     end = sum(len(batch.lat) for batch in batches)
     vehicle, fare, local = np.empty(end, np.int32), np.empty(end, np.int32), np.empty(end, bool)
     time_s, lat, lon = np.empty(end), np.empty(end), np.empty(end)
+    pseudonym = _pseudonyms(batches)
     while batches:
         batch = batches.pop()
         part = slice(end - len(batch.lat), end)
@@ -186,6 +191,8 @@ def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Count
         lat[part], lon[part], fare[part] = batch.lat, batch.lon, batch.fare
         end = part.start
     pa.default_memory_pool().release_unused()
+    if pseudonym is not None:  # a fix without one hides nothing: its vehicle can be followed
+        pseudonym = np.where(pseudonym < 0, pseudonym.max() + 1 + vehicle, pseudonym)
 
     if timezone and local.any():
         time_s[local] = to_utc(time_s[local], vehicle[local], timezone)
@@ -194,6 +201,7 @@ def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Count
         if not keep.all():
             vehicle, fare = vehicle[keep], fare[keep]
             time_s, lat, lon = time_s[keep], lat[keep], lon[keep]
+            pseudonym = None if pseudonym is None else pseudonym[keep]
     elif local.any() and not local.all():
         raise InputError(
             f"{label}: some times are in a known zone, but {np.count_nonzero(local):,} are not. "
@@ -209,7 +217,17 @@ def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Count
         lon=lon,
         fare=fare,
         dropped=dict(+dropped),
+        pseudonym=pseudonym,
     )
+
+
+def _pseudonyms(batches: list[Batch]) -> np.ndarray | None:
+    """A code for each fix's pseudonym, or -1 where it has none. None if no table has the column."""
+    if all(batch.pseudonym is None for batch in batches):
+        return None
+    parts = [pa.repeat("", len(b.lat)) if b.pseudonym is None else b.pseudonym for b in batches]
+    names = pd.Series(pa.chunked_array(parts), dtype=pd.ArrowDtype(pa.string()))
+    return np.asarray(pd.factorize(names.mask(names == ""), sort=True)[0], np.int32)
 
 
 def _check_single_vehicles(fixes: Fixes, unnamed: dict[str, Table]) -> None:

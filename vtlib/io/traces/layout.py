@@ -52,6 +52,7 @@ class Layout:
     date: int | None = None
     time_unit: str | None = None
     vehicle: int | None = None
+    pseudonym: int | None = None
     fare: int | None = None
     lat: int | None = None
     lon: int | None = None
@@ -142,11 +143,13 @@ def _named_layout(table: Table, header: list[str], chunk: Chunk, options: Option
         weak = plain(header[vehicle]) in ("id", "objectid", "uid")
         if weak and polyline is None and pc.count_distinct(ids).as_py() == len(ids) >= 10:
             vehicle = None  # it numbers the rows
+    pseudonym = find_column(header, ["pseudonym"])
     return Layout(
         time=time,
         date=None if date == time else date,
         time_unit=unit[1] if unit else None,
         vehicle=vehicle,
+        pseudonym=None if pseudonym == vehicle else pseudonym,
         fare=column("fare", _FARE),
         lat=lat,
         lon=lon,

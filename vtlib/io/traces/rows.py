@@ -33,6 +33,7 @@ class Batch:
     lat: Floats
     lon: Floats
     fare: NDArray[np.int32]
+    pseudonym: pa.Array | None  # text
 
 
 def read_batch(
@@ -94,7 +95,9 @@ def read_batch(
     rows, later_s = rows[keep], later_s[keep]
     other = None if stamps.month_first is None else stamps.month_first[rows] + later_s
     stamps = Stamps(seconds[rows] + later_s, stamps.local[rows], other, stamps.example)
-    return Batch(ids, vehicle[rows], stamps, lat[keep], lon[keep], fare[rows])
+    alias = None if layout.pseudonym is None else to_text(chunk.columns[layout.pseudonym])
+    alias = None if alias is None else alias.take(rows)
+    return Batch(ids, vehicle[rows], stamps, lat[keep], lon[keep], fare[rows], alias)
 
 
 def _time_cells(chunk: Chunk, layout: Layout) -> pa.Array:
