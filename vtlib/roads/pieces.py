@@ -57,6 +57,17 @@ def cut_into_pieces(roads: RoadNetwork) -> Pieces:
     return Pieces(start, along, edge, place, share, cells, offsets_of(counts), members)
 
 
+def tiles_of(xy_m: np.ndarray, size_m: float) -> np.ndarray:
+    """The square tile of each point, as one number."""
+    return _key(*np.floor(xy_m / size_m).T)
+
+
+def pieces_near(pieces: Pieces, tiles: np.ndarray, size_m: float) -> np.ndarray:
+    """Which pieces start in one of these tiles, or in one that touches it."""
+    around = _key(*np.mgrid[-1:2, -1:2].reshape(2, -1))
+    return np.isin(tiles_of(pieces.start_m, size_m), tiles[:, None] + around)
+
+
 def position_km(pieces: Pieces, place: np.ndarray) -> np.ndarray:
     """The point at each `place`: an edge's number plus the share of it driven, below 1."""
     piece = np.searchsorted(pieces.place, place, side="right") - 1

@@ -13,7 +13,8 @@ from vtlib.limits import MAX_TRIP_SLOTS
 from vtlib.progress import bar
 from vtlib.ragged import offsets_of, owners
 from vtlib.roads.network import RoadNetwork
-from vtlib.roads.pieces import Pieces, cut_into_pieces, position_km
+from vtlib.roads.pieces import Pieces, cut_into_pieces, pieces_near, position_km, tiles_of
+from vtlib.roads.subdivide import subdivide
 from vtlib.traces.cleaning import (
     Stretches,
     check_coverage,
@@ -27,6 +28,7 @@ from vtlib.traces.trips import MIN_SLOTS, Trips
 from vtlib.traces.viterbi import Turns, decode, turn_graph
 
 BATCH_FIXES = 100_000
+TILE_M = 5000.0  # Roads are subdivided by tiles so wide that they say nothing of any route.
 
 
 class Slots(NamedTuple):
@@ -35,32 +37,44 @@ class Slots(NamedTuple):
     vehicle: np.ndarray  # One a trip, as are the next two.
     start_s: np.ndarray
     lengths: np.ndarray
-    xy_km: np.ndarray  # One a slot, as is the next.
+    place: np.ndarray  # One a slot, as are the next two: an edge plus the share of it driven.
+    xy_km: np.ndarray
     fix_gap_s: np.ndarray
     dropped: Counter[str]
 
 
-def match(fixes: Fixes, roads: RoadNetwork, *, interval_s: float = 20) -> Trips:
+def match(
+    fixes: Fixes, roads: RoadNetwork, *, interval_s: float = 20, on_ground: bool = False
+) -> Trips:
     """Turn GPS fixes into trips with one node every `interval_s` seconds.
 
     Trips end at gaps, stops of three minutes, fare changes and wherever no route joins two fixes.
     A slot takes the node nearest to the vehicle's place on its matched route. `Trips.dropped`
     counts every fix that was left out, by cause.
+
+    With `on_ground`, a slot keeps its place on the route, and takes the nearest node of that route.
+    The trips' `roads` then have a node at least every 120 m, for kilometres around the traces.
     """
     if not isinstance(fixes, Fixes):
         raise InputError("match takes the fixes first and the roads second. Use read_traces.")
     dropped = Counter(fixes.dropped)
-    columns = []
+    columns, tiles = [], []
     for slots in matched_slots(fixes, roads, interval_s):
         dropped += slots.dropped
-        columns.append((*slots[:3], roads.snap(slots.xy_km), slots.fix_gap_s))
-    vehicle, start_s, lengths, node, fix_gap_s = map(np.concatenate, zip(*columns, strict=True))
-    if not len(node):
+        where = slots.place if on_ground else roads.snap(slots.xy_km)
+        columns.append((*slots[:3], where, slots.fix_gap_s))
+        tiles.append(np.unique(tiles_of(1000 * slots.xy_km, TILE_M)))
+    vehicle, start_s, lengths, where, fix_gap_s = map(np.concatenate, zip(*columns, strict=True))
+    del columns
+    if not len(where):
         cause, count = dropped.most_common(1)[0]
         raise InputError(
             f"The traces hold no trip of {MIN_SLOTS} slots on these roads; {count:,} were {cause}. "
             "Check the time column and the roads' area, or shorten interval_s (--interval)."
         )
+    node, placed_km = where, None
+    if on_ground:
+        roads, node, placed_km = _on_ground(roads, where, np.concatenate(tiles))
     return Trips(
         roads=roads,
         offsets=offsets_of(lengths),
@@ -72,8 +86,25 @@ def match(fixes: Fixes, roads: RoadNetwork, *, interval_s: float = 20) -> Trips:
         interval_s=float(interval_s),
         dropped=dict(+dropped),
         simulated=fixes.simulated or roads.simulated,
+        placed_km=placed_km,
         tracks=tracks_of(fixes),
     )
+
+
+def _on_ground(
+    roads: RoadNetwork, place: np.ndarray, tiles: np.ndarray
+) -> tuple[RoadNetwork, np.ndarray, np.ndarray]:
+    """The roads subdivided around `tiles`, and on them each place's node and position."""
+    pieces = cut_into_pieces(roads)
+    near = pieces.edge[pieces_near(pieces, tiles, TILE_M)]
+    fine = subdivide(roads, pieces, np.bincount(near, minlength=roads.n_edges) > 0)
+    pieces = cut_into_pieces(fine.roads)
+    node, placed_km = np.empty(len(place), np.int32), np.empty((len(place), 2))
+    for first in range(0, len(place), BATCH_FIXES):
+        rows = slice(first, first + BATCH_FIXES)
+        moved, node[rows] = fine.locate(place[rows])
+        placed_km[rows] = position_km(pieces, moved)
+    return fine.roads, node, placed_km
 
 
 def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterator[Slots]:
@@ -120,7 +151,7 @@ def _resample(
     dropped["fixes in stretches too short for a trip"] += int((last - first + 1)[~keep].sum())
     vehicle = stretches.vehicle[np.searchsorted(stretches.offsets, first[keep], "right") - 1]
     if not keep.any():
-        empty = np.empty((0, 2)), np.empty(0, np.uint8)
+        empty = np.empty(0), np.empty((0, 2)), np.empty(0, np.uint8)
         return Slots(vehicle, start_s[keep], lengths[keep], *empty, dropped)
 
     # One clock that rises through the batch lets a single interpolation serve every trip.
@@ -138,4 +169,5 @@ def _resample(
     after = np.clip(np.searchsorted(clock_s, slot_s), 1, len(clock_s) - 1)
     gap_s = np.minimum(np.abs(clock_s[after] - slot_s), np.abs(slot_s - clock_s[after - 1]))
     gaps = np.minimum(gap_s + 1e-3, 255).astype(np.uint8)
-    return Slots(vehicle, start_s, lengths, position_km(pieces, route[at] + share), gaps, dropped)
+    place = route[at] + share
+    return Slots(vehicle, start_s, lengths, place, position_km(pieces, place), gaps, dropped)
