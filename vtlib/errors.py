@@ -3,15 +3,40 @@
 import difflib
 import math
 import numbers
+import re
 from collections.abc import Iterable
+
+_KEYS = {  # The parameters whose flags have other names.
+    "attack": "attacks",
+    "eps": "eps_per_km",
+    "interval": "interval_s",
+    "mechanism": "mechanisms",
+    "risk": "risks",
+    "targets": "n_targets",
+}
 
 
 class InputError(ValueError):
     """Input that vtlib cannot use. The message names the cause and the mend."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. The fault is in the input, so vtlib's frames would only hide it."""
+        return [f"\x1b[31mInputError\x1b[0m: {in_notebook_terms(str(self))}"]
+
 
 class AuditWarning(UserWarning):
     """The run goes on, but its results may mislead. The message names the cause and the mend."""
+
+
+def in_notebook_terms(message: str) -> str:
+    """A message without its flags. They are written `key (--flag)` or `some words (--flag)`."""
+
+    def reword(found: re.Match[str]) -> str:
+        word, flag = found[1], found[2].replace("-", "_")
+        key = _KEYS.get(flag, flag)
+        return word if word.strip("`") == key else f"{word} (the parameter `{key}`)"
+
+    return re.sub(r"(\S+) \(--([a-z-]+)\)", reword, message)
 
 
 def positive(name: str, value: object) -> float:

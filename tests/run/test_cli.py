@@ -138,6 +138,13 @@ def test_a_place_is_downloaded_and_given_a_simulated_fleet(tmp_path):
     assert pd.read_csv(tmp_path / "results.csv")["simulated"].all()
 
 
+def test_output_that_has_no_epsilon_spells_it_out(tmp_path):
+    words = ["audit", *TINY, "--attack=bayes", "--eps=5", "--out", tmp_path / "東"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    said = subprocess.check_output([sys.executable, "-m", "vtlib", *words], env=environment)
+    assert b"eps = 5" in b" ".join(said.split()) and rb"\u6771" in said
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from vtlib.errors import InputError
 from vtlib.run import places
-from vtlib.run.params import Positives, SceneParams, read_params
+from vtlib.run.params import Positives, SceneParams, as_list, read_params
 from vtlib.run.runner import copy_shipped
 
 
@@ -16,6 +17,12 @@ def test_numbers_that_yaml_and_papermill_pass_as_text_are_numbers(tmp_path):
     assert (params.interval_s, params.n_targets, params.eps) == (0.001, 100, [10, 2])
     assert params.crs == "32633"
     assert [Sweep.checked({"eps": v}).eps for v in (5, "5,7.5", "[5]")] == [[5], [5, 7.5], [5]]
+    assert Sweep.checked({"eps": np.arange(1, 3)}).eps == [1, 2]
+
+
+def test_a_list_of_specs_splits_between_them():
+    specs = ['offset(km=0.3, per="trip")', "none", "cell(size_km=[1, 2])"]
+    assert as_list(", ".join(specs)) == as_list(str(specs)) == specs
 
 
 @pytest.mark.parametrize(
@@ -41,25 +48,6 @@ def test_a_bad_file_is_named(tmp_path, text, message):
         read_params(tmp_path / "p.yaml")
 
 
-def test_the_checking_cell_can_run_again_after_later_cells():
-    namespace = {"In": [], "Out": {}}
-
-    def run(cell):
-        namespace["In"].append(cell)
-        exec(cell, namespace)
-
-    run("import os")
-    run("seed = 3\nroads = 'here'")
-    first = Sweep.from_notebook(namespace)
-    run("share = 0.5\nroads = object()")
-    assert Sweep.from_notebook(namespace) == first == Sweep(seed=3, roads="here")
-    run("seed = 4\nroads = 'here'\nepss = 1")
-    with pytest.raises(InputError, match="Did you mean 'eps'"):
-        Sweep.from_notebook(namespace)
-    run("seed = 4\nroads = 'here'\neps = 1")
-    assert Sweep.from_notebook(namespace) == Sweep(seed=4, roads="here", eps=[1])
-
-
 def test_data_and_outputs_lie_beside_the_notebooks_wherever_the_kernel_starts(
     tmp_path, monkeypatch
 ):
@@ -73,9 +61,3 @@ def test_data_and_outputs_lie_beside_the_notebooks_wherever_the_kernel_starts(
         assert SceneParams(study="sf").out_dir == home / "outputs" / "sf"
     monkeypatch.setenv("VTLIB_DATA", str(tmp_path / "other"))
     assert places.locate("sf/roads") == tmp_path / "other" / "sf" / "roads"
-
-
-def test_an_imported_constant_is_no_parameter():
-    cells = ["seed = 3", "from math import pi, e as base"]
-    exec("\n".join(cells), namespace := {"In": cells})
-    assert SceneParams.from_notebook(namespace).seed == 3

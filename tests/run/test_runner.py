@@ -87,22 +87,29 @@ def test_a_kernel_that_dies_is_reported_with_its_cell(tmp_path):
         run_notebooks([path], SceneParams(out=tmp_path / "out"))
 
 
-def test_plain_papermill_checks_keys_and_finds_the_outputs_from_another_folder(tmp_path):
-    copy_shipped(tmp_path / "mine")
-    show = "from vtlib.run.places import home\nprint(home())"
-    path = notebook(tmp_path / "mine" / "notebooks", "extra", show, CHECK)
+@pytest.mark.parametrize(
+    ("tags", "key", "message"),
+    [(["parameters"], "sead", "Did you mean 'seed'"), ([], "seed", "No cell is tagged")],
+)
+def test_plain_papermill_fails_on_a_value_that_would_have_no_effect(tmp_path, tags, key, message):
+    content = nbformat.read(path := notebook(tmp_path, "extra", CHECK), 4)
+    content.cells[0].metadata["tags"] = tags
+    nbformat.write(content, path)
     path_variable = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(
-        [sys.executable, "-m", "papermill", path, "ran.ipynb", "-p", "sead", "1"],
-        cwd=tmp_path,
+        [sys.executable, "-m", "papermill", path, tmp_path / "ran.ipynb", "-p", key, "1"],
         env=os.environ | {"PATH": path_variable},
         capture_output=True,
         text=True,
     )
-    assert done.returncode and "Did you mean 'seed'" in done.stderr
-    cells = nbformat.read(tmp_path / "ran.ipynb", 4).cells
-    (shown,) = (cell.outputs[0].text for cell in cells if cell.source == show)
-    assert shown.strip() == str(tmp_path / "mine")
+    assert done.returncode and message in done.stderr
+
+
+def test_a_warning_reaches_the_terminal_once_without_its_source(tmp_path, capfd):
+    warn = "import warnings, vtlib.errors as e\nwarnings.warn('Check crs (--crs).', e.AuditWarning)"
+    paths = [notebook(tmp_path, name, CHECK, warn, warn) for name in ("01_a", "02_b")]
+    run_notebooks(paths, SceneParams(out=tmp_path / "out"))
+    assert capfd.readouterr().err == "Warning: Check crs (--crs).\n"
 
 
 def test_studies_and_notebooks_are_found_by_name():

@@ -1,12 +1,13 @@
 import hashlib
+import warnings
 
 import osmnx
 import pytest
 import standin
 
-from vtlib.errors import InputError
+from vtlib.errors import AuditWarning, InputError
 from vtlib.run.params import SceneParams
-from vtlib.run.scene import load_scene
+from vtlib.run.scene import Scene, load_scene
 from vtlib.traces import matching
 from vtlib.traces.fleet import simulate_fleet
 
@@ -83,3 +84,25 @@ def test_a_file_that_is_passed_over_shows_even_when_the_trips_are_cached(fixes, 
     (tmp_path / "gps" / "june.xls").touch()
     counts = load_scene(params).dropped.set_index("cause")["count"]
     assert counts["files of another kind in the folder"] == 1 and len(matches) == 1
+
+
+def test_a_cached_scene_warns_as_the_first_did(fixes, monkeypatch):
+    def doubtful(*args, **options):
+        warnings.warn("The traces fit badly.", AuditWarning, stacklevel=2)
+        return match(*args, **options)
+
+    match = matching.match
+    for stand_in in (doubtful, None):
+        monkeypatch.setattr(matching, "match", stand_in)
+        with pytest.warns(AuditWarning, match="fit badly") as caught:
+            load_scene(SceneParams(roads="roads.graphml", traces="gps.csv"))
+        assert len(caught) == 1
+
+
+def test_a_notebooks_scene_adds_up_and_keeps_real_fixes_only_if_asked():
+    scene = Scene.from_notebook(SMALL | {"blocks": 8, "n_targets": 2, "radius_km": 1})
+    table = scene.summary()
+    assert table.drop("all").sum().equals(table.loc["all"]) and table.loc["unused", "trips"] > 0
+    assert not scene.history.tracks and scene.history.placed_km is None
+    placed = load_scene(scene.params, on_ground=True)
+    assert placed.history.tracks and placed.targets.placed_km is not None

@@ -1,6 +1,9 @@
 """The `vtlib` command. Imports wait until they are needed, so that `--help` is quick."""
 
+import codecs
+import io
 import os
+import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +14,24 @@ import click
 from vtlib.errors import InputError
 
 
+def _spell_out(error: Any) -> tuple[str, int]:
+    letter = error.object[error.start]
+    return "eps" if letter == "ε" else ascii(letter)[1:-1], error.start + 1
+
+
+codecs.register_error("vtlib", _spell_out)
+
+
 class BadInput(click.ClickException):
     exit_code = 2
 
 
 class Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has no ε.
+            sys.stdout.reconfigure(errors="vtlib")
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -169,4 +185,5 @@ def init(folder: Path) -> None:
     from vtlib.run.runner import copy_shipped
 
     copied = copy_shipped(folder.expanduser().absolute())
-    click.echo(f"Copied {len(copied)} files. Open them with: jupyter lab {folder / 'notebooks'}")
+    quoted = f'"{folder}"' if " " in str(folder) else folder
+    click.echo(f"Copied {len(copied)} files. Open them with: jupyter lab {quoted}")

@@ -16,9 +16,10 @@ from nbclient.exceptions import DeadKernelError
 
 from vtlib.cache import PACKAGE
 from vtlib.errors import InputError
+from vtlib.progress import TERMINAL, WARNING
 from vtlib.run.places import data_dir
 
-# Imported before the kernel exists, tqdm draws bars as text, which can be passed to the terminal.
+# Imported before the kernel exists, tqdm draws others' bars as text too, which a terminal can show.
 _LAUNCH = (
     f"import sys, tqdm.auto; sys.path.append({str(PACKAGE.parent)!r}); "
     "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
@@ -29,6 +30,22 @@ class NotebookError(RuntimeError):
     """A notebook failed for a reason other than bad input."""
 
 
+class Terminal:
+    """Passes on what kernels write to stderr. A warning that they repeat shows once."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    def write(self, text: str) -> None:
+        if text not in self._warned:
+            sys.stderr.write(text)
+        if text.startswith(WARNING):
+            self._warned.add(text)
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
 def _manager(scratch: str) -> type[AsyncKernelManager]:
     spec = KernelSpec(
         argv=[sys.executable, "-P", "-Xfrozen_modules=off", "-c", _LAUNCH]
@@ -37,7 +54,7 @@ def _manager(scratch: str) -> type[AsyncKernelManager]:
         + ["--IPKernelApp.log_level=CRITICAL"],
         language="python",
     )
-    environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir())}
+    environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir()), TERMINAL: "1"}
     # Sockets in a private folder keep outputs from other users, and cannot clash as ports can.
     private = os.name == "posix" and len(os.fsencode(scratch)) < 90
     where: dict[str, Any] = {"transport": "ipc", "ip": f"{scratch}/kernel"} if private else {}
@@ -56,7 +73,9 @@ def _manager(scratch: str) -> type[AsyncKernelManager]:
     return Manager
 
 
-def execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
+def execute(
+    source: Path, target: Path, parameters: Mapping[str, Any], terminal: Terminal | None = None
+) -> None:
     """Run `source` and save it as `target`, even if it fails. Progress goes to the terminal."""
     logging.getLogger("papermill").setLevel(logging.ERROR)  # The notebook checks its own keys.
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +88,7 @@ def execute(source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,
-                stderr_file=sys.stderr,
+                stderr_file=terminal or Terminal(),
                 start_timeout=300,
                 kernel_manager_class=_manager(scratch),
             )

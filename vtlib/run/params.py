@@ -1,20 +1,20 @@
 """The parameters of a notebook: flat keys, checked before any work."""
 
-import ast
-import contextlib
 import difflib
 import os
 import re
 import time
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 import yaml
 from pydantic import BeforeValidator, Field
 
 from vtlib.errors import InputError
+from vtlib.progress import show_warnings_plainly
+from vtlib.run.parameters_cell import read_parameters
 from vtlib.run.places import home
 
 READER_OPTIONS = (
@@ -28,14 +28,21 @@ READER_OPTIONS = (
     "timezone",
     "crs",
 )
-_PLAIN = (type(None), bool, int, float, str, list, tuple, dict, os.PathLike)
 
 
 def as_list(value: Any) -> Any:
     """One value, or the text `5,7.5` or `[5, 7.5]` as `papermill -p` passes it, as a list."""
     if isinstance(value, str):
-        return [part.strip(" '\"") for part in value.strip("[] ").split(",") if part.strip()]
-    return value if isinstance(value, list | tuple) else [value]
+        text, parts, depth = value.strip(), [""], 0
+        for letter in text[1:-1] if text.startswith("[") and text.endswith("]") else text:
+            depth += (letter in "([") - (letter in ")]")  # A spec has commas of its own.
+            if letter == "," and not depth:
+                parts.append("")
+            else:
+                parts[-1] += letter
+        return [part.strip(" '\"") for part in parts if part.strip()]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _number(value: Any) -> Any:
@@ -69,6 +76,8 @@ class SceneParams(pydantic.BaseModel):
     """The keys that every notebook takes. docs/commands.md describes each."""
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    takes_own_keys: ClassVar[bool] = False  # Whether the parameters cell may declare more.
 
     study: Annotated[str, Field(pattern=r"^\w[\w .-]*$")] = "demo"  # Names the default `out`.
     city: str | None = None  # The name in titles.
@@ -152,9 +161,7 @@ class SceneParams(pydantic.BaseModel):
     def checked(cls, values: Mapping[str, Any]) -> Self:
         """These parameters, or an `InputError` about the first that is wrong."""
         for key in values:
-            if key not in cls.model_fields:
-                near = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, cutoff=0)
-                raise InputError(f"Unknown parameter {key!r}. Did you mean {near[0]!r}?")
+            _check_known(key, cls.model_fields)
         try:
             return cls(**values)
         except pydantic.ValidationError as error:
@@ -171,51 +178,62 @@ class SceneParams(pydantic.BaseModel):
 
     @classmethod
     def from_notebook(cls, namespace: MutableMapping[str, Any]) -> Self:
-        """Check a notebook's `globals()`. Call it right after the parameters cell.
+        """Check a notebook's `globals()`: its parameters cell, and what papermill injected.
 
-        Every plain value assigned so far counts as a parameter, so a misspelt one cannot hide.
+        The checked values are put back, so `eps_per_km` is a list even if it came as `5,7.5`.
         """
-        shell = namespace.get("get_ipython", lambda: None)()
-        cells = _parsed(namespace.get("In", []))
-        preset = {*getattr(shell, "user_ns_hidden", ()), *_imported(cells)} - set(cls.model_fields)
-        values = {
-            key: value
-            for key, value in namespace.items()
-            if isinstance(value, _PLAIN)
-            and key not in {"In", "Out", *preset}
-            and not key.startswith(("_", "PAPERMILL_"))
+        show_warnings_plainly()
+        declared, injected = read_parameters(namespace, cls.model_fields)
+        values = declared | injected
+        own = {
+            key: _like(key, default, values[key])
+            for key, default in declared.items()
+            if cls.takes_own_keys and key not in cls.model_fields
         }
-        if (earlier := namespace.get("_parameters")) is not None:
-            # The cell is being run again, and later cells have defined variables of their own.
-            keys = set(cls.model_fields) | _last_parameter_cell(cells, earlier)
-            values = earlier | {key: value for key, value in values.items() if key in keys}
         foreign = cls.foreign_keys() if values.keys() - cls.model_fields.keys() else set()
-        params = cls.checked({key: value for key, value in values.items() if key not in foreign})
-        namespace["_parameters"] = values
+        if cls.takes_own_keys and "study" not in injected:  # No study's file was given.
+            foreign = set()
+        ours = {key: value for key, value in values.items() if key not in {*own, *foreign}}
+        for key in ours:
+            _check_known(key, [*cls.model_fields, *own])
+        params = cls.checked(ours)
+        namespace.update(own | params.model_dump(include=set(ours)))
         return params
 
 
-def _parsed(sources: list[str]) -> list[ast.Module]:
-    cells = []
-    for source in sources:
-        with contextlib.suppress(SyntaxError):
-            cells.append(ast.parse(source))
-    return cells
+class OpenParams(SceneParams):
+    """The keys of a notebook that declares more of its own, as the tour does."""
+
+    takes_own_keys: ClassVar[bool] = True
+
+    @classmethod
+    def foreign_keys(cls) -> set[str]:
+        from vtlib.run.study_params import StudyParams
+
+        return set(StudyParams.model_fields) - set(cls.model_fields)
 
 
-def _imported(cells: list[ast.Module]) -> set[str]:
-    nodes = (node for cell in cells for node in ast.walk(cell))
-    return {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+def _check_known(key: str, known: Collection[str]) -> None:
+    if key not in known:
+        near = difflib.get_close_matches(str(key).lower(), known, 1, cutoff=0)
+        raise InputError(f"Unknown parameter {key!r}. Did you mean {near[0]!r}?")
 
 
-def _last_parameter_cell(cells: list[ast.Module], known: Mapping[str, Any]) -> set[str]:
-    """The names in the latest cell that only assigns, and assigns at least two parameters."""
-    for cell in reversed(cells):
-        lines = cell.body
-        names = [ast.unparse(line.targets[0]) for line in lines if isinstance(line, ast.Assign)]
-        if len(names) == len(lines) and len(known.keys() & names) > 1:
-            return set(names)
-    return set()
+def _like(key: str, default: Any, value: Any) -> Any:
+    """An injected value as the kind of thing that its default is. papermill passes much as text."""
+    if value is default or value is None:
+        return value
+    if isinstance(default, list | tuple):
+        return [_like(key, default[0] if default else None, item) for item in as_list(value)]
+    if not isinstance(default, int | float) or not isinstance(value, str):
+        return value
+    try:
+        kind: Any = bool if isinstance(default, bool) else int | Number
+        return pydantic.TypeAdapter(kind).validate_python(value)
+    except pydantic.ValidationError:
+        raise InputError(
+            f"Parameter {key} cannot be {value!r}: it should be like {default!r}."
+        ) from None
 
 
 def read_params(path: Path) -> dict[str, Any]:

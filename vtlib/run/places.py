@@ -1,10 +1,7 @@
 """Where the notebooks, the parameter files, the data and the outputs lie."""
 
-import contextlib
 import os
 from pathlib import Path
-
-import psutil
 
 from vtlib.cache import PACKAGE
 
@@ -15,19 +12,17 @@ def shipped(folder: str) -> Path:
     return inside if inside.is_dir() else PACKAGE.parent / folder
 
 
-def _running_notebook() -> list[Path]:
-    """The notebook that this kernel runs, as JupyterLab or papermill's command line names it."""
-    found = [Path(os.environ.get("JPY_SESSION_NAME", ""))]
-    with contextlib.suppress(KeyError, ValueError, psutil.Error):
-        parent = psutil.Process(int(os.environ["JPY_PARENT_PID"]))
-        found += [Path(parent.cwd(), word) for word in parent.cmdline()]
-    return [path.resolve() for path in found if path.suffix == ".ipynb" and os.path.isfile(path)]
+def notebook_dir() -> Path:
+    """The folder of the notebook that JupyterLab is running, or else the working folder."""
+    running = Path(os.environ.get("JPY_SESSION_NAME", ""))
+    return running.resolve().parent if os.path.isfile(running) else Path.cwd()
 
 
 def home() -> Path:
     """The folder that holds `notebooks/`; for a user who has none, the working folder."""
     here = Path.cwd()
-    for folder in (*(p.parent.parent for p in _running_notebook()), here, *here.parents):
+    beside = [notebook_dir().parent] if notebook_dir() != here else []
+    for folder in (*beside, here, *here.parents):
         if os.path.isfile(folder / "notebooks" / "audit.ipynb") and folder.parent != PACKAGE:
             return folder
     return here if shipped("notebooks").is_relative_to(PACKAGE) else PACKAGE.parent

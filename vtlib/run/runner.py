@@ -13,7 +13,7 @@ from vtlib.errors import InputError, one_of
 from vtlib.evaluation.pool import connect
 from vtlib.evaluation.results import join_parts, part_paths
 from vtlib.run import manifest
-from vtlib.run.kernel import NotebookError, execute
+from vtlib.run.kernel import NotebookError, Terminal, execute
 from vtlib.run.params import SceneParams
 from vtlib.run.places import shipped
 from vtlib.run.scene import road_path, trace_paths
@@ -32,8 +32,8 @@ def study_file(study: str) -> Path:
 
 
 def study_notebooks(only: Sequence[str] = ()) -> list[Path]:
-    """The numbered notebooks, in order. `only` takes `03_vehitrack`, `vehitrack` or `3`."""
-    paths = {path.stem: path for path in sorted(shipped("notebooks").glob("[0-9]*.ipynb"))}
+    """The notebooks from 01 on, in order. `only` takes `03_vehitrack`, `vehitrack` or `3`."""
+    paths = {path.stem: path for path in sorted(shipped("notebooks").glob("0[1-9]*.ipynb"))}
     short = {key: name for name in paths for key in (name[:2], name[:2].lstrip("0"), name[3:])}
     typed = (Path(name).name.removesuffix(".ipynb") for name in only)
     wanted = {one_of("notebook", short.get(name, name), paths) for name in typed}
@@ -54,12 +54,13 @@ def run_notebooks(notebooks: Sequence[Path], params: SceneParams) -> None:
         stage.borrow(*STORED)
         values = params.model_dump(mode="json") | {"out": str(stage.folder)}
         times_s: dict[str, float] = {}
+        terminal = Terminal()
         for number, path in enumerate(notebooks, 1):
             _say(f"[{number}/{len(notebooks)}] {path.stem}")
             executed, start_s = stage.folder / "notebooks" / path.name, time.monotonic()
             failed = out / "notebooks" / f"{path.stem}.failed.ipynb"
             try:
-                execute(path, executed, values)
+                execute(path, executed, values, terminal)
             except NotebookError as error:
                 failed.parent.mkdir(exist_ok=True)
                 shutil.copyfile(executed, failed)

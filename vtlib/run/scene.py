@@ -5,20 +5,26 @@ import glob
 import hashlib
 import html
 import os
+import warnings
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from vtlib.cache import Entry, cache_dir, digest
-from vtlib.errors import InputError
+from vtlib.errors import AuditWarning, InputError
 from vtlib.io.archives import check_file, files_under
+from vtlib.progress import noting_warnings
 from vtlib.roads.download import FILE_NAME, download_roads
 from vtlib.roads.network import RoadNetwork
-from vtlib.run.params import SceneParams
+from vtlib.roads.subdivide import roads_from_arrays, roads_to_arrays
+from vtlib.run.params import OpenParams, SceneParams
 from vtlib.run.places import locate
-from vtlib.store import Arrays
+from vtlib.store import Arrays, pack, unpack
 from vtlib.traces.read import passed_over, read_traces, trace_files
 from vtlib.traces.trips import MIN_VEHICLES, Trips
 
@@ -27,6 +33,8 @@ Disc = tuple[float, float, float]  # Latitude, longitude and radius in km.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scene:
+    """Roads and trips, with whole vehicles set aside as targets."""
+
     roads: RoadNetwork
     trips: Trips
     history: Trips
@@ -35,15 +43,31 @@ class Scene:
     label: str  # The city's name, which says so if anything is simulated.
     dropped: pd.DataFrame  # Columns: input, cause, count.
     checksums: dict[str, str]
+    params: SceneParams
+
+    @classmethod
+    def from_notebook(
+        cls, namespace: MutableMapping[str, Any], *, on_ground: bool = False
+    ) -> "Scene":
+        """The scene that a notebook's parameters describe. Pass `globals()`.
+
+        The parameters cell may declare keys of its own, which stay ordinary variables.
+        """
+        return load_scene(OpenParams.from_notebook(namespace), on_ground=on_ground)
 
     @property
     def simulated(self) -> bool:
         return self.trips.simulated
 
     def summary(self) -> pd.DataFrame:
-        parts = {"all": self.trips, "history": self.history, "targets": self.targets}
-        rows = [(name, t.n_vehicles, len(t), t.n_slots) for name, t in parts.items()]
-        return pd.DataFrame(rows, columns=["part", "vehicles", "trips", "slots"]).set_index("part")
+        """The parts, which add up to `all`. The targets' vehicles have more trips: `unused`."""
+        sizes = (self.history, self.targets, self.trips)
+        history, targets, every = (np.array([t.n_vehicles, len(t), t.n_slots]) for t in sizes)
+        return pd.DataFrame(
+            [history, targets, every - history - targets, every],
+            pd.Index(["history", "targets", "unused", "all"], name="part"),
+            ["vehicles", "trips", "slots"],
+        )
 
     def __repr__(self) -> str:
         return (
@@ -52,19 +76,25 @@ class Scene:
         )
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(repr(self)[8:-1])}</p>{self.summary().to_html()}"
+        table = self.summary().rename({"unused": "other trips of the targets' vehicles"})
+        return f"<p>{html.escape(repr(self)[8:-1])}</p>{table.rename_axis(None).to_html()}"
 
 
 def load_scene(
-    params: SceneParams, *, interval_s: float | None = None, disc: Disc | float | None = None
+    params: SceneParams,
+    *,
+    interval_s: float | None = None,
+    disc: Disc | float | None = None,
+    on_ground: bool = False,
 ) -> Scene:
     """Read or simulate, match, crop and split. Roads and matched trips are cached.
 
     `disc` replaces `region_radius_km`. A radius alone lies around the parameters' centre, or else
     around the network's. Trips are matched on the whole network first, so discs share that work.
+    They lie at junctions, unless `on_ground` keeps their true positions and real fixes.
     """
     files = trace_paths(params)  # Missing traces are reported before any download.
-    trips = _trips(params, files, load_roads(params), interval_s or params.interval_s)
+    trips = _trips(params, files, load_roads(params), interval_s or params.interval_s, on_ground)
     region = "whole"
     if disc := disc or params.region_radius_km:
         if isinstance(disc, int | float):
@@ -88,6 +118,7 @@ def load_scene(
         label=_label(params, trips),
         dropped=pd.DataFrame(rows, columns=["input", "cause", "count"]),
         checksums=input_checksums(params),
+        params=params,
     )
 
 
@@ -158,10 +189,27 @@ def load_roads(params: SceneParams) -> RoadNetwork:
         return read_roads(path).to_arrays()
 
     entry = Entry("roads", _signature(_files(path)), ["vtlib.roads.read"])
-    return RoadNetwork.from_arrays(entry.get(build))
+    return RoadNetwork.from_arrays(cached(entry, build))
 
 
-def _trips(params: SceneParams, files: list[Path], roads: RoadNetwork, interval_s: float) -> Trips:
+def cached(entry: Entry, build: Callable[[], Arrays]) -> Arrays:
+    """As `entry.get`. Warnings are stored too, so that a second run is told what the first was."""
+    noted: list[str] = []
+
+    def build_and_note() -> Arrays:
+        with noting_warnings(noted):
+            return build() | {"warnings": pack(noted)}
+
+    arrays = entry.get(build_and_note)
+    for message in unpack(arrays.pop("warnings")) if "warnings" in arrays else []:
+        if message not in noted:
+            warnings.warn(message, AuditWarning, stacklevel=2)
+    return arrays
+
+
+def _trips(
+    params: SceneParams, files: list[Path], roads: RoadNetwork, interval_s: float, on_ground: bool
+) -> Trips:
     def build() -> Arrays:
         from vtlib.traces.fleet import simulate_fleet
         from vtlib.traces.matching import match
@@ -177,13 +225,17 @@ def _trips(params: SceneParams, files: list[Path], roads: RoadNetwork, interval_
                     "strangers. Add vehicles, check vehicle_column (--vehicle-column), or leave "
                     "the traces out to simulate a fleet."
                 )
-        return match(fixes, roads, interval_s=interval_s).to_arrays()
+        trips = match(fixes, roads, interval_s=interval_s, on_ground=on_ground)
+        if on_ground:
+            return trips.to_arrays() | roads_to_arrays(trips.roads)
+        return replace(trips, tracks={}).to_arrays()
 
     fleet = params.model_dump(include={"n_vehicles", "trips_per_vehicle", "seed"})
     source = [_signature(files), params.reader_options] if files else fleet
     modules = ["vtlib.traces.matching", "vtlib.traces.read" if files else "vtlib.traces.fleet"]
-    key = [source, roads.fingerprint, roads.bends, roads.simulated, float(interval_s)]
-    return Trips.from_arrays(Entry("trips", key, modules).get(build), roads)
+    key = [source, roads.fingerprint, roads.bends, roads.simulated, float(interval_s), on_ground]
+    arrays = cached(Entry("trips", key, modules), build)
+    return Trips.from_arrays(arrays, roads_from_arrays(arrays, roads) if on_ground else roads)
 
 
 def _signature(files: list[Path]) -> list[tuple[str, str]]:
