@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 import threading
 
@@ -118,3 +120,30 @@ def test_streams_follow_their_seed_and_labels():
     assert stream(1, "a").random() == stream(1, "a").random()
     keys = [(1, "a"), (1, "b"), (2, "a"), (None, "a"), (None, "a")]
     assert len({stream(*key).random() for key in keys}) == len(keys)
+
+
+def test_a_full_cache_names_its_folder(monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full)
+    with pytest.raises(InputError, match="no room left in .*cache: .*VTLIB_CACHE"):
+        Entry("thing", [], []).get(Builder())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs user ids")
+def test_with_no_writable_home_the_cache_is_a_private_temporary_folder(tmp_path, monkeypatch):
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("VTLIB_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    build = Builder()
+    for _ in range(2):
+        Entry("thing", [], []).get(build)
+    assert build.calls == 1
+    assert (cache.cache_dir().parent, cache.cache_dir().stat().st_mode & 0o777) == (tmp_path, 0o700)
+    other = os.getuid() + 1  # The folder of that name then belongs to someone else.
+    monkeypatch.setattr(os, "getuid", lambda: other)
+    with pytest.raises(InputError, match="Set VTLIB_CACHE"):
+        cache.cache_dir()

@@ -1,5 +1,6 @@
 """Machine code on disk follows every edit, and is optional."""
 
+import errno
 import subprocess
 import sys
 
@@ -35,3 +36,11 @@ def test_a_kernel_runs_with_nowhere_to_keep_it(monkeypatch):
     monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", refuse)
     double = kernel()(lambda x: 2 * x)
     assert double(4) == 8 and double.stats.cache_path is None
+
+
+def test_a_kernel_runs_when_the_disk_is_full(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", full)
+    assert kernel()(lambda x: 3 * x)(4) == 12

@@ -6,23 +6,36 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
 from vtlib.errors import InputError
-from vtlib.store import Arrays, load_arrays, save_arrays
+from vtlib.store import Arrays, load_arrays, naming_a_full_disk, save_arrays
 
 PACKAGE = Path(__file__).parent
+_MEND = "Set VTLIB_CACHE to a folder that you can write to."
 
 
 def cache_dir() -> Path:
-    """`VTLIB_CACHE`, or else the user's cache folder."""
+    """`VTLIB_CACHE`, or the user's cache folder, or with no writable home a temporary one."""
     if folder := os.environ.get("VTLIB_CACHE"):
         return Path(folder).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vtlib"
+    with contextlib.suppress(RuntimeError):  # The user has no home at all.
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vtlib"
+        nearest = next(p for p in (usual, *usual.parents) if os.path.lexists(p))
+        if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):
+            return usual
+    user = os.getuid() if hasattr(os, "getuid") else 0  # Windows has a temporary folder a user.
+    spare = Path(tempfile.gettempdir()) / f"vtlib-cache-{user}"
+    with contextlib.suppress(OSError):
+        spare.mkdir(mode=0o700, exist_ok=True)
+        if spare.lstat().st_uid == user:  # Or someone else could read the trips, or plant results.
+            return spare
+    raise InputError(f"Neither your home nor {spare} can hold the cache. {_MEND}")
 
 
 def digest(*parts: object) -> str:
@@ -84,23 +97,27 @@ class Entry:
         return None
 
     def write(self, arrays: Arrays) -> None:
-        self._make_folder()
-        save_arrays(self.path, self.name, arrays)
+        with self._writing():
+            save_arrays(self.path, self.name, arrays)
 
     def get(self, build: Callable[[], Arrays]) -> Arrays:
         """Read the entry or build it. A second process waits rather than repeat the work."""
         if (arrays := self.read()) is None:
-            self._make_folder()
-            with FileLock(self.path.with_suffix(".lock")):
+            with self._writing():
+                held = FileLock(self.path.with_suffix(".lock")).acquire()
+            with held:
                 if (arrays := self.read()) is None:
                     self.write(arrays := build())
         return arrays
 
-    def _make_folder(self) -> None:
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        folder = self.path.parent
         try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds real trips.
+            with naming_a_full_disk(folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds real trips.
+                yield
         except OSError as error:
             raise InputError(
-                f"Cannot use {self.path.parent} as the cache ({error.strerror}). "
-                "Set VTLIB_CACHE to a folder that you can write to."
+                f"Cannot use {folder} as the cache ({error.strerror}). {_MEND}"
             ) from None

@@ -1,5 +1,7 @@
 """Numba kernels whose machine code is kept on disk, and never outlives the code that they call."""
 
+import contextlib
+import functools
 import hashlib
 import sys
 from collections.abc import Callable
@@ -25,6 +27,11 @@ def _stamp(module: ModuleType) -> str:
     return state.hexdigest()[:12]
 
 
+def _save_if_possible(save: Callable[..., None], *arguments: Any) -> None:
+    with contextlib.suppress(OSError):  # On a full disk, the kernel is compiled again next time.
+        save(*arguments)
+
+
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with these options, releasing the GIL, and cached where a folder is writable."""
 
@@ -33,8 +40,11 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         # Numba watches the caller's file alone, but it names its cache after the function.
         function.__qualname__ += f"_{stamp}"
         try:
-            return numba.njit(cache=True, nogil=True, **options)(function)
+            compiled = numba.njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # A read-only install, and no writable home.
             return numba.njit(nogil=True, **options)(function)
+        if cache := getattr(compiled, "_cache", None):
+            cache.save_overload = functools.partial(_save_if_possible, cache.save_overload)
+        return compiled
 
     return compile_later

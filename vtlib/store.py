@@ -1,32 +1,111 @@
 """Files that are written whole or not at all, and named arrays stored without pickles."""
 
+import errno
+import hashlib
 import json
 import os
+import platform
+import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+from filelock import FileLock
 
 from vtlib.errors import InputError
 
 FORMAT_VERSION = 1
+SCRATCH_PREFIX = ".vtlib-"
 Arrays = dict[str, np.ndarray]
+_HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:6]
+_DAY_S = 86_400
+
+
+@contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """Turn a write that finds no room into a message. The system's own seldom says where."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        staged = [p.parent for p in (folder, *folder.parents) if p.name.startswith(SCRATCH_PREFIX)]
+        raise InputError(
+            f"There is no room left in {staged[-1] if staged else folder}: its disk or your quota "
+            "is full. Free some space, or name another folder (--out for results, VTLIB_CACHE for "
+            "the cache)."
+        ) from None
+
+
+@contextmanager
+def scratch_in(folder: Path, suffix: str = "") -> Iterator[Path]:
+    """Yield a hidden, unused path. The file or folder made there is removed afterwards.
+
+    A lock is held meanwhile, which the system releases however the process ends. So the next
+    caller can tell what a killed run left from what a live one is using, and clears it.
+    """
+    for left in folder.glob(f"{SCRATCH_PREFIX}[0-9]*-*"):
+        with suppress(OSError, ValueError):  # It is in use, gone already, or someone else's.
+            _clear_if_abandoned(left)
+    path = folder / f"{SCRATCH_PREFIX}{os.getpid()}-{_HOST}{uuid.uuid4().hex[:10]}{suffix}"
+    lock = FileLock(_lock_of(path))
+    with suppress(OSError, NotImplementedError):  # Some network drives have no locks.
+        lock.acquire()
+    try:
+        yield path
+    finally:
+        _remove(path)
+        lock.release()
+        _remove(_lock_of(path))
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A private, empty folder in `parent`, cleared as `scratch_in` says."""
+    with scratch_in(parent) as folder:
+        with naming_a_full_disk(parent):
+            folder.mkdir(mode=0o700)
+        yield folder
+
+
+def _lock_of(scratch: Path) -> Path:
+    return scratch.with_name(f"{scratch.name}.held")
+
+
+def _clear_if_abandoned(left: Path) -> None:
+    _, pid, tag = left.name.split("-", 2)
+    here = tag.startswith(_HOST) or len(tag) == 8  # Earlier releases did not name the machine.
+    # Not every network drive shows one machine's locks to another.
+    if left.suffix == ".held" or not (here or time.time() - left.stat().st_mtime > 7 * _DAY_S):
+        return
+    if _lock_of(left).exists():
+        with FileLock(_lock_of(left), timeout=0):
+            _remove(left)
+        _remove(_lock_of(left))
+    elif not psutil.pid_exists(int(pid)):
+        _remove(left)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
 
 
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that replaces `path` if the block succeeds."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.part{path.suffix}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with naming_a_full_disk(path.parent.absolute()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_in(path.parent, f".part{path.suffix}") as scratch:
+            yield scratch
+            scratch.replace(path)
 
 
 def pack(value: Any) -> np.ndarray:

@@ -3,15 +3,13 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from vtlib.errors import InputError
+from vtlib.store import SCRATCH_PREFIX, naming_a_full_disk, scratch_folder
 
-PREFIX = ".vtlib-"
+PREFIX = SCRATCH_PREFIX
 
 
 def check_writable(out: Path) -> None:
@@ -60,19 +58,17 @@ def staged(out: Path) -> Iterator[Stage]:
     check_writable(out)
     is_new = not out.exists()
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=f"{PREFIX}{os.getpid()}-", dir=out))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {out} ({error.strerror}). Name another output folder (--out)."
-        ) from None
-    for left in out.glob(f"{PREFIX}[0-9]*-*"):  # By a run that was killed.
-        if (pid := left.name.split("-")[1]).isdigit() and not psutil.pid_exists(int(pid)):
-            shutil.rmtree(left, ignore_errors=True)
-    try:
-        yield Stage(out, folder)
+        with naming_a_full_disk(out), contextlib.ExitStack() as stack:
+            try:
+                with naming_a_full_disk(out):
+                    out.mkdir(parents=True, exist_ok=True)
+                folder = stack.enter_context(scratch_folder(out))
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {out} ({error.strerror}). Name another output folder (--out)."
+                ) from None
+            yield Stage(out, folder)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
         if is_new:
             with contextlib.suppress(OSError):
                 out.rmdir()
