@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from vtlib.errors import InputError
-from vtlib.models.training import one_thread, train, weights_from_arrays, weights_to_arrays
+from vtlib.models import training
+from vtlib.models.training import device, one_thread, train, weights_from_arrays, weights_to_arrays
 
 
 def fit(slope, validation_slope, *, steps=300, seed=0, spoil=()):
@@ -71,3 +72,24 @@ def test_weights_survive_as_arrays():
     source, copy = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     weights_from_arrays(copy, weights_to_arrays(source) | {"other": np.zeros(1)})
     assert torch.equal(source.weight, copy.weight) and torch.equal(source.bias, copy.bias)
+
+
+@pytest.mark.parametrize(
+    ("available", "setting"),
+    [(False, ""), (True, ""), (True, "CPU")],
+    ids=["old driver", "old card", "forced"],
+)
+def test_a_card_that_cannot_be_used_leaves_the_cpu(monkeypatch, available, setting):
+    def fail(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    works = (lambda: True) if setting else training._cuda_works.__wrapped__
+    monkeypatch.setattr(training, "_cuda_works", works)
+    monkeypatch.setenv("VTLIB_DEVICE", setting)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", fail)
+    monkeypatch.setattr(torch, "ones", fail)
+    with one_thread(0):
+        assert device().type == "cpu"
+        assert torch.equal(torch.rand(3), torch.rand(3, generator=torch.Generator().manual_seed(0)))

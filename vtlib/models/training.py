@@ -1,6 +1,8 @@
 """The training loop that the neural models share. It stops by steps, so it can be repeated."""
 
+import functools
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from vtlib.errors import whole
+from vtlib.errors import one_of, whole
 from vtlib.progress import bar
 from vtlib.store import Arrays
 
@@ -17,7 +19,18 @@ CURVE_COLUMNS = ["step", "train_loss", "validation_loss"]
 
 
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The GPU where it works. `VTLIB_DEVICE=cpu` forces the CPU."""
+    wanted = (os.environ.get("VTLIB_DEVICE") or "auto").strip().lower()
+    on_cpu = one_of("VTLIB_DEVICE", wanted, ("auto", "cpu")) == "cpu" or not _cuda_works()
+    return torch.device("cpu" if on_cpu else "cuda")
+
+
+@functools.cache
+def _cuda_works() -> bool:
+    try:  # A card can count as available, yet be too old for this build of torch.
+        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").sum())
+    except RuntimeError:
+        return False
 
 
 @contextmanager
@@ -28,12 +41,13 @@ def one_thread(seed: int | None = None) -> Iterator[None]:
     and stream are put back.
     """
     threads = torch.get_num_threads()
-    gpus = list(range(torch.cuda.device_count()))
+    # A card whose driver is too old is counted, but raises when it is asked for its stream.
+    gpus = list(range(torch.cuda.device_count())) if device().type == "cuda" else []
     torch.set_num_threads(1)
     try:
         with torch.random.fork_rng(gpus, enabled=seed is not None):
             if seed is not None:
-                torch.manual_seed(seed % 2**64)
+                (torch if gpus else torch.default_generator).manual_seed(seed % 2**64)
             yield
     finally:
         torch.set_num_threads(threads)
