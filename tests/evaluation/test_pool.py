@@ -92,3 +92,18 @@ def test_results_are_the_same_with_one_job_two_jobs_and_dask(fleet, cluster, tmp
     for frame in frames[1:]:
         pd.testing.assert_frame_equal(frame, frames[0], check_exact=True)
     assert any((home / "cache").is_dir() for home in cluster[1])
+
+
+def test_the_only_dask_worker_may_restart(tmp_path):
+    distributed = pytest.importorskip("distributed")
+
+    def task(shared, number):
+        if number == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return shared * number
+
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        results = dict(run_tasks(task, 10, range(4), scheduler=cluster.scheduler_address))
+    assert results == {0: 0, 1: 10, 2: 20, 3: 30} and (tmp_path / "died").exists()

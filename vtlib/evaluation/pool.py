@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import threading
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -19,6 +20,10 @@ from vtlib.errors import InputError, whole
 Function = Callable[[Any, Any], Any]
 CONNECT_TIMEOUT_S = 10
 WORKER_TIMEOUT_S = 60
+_OTHER_VERSION = (
+    "The Dask worker at {} does not have this version of vtlib. "
+    "Install the same one there and restart it."
+)
 
 _loaded: dict[str, tuple[Function, Any]] = {}  # In a worker: its current run's shared input.
 _one_at_a_time = threading.Lock()
@@ -141,17 +146,35 @@ def _on_cluster(
 
         # Results are cached under this machine's code, so the workers must run the same.
         modules = [getattr(function, "__module__", "")]
-        for worker, code in client.run(code_digest, modules, on_error="return").items():
-            if code != code_digest(modules):
-                raise InputError(
-                    f"The Dask worker at {worker} does not have this version of vtlib. "
-                    "Install the same one there and restart it."
-                )
-        run = uuid.uuid4().hex
-        payload = client.scatter(cloudpickle.dumps((function, shared)), broadcast=True, hash=False)
+        code = code_digest(modules)
+        for worker, theirs in client.run(code_digest, modules, on_error="return").items():
+            if theirs != code and not isinstance(theirs, OSError):  # That one is restarting.
+                raise InputError(_OTHER_VERSION.format(worker))
+        run, packed = uuid.uuid4().hex, cloudpickle.dumps((function, shared))
+        with warnings.catch_warnings():
+            # The scheduler keeps a task's input. Scattered data would die with its workers.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            payload = client.submit(bytes, packed, pure=False)
         futures = {
-            client.submit(_run, run, payload, cloudpickle.dumps(task), pure=False, priority=-i): i
-            for i, task in enumerate(tasks)
+            client.submit(
+                _run_checked, modules, code, run, payload, task, pure=False, priority=-i
+            ): i
+            for i, task in enumerate(map(cloudpickle.dumps, tasks))
         }
-        for future in distributed.as_completed(futures, loop=client.loop):
-            yield futures.pop(future), cloudpickle.loads(future.result())
+        try:
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield futures.pop(future), cloudpickle.loads(future.result())
+        except distributed.KilledWorker:
+            raise RuntimeError(
+                "Dask workers died again and again on one task. If memory ran out, raise their "
+                "--memory-limit. Finished cells are kept."
+            ) from None
+
+
+def _run_checked(modules: list[str], code: str, run: str, payload: bytes, task: bytes) -> bytes:
+    """`_run` in a Dask worker, which may have joined or restarted since the run began."""
+    if code_digest(modules) != code:
+        from distributed import get_worker
+
+        raise InputError(_OTHER_VERSION.format(get_worker().address))
+    return _run(run, payload, task)
