@@ -2,13 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+READY_TO_TEST := $(VENV)/.installed-test
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
+
+# PyPI's torch for Linux brings about 3 GB of CUDA, so a machine with no NVIDIA card asks PyTorch's
+# own index for the CPU build. Where pip is set up with other sources, it keeps to those.
+# Set TORCH_INDEX to choose the index yourself, or to nothing for pip's usual one.
+TORCH_INDEX ?= $$(test "$$(uname)" = Linux && ! nvidia-smi -L >/dev/null 2>&1 \
+	&& ! $(BIN)/pip config list | grep -qE 'index|find-links' \
+	&& echo https://download.pytorch.org/whl/cpu)
 
 .PHONY: demo test check lab setup lock
 
 demo: $(READY)
 	$(BIN)/vtlib run demo --jobs 2
 
-test: $(READY)
+test: $(READY_TO_TEST)
 	$(MAKE) --no-print-directory check RUN="$(BIN)/python -m"
 
 # The same checks in whichever environment is active, such as conda's.
@@ -19,14 +28,22 @@ check:
 	$(RUN) mypy
 	OMP_NUM_THREADS=1 $(RUN) pytest -n 2 --dist loadfile -ra
 
+# Serve the whole project, so that outputs/ and params/ can be opened too.
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --ServerApp.root_dir=. --LabApp.default_url=/lab/tree/notebooks
 
-setup: $(READY)
+setup: $(READY_TO_TEST)
 
 $(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[test]"
+	@index="$(TORCH_INDEX)"; test -z "$$index" \
+	  || $(INSTALL) --no-deps --retries 1 --index-url "$$index" torch \
+	  || echo "No torch could be had from $$index. Taking the usual one, which is larger."
+	$(INSTALL) --editable .
+	touch $@
+
+$(READY_TO_TEST): $(READY)
+	$(INSTALL) --editable ".[test]"
 	touch $@
 
 # Pin whatever is installed. A local tag such as +cpu would not install elsewhere.
