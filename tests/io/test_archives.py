@@ -9,7 +9,7 @@ import pytest
 
 from vtlib import limits
 from vtlib.errors import InputError
-from vtlib.io.archives import members
+from vtlib.io.archives import check_file, members
 
 TEXT = b"a,b\n1,2\n" * 100
 
@@ -91,6 +91,19 @@ def test_limits(unpack, monkeypatch, limit, value, name, message):
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(InputError, match=message):
         unpack(name, PACKED[name])
+
+
+@pytest.mark.parametrize("name", ["t.csv", "x.zip", "x.tgz"])
+def test_a_file_too_large_to_hold_is_refused_unread(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "MAX_DOCUMENT_BYTES", 799)
+    (tmp_path / name).write_bytes(PACKED[name])
+    for member in members(tmp_path / name):
+        with pytest.raises(InputError, match="more than the limit"):
+            member.read_whole()
+        assert member.stream.read() == TEXT
+    (tmp_path / "t.json").write_bytes(TEXT)
+    with pytest.raises(InputError, match="more than the limit"):
+        check_file(tmp_path / "t.json")
 
 
 def test_a_small_file_that_unpacks_hugely_is_stopped_early(tmp_path, monkeypatch):

@@ -29,7 +29,10 @@ _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".tgz")
 ARCHIVE_SUFFIXES = (*_PACKED_SUFFIXES, ".zip", ".tar")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
-_NOTES = re.compile(r"[._]|~\$|(readme|notice|licen[cs]e|copying|citation)\b", re.IGNORECASE)
+_WHOLE_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson", ".graphml", ".pbf", *WORKBOOK_SUFFIXES)
+_NOTE = "(readme|notice|licen[cs]e|copying|citation)"
+_NEVER_DATA = re.compile(rf"(\.|~\$).*|readme\b.*|{_NOTE}(\.\w+)?|_cabs\.txt|_[^.]*", re.IGNORECASE)
+_SET_ASIDE = re.compile(rf"_.*|{_NOTE}[-_ ][a-z]+(\.txt|\.md)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Member:
     label: str  # where it is, for messages
     name: str  # its own name, less any compression suffix
     stream: io.BufferedReader[Any]
+    n_bytes: int = 0  # if that is known before reading
 
     @property
     def suffix(self) -> str:
@@ -50,6 +54,8 @@ class Member:
 
     def read_whole(self) -> bytes:
         """The content, for the formats that cannot be read piece by piece."""
+        if self.n_bytes > limits.MAX_DOCUMENT_BYTES:
+            raise too_large(self.label, "is", limits.MAX_DOCUMENT_BYTES)
         whole = io.BytesIO()
         while block := self.stream.read(2**22):
             if whole.tell() + len(block) > limits.MAX_DOCUMENT_BYTES:
@@ -63,25 +69,35 @@ def too_large(label: str, verb: str, limit_bytes: int) -> InputError:
     return InputError(f"{label} {verb} more than the limit of {size}. Use a part of the data.")
 
 
-def is_clutter(relative_path: str) -> bool:
-    """Whether this is a hidden file, a lock file or a note that travels with a data set."""
+def is_clutter(relative_path: str, aside: list[str] | None = None) -> bool:
+    """Whether a folder or archive is read without this file.
+
+    Hidden files, lock files and a data set's notes are nothing lost. The others, such as
+    `_old.csv`, are added to `aside`, so that they can be counted.
+    """
     *folders, name = PurePosixPath(relative_path).parts or ("",)
     hidden = any(part == "__MACOSX" or re.match(r"\.[^.]", part) for part in folders)
-    return hidden or bool(_NOTES.match(name))
+    if hidden or _NEVER_DATA.fullmatch(name):
+        return True
+    if aside is not None and _SET_ASIDE.fullmatch(name):
+        aside.append(relative_path)
+    return bool(_SET_ASIDE.fullmatch(name))
 
 
-def files_under(folder: Path) -> list[Path]:
+def files_under(folder: Path, aside: list[str] | None = None) -> list[Path]:
     """Every file below a folder that is not clutter, in a fixed order."""
     found = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
-    return sorted(p for p in found if not is_clutter(p.relative_to(folder).as_posix()))
+    return sorted(p for p in found if not is_clutter(p.relative_to(folder).as_posix(), aside))
 
 
 def check_file(path: Path) -> None:
     if not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Check the path.")
-    if path.stat().st_size > limits.MAX_FILE_BYTES:
-        raise too_large(str(path), "is", limits.MAX_FILE_BYTES)
+    whole = path.suffix.lower() in _WHOLE_SUFFIXES
+    limit_bytes = limits.MAX_DOCUMENT_BYTES if whole else limits.MAX_FILE_BYTES
+    if path.stat().st_size > limit_bytes:
+        raise too_large(str(path), "is", limit_bytes)
 
 
 def check_unpacked(label: str, unpacked_bytes: int, packed_bytes: int) -> None:
@@ -94,12 +110,12 @@ def check_unpacked(label: str, unpacked_bytes: int, packed_bytes: int) -> None:
         )
 
 
-def members(path: Path) -> Iterator[Member]:
+def members(path: Path, aside: list[str] | None = None) -> Iterator[Member]:
     """The file itself, or the files packed in it. Packing is recognised by content."""
     check_file(path)
     with _reading(str(path)), path.open("rb") as stream:
-        budget = _Budget(str(path), path.stat().st_size)
-        yield from _unpack(Member(str(path), path.name, stream), budget, depth=0)
+        budget = _Budget(str(path), path.stat().st_size, aside)
+        yield from _unpack(Member(str(path), path.name, stream, budget.packed_bytes), budget, 0)
 
 
 @contextmanager
@@ -118,6 +134,7 @@ class _Budget:
 
     label: str
     packed_bytes: int
+    aside: list[str] | None
     n_files: int = 0
 
     def __post_init__(self) -> None:
@@ -154,14 +171,14 @@ class _Metered(io.RawIOBase):
 
 
 def _unpack(member: Member, budget: _Budget, depth: int) -> Iterator[Member]:
-    def inside(source: Any, label: str, name: str) -> Iterator[Member]:
+    def inside(source: Any, label: str, name: str, n_bytes: int = 0) -> Iterator[Member]:
         if depth == limits.MAX_ARCHIVE_DEPTH:
             raise InputError(
                 f"{label} lies under more than the limit of {depth} layers of packing. "
                 "Unpack the outer layers."
             )
         stream = io.BufferedReader(_Metered(source, label, budget, depth + 1), 2**16)
-        return _unpack(Member(label, PurePosixPath(name).name, stream), budget, depth + 1)
+        return _unpack(Member(label, PurePosixPath(name).name, stream, n_bytes), budget, depth + 1)
 
     start = member.stream.peek(512)[:512]
     unpacker = next((f for magic, f in _PACKERS.items() if re.match(magic, start)), None)
@@ -174,9 +191,9 @@ def _unpack(member: Member, budget: _Budget, depth: int) -> Iterator[Member]:
             for entry in tar:
                 budget.count_file()
                 check_unpacked(budget.label, entry.size, budget.packed_bytes)
-                if entry.isfile() and not is_clutter(entry.name):
+                if entry.isfile() and not is_clutter(entry.name, budget.aside):
                     label = f"{member.label}/{entry.name}"
-                    yield from inside(tar.extractfile(entry), label, entry.name)
+                    yield from inside(tar.extractfile(entry), label, entry.name, entry.size)
         while member.stream.read(2**20):  # the checksum is verified only at the very end
             pass
     elif start[:4] in (b"PK\3\4", b"PK\5\6") and member.suffix not in WORKBOOK_SUFFIXES:
@@ -186,10 +203,10 @@ def _unpack(member: Member, budget: _Budget, depth: int) -> Iterator[Member]:
             check_unpacked(budget.label, sum(i.file_size for i in items), budget.packed_bytes)
             for item in items:
                 budget.count_file()
-                if not item.is_dir() and not is_clutter(item.filename):
+                if not item.is_dir() and not is_clutter(item.filename, budget.aside):
                     label = f"{member.label}/{item.filename}"
                     with _open_zipped(archive, item, label) as source:
-                        yield from inside(source, label, item.filename)
+                        yield from inside(source, label, item.filename, item.file_size)
     else:
         yield member
 

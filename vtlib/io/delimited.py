@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
@@ -23,15 +25,31 @@ from vtlib.io.table import (
     find_start,
     usual_width,
 )
-from vtlib.io.text import text_blocks
 
+BLOCK_BYTES = 4 * 2**20
+_ENCODINGS = {"utf_8": 0, "utf_16": 2, "utf_32": 4, "cp1252": 0}  # and the bytes of their mark
 _SEPARATORS = "\t;|, "  # the later ones also occur inside numbers and dates
+
+
+def decode(data: bytes, label: str) -> tuple[str, str]:
+    """The text and its encoding. Padding and the marks of joined files are left out."""
+    # Tables are not prose: no reading is too messy, and the order above beats the library's own.
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False
+    )
+    found = min(readings, key=lambda one: list(_ENCODINGS).index(one.encoding), default=None)
+    if found is None or re.search("\0[\1-\6]|[\1-\6]\0", str(found)[:1024]):
+        raise InputError(
+            f"{label} is not text in UTF-8, -16, -32 or Windows-1252, nor a format that vtlib "
+            "reads. Save it as CSV in UTF-8."
+        )
+    return str(found).replace("\0", "").replace("\ufeff", "").rstrip("\x1a"), found.encoding
 
 
 def read_delimited(member: Member, is_header: HeaderTest) -> Table | None:
     """The table in a text file, with every cell as text. None if the file is blank."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * limits.MAX_LINE_BYTES))
-    blocks = text_blocks(member)
+    blocks = _whole_lines(member)
     first = next(blocks, b"")
     if not first.strip():
         return None
@@ -43,6 +61,42 @@ def read_delimited(member: Member, is_header: HeaderTest) -> Table | None:
     body = b"".join(first.split(b"\n", start)[start:])
     chunks = _chunks(chain([body], blocks), separator, width, start + 1, member.label)
     return Table(member.label, header, chunks, row_word="line")
+
+
+def _whole_lines(member: Member) -> Iterator[bytes]:
+    """Blocks of UTF-8 with plain line feeds, cut only between lines and outside quotes."""
+    mark = rest = b""
+    while data := bytearray(member.stream.read(BLOCK_BYTES)):
+        for _ in range(limits.MAX_LINE_BYTES // 4):  # on to where no character is cut in two
+            if data[-2:].isascii() or not (more := member.stream.read(4)):
+                break
+            data += more
+        text, encoding = decode(mark + data, member.label)
+        mark = mark or bytes(data[: _ENCODINGS[encoding]])
+        block = rest + text.encode()
+        cut = _last_break(block) if member.stream.peek(1) else len(block)
+        block, rest = block[:cut], block[cut:]
+        if len(rest) > limits.MAX_LINE_BYTES:
+            raise InputError(
+                f"{member.label} has a line longer than the limit of {limits.MAX_LINE_BYTES:,} "
+                "bytes. Give a table with one record a line."
+            )
+        if b"\r" in block:
+            block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if block:
+            yield block
+
+
+def _last_break(block: bytes) -> int:
+    # A final CR is left over, as its LF may be in the next block.
+    end = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
+    cut, quotes = end, block.count(b'"', 0, end)
+    for _ in range(100):
+        if quotes % 2 == 0:
+            return cut
+        earlier = block.rfind(b"\n", 0, cut - 1) + 1
+        cut, quotes = earlier, quotes - block.count(b'"', earlier, cut)
+    return end  # a stray quote, not a cell with line breaks
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -7,7 +7,8 @@ import json
 import warnings
 import zipfile
 from collections.abc import Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,7 @@ import pyarrow as pa
 from vtlib import limits
 from vtlib.errors import InputError
 from vtlib.io.archives import WORKBOOK_SUFFIXES, Member, check_unpacked
-from vtlib.io.delimited import read_delimited
+from vtlib.io.delimited import decode, read_delimited
 from vtlib.io.table import (
     CHUNK_ROWS,
     HEAD_ROWS,
@@ -24,10 +25,8 @@ from vtlib.io.table import (
     HeaderTest,
     Table,
     check_width,
-    chunk_of,
     find_start,
 )
-from vtlib.io.text import read_json
 
 _JSON_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
@@ -49,7 +48,21 @@ def read_tables(member: Member, is_header: HeaderTest) -> Iterator[Table]:
         yield table
 
 
-def frame_table(frame: pd.DataFrame, label: str) -> Table:
+def read_json(member: Member) -> Any:
+    """A JSON document, or the list of those in a file that has one a line."""
+    text = decode(member.read_whole(), member.label)[0]
+    try:
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                raise
+            return [json.loads(line) for line in text.split("\n") if line.strip()]
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{member.label} is not valid JSON ({error}). Export it again.") from error
+
+
+def frame_table(frame: pd.DataFrame, label: str, first_row: int = 0, word: str = "row") -> Table:
     """A data frame as a table. Named index levels are columns too."""
     columns = [(str(name), frame.iloc[:, i]) for i, name in enumerate(frame.columns)]
     for level, name in enumerate(frame.index.names):
@@ -61,11 +74,13 @@ def frame_table(frame: pd.DataFrame, label: str) -> Table:
         columns = [item for item in columns if item[0] not in ("geometry", shapes)]
         columns.append(("geometry", frame[shapes]))
     chunks = (
-        Chunk([_as_arrow(values.iloc[at : at + CHUNK_ROWS]) for _, values in columns], at)
+        Chunk(
+            [_as_arrow(values.iloc[at : at + CHUNK_ROWS]) for _, values in columns], first_row + at
+        )
         for at in range(0, len(frame), CHUNK_ROWS)
     )
     crs = None if shapes is None else frame.crs
-    return Table(label, [name for name, _ in columns], chunks, crs=crs)
+    return Table(label, [name for name, _ in columns], chunks, word, crs)
 
 
 def _as_arrow(values: Any) -> pa.Array:
@@ -78,8 +93,7 @@ def _as_arrow(values: Any) -> pa.Array:
             return _flat(pa.array(values, from_pandas=True))
         except pa.ArrowException:
             pass
-    gaps = values.isna()
-    return pa.array([None if gap else _cell(v) for v, gap in zip(values, gaps, strict=True)], "str")
+    return pa.array([_cell(v) for v in values.tolist()], "str", mask=values.isna().to_numpy())
 
 
 def _flat(cells: Any) -> pa.Array:
@@ -112,10 +126,11 @@ def _read_parquet(member: Member) -> Table:
     source = member.stream if member.stream.seekable() else io.BytesIO(member.read_whole())
     try:
         file = parquet.ParquetFile(source)
-        names, crs = file.schema_arrow.names, None
+        names, crs, encoding = file.schema_arrow.names, None, "WKB"
         if geo := json.loads((file.schema_arrow.metadata or {}).get(b"geo", "{}")):
             stated = geo["columns"][geo["primary_column"]].get("crs", "EPSG:4326")
             crs = json.dumps(stated) if isinstance(stated, dict) else stated
+            encoding = geo["columns"][geo["primary_column"]].get("encoding", "WKB")
             names = ["geometry" if name == geo["primary_column"] else name for name in names]
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise damaged(error) from error
@@ -124,51 +139,38 @@ def _read_parquet(member: Member) -> Table:
             f"{member.label} has more than the limit of {limits.MAX_FIXES:,} rows. "
             "Use a part of the data."
         )
+    if encoding != "WKB":  # shapes in WKB need no library here, and so need not be held whole
+        import geopandas
+
+        return frame_table(geopandas.read_parquet(source), member.label, 1)
     return Table(member.label, names, chunks(), crs=crs)
 
 
 def _read_workbook(member: Member, is_header: HeaderTest) -> Iterator[Table]:
-    import openpyxl
-
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{member.label} is not a valid workbook ({error}). Save it as CSV.")
-
-    def rows_of(sheet: Any) -> Iterator[list[str]]:
-        sheet.reset_dimensions()  # some writers state them wrongly
-        try:
-            yield from ([_cell(v) for v in row] for row in sheet.iter_rows(values_only=True))
-        except Exception as error:  # openpyxl passes on whatever its parsers raise
-            raise damaged(error) from error
-
-    def chunks(rows: Iterator[list[str]], width: int, first_row: int) -> Iterator[Chunk]:
-        while batch := [row[:width] for row in islice(rows, CHUNK_ROWS)]:
-            yield chunk_of(batch, width, first_row)
-            first_row += len(batch)
-
     data = member.read_whole()
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as parts, warnings.catch_warnings():
             check_unpacked(member.label, sum(p.file_size for p in parts.infolist()), len(data))
             warnings.simplefilter("ignore")  # about styles, which do not matter here
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            book = pd.read_excel(io.BytesIO(data), None, header=None, dtype=object, na_filter=False)
     except InputError:
         raise
-    except Exception as error:
-        raise damaged(error) from error
-    heads = [(sheet, list(islice(rows_of(sheet), HEAD_ROWS))) for sheet in book.worksheets]
-    filled = [(sheet, head) for sheet, head in heads if any(map(any, head))]
-    named = [(sheet, head) for sheet, head in filled if any(map(is_header, head))]
-    for sheet, head in named or filled:  # beside data, other sheets are notes
-        start, header, width = find_start(head, is_header)
+    except Exception as error:  # openpyxl passes on whatever its parsers raise
+        raise InputError(
+            f"{member.label} is not a valid workbook ({error}). Save it as CSV."
+        ) from error
+    heads = {name: sheet[:HEAD_ROWS].map(_cell).values.tolist() for name, sheet in book.items()}
+    filled = [name for name, head in heads.items() if any(map(any, head))]
+    named = [name for name in filled if any(map(is_header, heads[name]))]
+    for name in named or filled:  # beside data, other sheets are notes
+        start, header, width = find_start(heads[name], is_header)
         check_width(member.label, width)
-        rows = islice(rows_of(sheet), start, None)
-        yield Table(
-            f"{member.label}, sheet {sheet.title!r}", header, chunks(rows, width, start + 1)
-        )
+        table = frame_table(book[name][start:], f"{member.label}, sheet {name!r}", start + 1)
+        yield replace(table, header=header, sheet=name)
 
 
 def _read_records(member: Member) -> Table:
-    """A list of JSON records, or GeoJSON features with their shape as text under 'geometry'."""
+    """A list of JSON records, or GeoJSON features."""
     document = read_json(member)
     records = document.get("features") if isinstance(document, dict) else document
     if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
@@ -176,27 +178,37 @@ def _read_records(member: Member) -> Table:
             f"{member.label} is neither a GeoJSON FeatureCollection nor a list of records. "
             "Export it as one, or as CSV."
         )
-    crs = None
-    if records and records[0].get("type") == "Feature":
-        try:
-            stated = document.get("crs") if isinstance(document, dict) else None
-            crs = stated["properties"]["name"] if stated else None
-            records = [
-                {**(r.get("properties") or {}), "geometry": _wkt(r.get("geometry") or {})}
-                | ({"id": r["id"]} if "id" in r and "id" not in (r.get("properties") or {}) else {})
-                for r in records
-            ]
-        except (AttributeError, KeyError, TypeError) as error:
-            raise InputError(f"{member.label} is not valid GeoJSON. Export it again.") from error
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    check_width(member.label, len(names))
-    columns = [pa.array([_cell(r.get(name)) for r in records], pa.string()) for name in names]
-    return Table(member.label, names, iter([Chunk(columns, 1)] if names else []), "record", crs)
+    are_features = bool(records) and records[0].get("type") == "Feature"
+    cells = (r.get("properties") or {} for r in records) if are_features else records
+    try:
+        check_width(member.label, len(set(chain.from_iterable(cells))))
+        frame = (
+            _features(document, records) if are_features else pd.DataFrame(records, dtype=object)
+        )
+    except InputError:
+        raise
+    except Exception as error:  # shapely raises many kinds
+        raise InputError(
+            f"{member.label} is not valid GeoJSON ({error}). Export it again."
+        ) from error
+    return frame_table(frame, member.label, 1, "record")
 
 
-def _wkt(geometry: dict[str, Any]) -> str:
-    kind, coordinates = geometry.get("type", ""), geometry.get("coordinates")
-    if kind not in ("Point", "LineString") or not coordinates:
-        return str(kind)
-    points = [coordinates] if kind == "Point" else coordinates
-    return f"{kind.upper()}({', '.join(' '.join(map(str, p[:2])) for p in points)})"
+def _features(document: Any, features: list[Any]) -> pd.DataFrame:
+    # Not `read_file`: GDAL renumbers features that share an id, and may fetch a linked system.
+    import geopandas
+
+    rows = [({"id": f["id"]} if "id" in f else {}) | (f.get("properties") or {}) for f in features]
+    shapes = [feature.get("geometry") or {} for feature in features]
+    stated = document.get("crs") if isinstance(document, dict) else None
+    crs = stated["properties"]["name"] if stated else "EPSG:4326"
+    frame = pd.DataFrame(rows, dtype=object)
+    if not any(shapes):
+        return frame
+    if all(shape.get("type", "Point") == "Point" for shape in shapes):  # several times as fast
+        xy = pd.DataFrame(shape.get("coordinates") or [None, None] for shape in shapes)
+        x, y = (pd.to_numeric(xy[i], errors="coerce") for i in (0, 1))
+        return geopandas.GeoDataFrame(frame, geometry=geopandas.points_from_xy(x, y), crs=crs)
+    bare = [{"geometry": shape, "properties": {}} for shape in shapes]
+    geometry = geopandas.GeoDataFrame.from_features(bare, crs).geometry
+    return geopandas.GeoDataFrame(frame, geometry=geometry)

@@ -43,6 +43,7 @@ class Table:
     chunks: Iterator[Chunk]
     row_word: str = "row"
     crs: Any = None  # of the column "geometry", if the file states one
+    sheet: str = ""
 
     def place(self, chunk: Chunk, index: int) -> str:
         return f"{self.label}, {self.row_word} {chunk.first_row + index}"

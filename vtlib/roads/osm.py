@@ -9,7 +9,7 @@ import networkx as nx
 
 from vtlib.errors import InputError
 from vtlib.io.archives import Member
-from vtlib.io.text import read_json
+from vtlib.io.formats import read_json
 from vtlib.roads.assemble import check_size
 from vtlib.roads.geo import haversine_km
 from vtlib.roads.graphs import from_graph
