@@ -1,6 +1,7 @@
 import hashlib
 import warnings
 
+import numpy as np
 import osmnx
 import pytest
 import standin
@@ -10,6 +11,7 @@ from vtlib.run.params import SceneParams
 from vtlib.run.scene import Scene, load_scene
 from vtlib.traces import matching
 from vtlib.traces.fleet import simulate_fleet
+from vtlib.traces.tracks import PARKED
 
 SMALL = {"n_vehicles": 8, "trips_per_vehicle": 5, "n_targets": 4}
 
@@ -106,3 +108,10 @@ def test_a_notebooks_scene_adds_up_and_keeps_real_fixes_only_if_asked():
     assert not scene.history.tracks and scene.history.placed_km is None
     placed = load_scene(scene.params, on_ground=True)
     assert placed.history.tracks and placed.targets.placed_km is not None
+
+
+def test_commuters_are_simulated_on_request():
+    params = SceneParams(blocks=8, n_vehicles=4, commuters=True, weeks=1)
+    trips = load_scene(params, on_ground=True).trips
+    assert 4 <= np.ptp(trips.start_s) / 86_400 <= 7
+    assert all((track["trip"] == PARKED).any() for track in trips.tracks.values())

@@ -2,16 +2,15 @@
 
 import codecs
 import io
-import os
 import sys
 import textwrap
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from vtlib.errors import InputError
+from vtlib.run.options import given, reader_options, running_options
 
 
 def _spell_out(error: Any) -> tuple[str, int]:
@@ -49,44 +48,6 @@ def main() -> None:
     """How closely can a vehicle that obfuscates its location still be tracked?"""
 
 
-def _running(command: Callable[..., None]) -> Callable[..., None]:
-    for name, metavar, text in (
-        ("--scheduler", "ADDRESS", "Run the cells on this Dask cluster."),
-        ("--jobs", "N", "Local processes to run the cells in.  [default: 1]"),
-        ("--out", "DIR", "The output folder.  [default: outputs/STUDY, or outputs/audit]"),
-    ):
-        command = click.option(name, metavar=metavar, help=text)(command)
-    return click.option(
-        "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set any parameter."
-    )(command)
-
-
-def _given(pairs: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
-    """The parameters typed on the command line. Their paths start from the working folder."""
-    values: dict[str, Any] = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, such as seed=1, not {pair!r}.")
-        values[key.strip()] = None if text in ("", "null", "None") else text
-    for key, value in options.items():
-        if value not in (None, ()):
-            values[key] = list(value) if isinstance(value, tuple) else value
-    if options.get("roads"):
-        values["roads"] = _input_path(options["roads"])
-    if options.get("traces"):
-        values["traces"] = [_input_path(path) for path in options["traces"]]
-    return values
-
-
-def _input_path(typed: str) -> str:
-    from vtlib.run.places import data_dir
-
-    path = os.path.expanduser(typed)
-    in_data = not os.path.exists(path) and os.path.exists(data_dir() / path)
-    return typed if in_data or not typed else os.path.abspath(path)
-
-
 def _execute(notebooks: list[Path], params: Any) -> None:
     from vtlib.run.kernel import NotebookError
     from vtlib.run.runner import run_notebooks
@@ -100,7 +61,7 @@ def _execute(notebooks: list[Path], params: Any) -> None:
 @main.command()
 @click.argument("study")
 @click.option("--only", metavar="NOTEBOOK", multiple=True, help="Such as 03_vehitrack, or 3.")
-@_running
+@running_options
 def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: Any) -> None:
     """Run the paper's notebooks. STUDY is demo, sf, rome or a YAML file."""
     from vtlib.run.params import read_params, study_name
@@ -109,11 +70,11 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 
     path = study_file(study)
     values = {"study": study_name(path)} | read_params(path)
-    given = _given(pairs, options)
+    typed = given(pairs, options)
     try:
-        params = StudyParams.checked(values | given)
+        params = StudyParams.checked(values | typed)
     except InputError as error:
-        if any(key in str(error) for key in given):
+        if any(key in str(error) for key in typed):
             raise
         raise InputError(f"{path}: {error}") from None
     _execute(study_notebooks(only), params)
@@ -133,18 +94,8 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
 @click.option("--targets", "n_targets", metavar="N", help="Trips to attack.  [default: 100]")
 @click.option("--seed", metavar="N", help="[default: 0]")
-@click.option("--vehicle-column", metavar="NAME", help="For a column with an unusual name.")
-@click.option("--time-column", metavar="NAME")
-@click.option("--lat-column", metavar="NAME")
-@click.option("--lon-column", metavar="NAME")
-@click.option("--fare-column", metavar="NAME", help="Each change in it starts a new trip.")
-@click.option("--columns", metavar="NAME,...", help="Names for a file without a header.")
-@click.option(
-    "--time-format", metavar="FORMAT", help="day-first, month-first, s, ms or strptime's."
-)
-@click.option("--timezone", metavar="ZONE", help="Of times without an offset.  [default: UTC]")
-@click.option("--crs", metavar="CRS", help="Of projected coordinates, such as EPSG:32633.")
-@_running
+@reader_options
+@running_options
 def audit(pairs: tuple[str, ...], **options: Any) -> None:
     """Measure how closely a fleet can be tracked, and write report.html.
 
@@ -157,7 +108,7 @@ def audit(pairs: tuple[str, ...], **options: Any) -> None:
 
     for key in ("mechanisms", "attacks"):
         options[key] = ",".join(options[key]) if options[key] else None
-    params = AuditParams.checked(_given(pairs, options))
+    params = AuditParams.checked(given(pairs, options))
     _execute([shipped("notebooks") / "audit.ipynb"], params)
     click.echo(textwrap.fill(" ".join(Findings.load(params.out_dir).answer()), 100))
     click.echo(f"Report: {params.out_dir / 'report.html'}")

@@ -78,6 +78,7 @@ class SceneParams(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     takes_own_keys: ClassVar[bool] = False  # Whether the parameters cell may declare more.
+    on_ground: ClassVar[bool] = False  # Whether trips keep true positions and real fixes.
 
     study: Annotated[str, Field(pattern=r"^\w[\w .-]*$")] = "demo"  # Names the default `out`.
     city: str | None = None  # The name in titles.
@@ -105,6 +106,8 @@ class SceneParams(pydantic.BaseModel):
     blocks: Annotated[Count, Field(ge=4, le=1000)] = 30
     n_vehicles: Annotated[Count, Field(ge=3)] = 100
     trips_per_vehicle: Count = 40
+    commuters: bool = False
+    weeks: Count = 3
 
     interval_s: Positive = 20.0
     n_targets: Count = 100
@@ -124,6 +127,8 @@ class SceneParams(pydantic.BaseModel):
             raise InputError("download_radius_km needs a place, or centre_lat and centre_lon.")
         if self.traces is not None and not (self.roads or self.place or self.download_radius_km):
             raise InputError("Traces need their roads. Add roads (--roads) or place (--place).")
+        if self.commuters and self.traces is not None:
+            raise InputError("Commuters are simulated. Leave out either commuters or traces.")
         return self
 
     def __eq__(self, other: object) -> bool:

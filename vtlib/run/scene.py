@@ -94,6 +94,7 @@ def load_scene(
     They lie at junctions, unless `on_ground` keeps their true positions and real fixes.
     """
     files = trace_paths(params)  # Missing traces are reported before any download.
+    on_ground = on_ground or params.on_ground
     trips = _trips(params, files, load_roads(params), interval_s or params.interval_s, on_ground)
     region = "whole"
     if disc := disc or params.region_radius_km:
@@ -230,7 +231,9 @@ def _trips(
             return trips.to_arrays() | roads_to_arrays(trips.roads)
         return replace(trips, tracks={}).to_arrays()
 
-    fleet = params.model_dump(include={"n_vehicles", "trips_per_vehicle", "seed"})
+    fleet = params.model_dump(
+        include={"n_vehicles", "trips_per_vehicle", "commuters", "weeks", "seed"}
+    )
     source = [_signature(files), params.reader_options] if files else fleet
     modules = ["vtlib.traces.matching", "vtlib.traces.read" if files else "vtlib.traces.fleet"]
     key = [source, roads.fingerprint, roads.bends, roads.simulated, float(interval_s), on_ground]

@@ -1,0 +1,73 @@
+"""Options that several commands take, and what is typed for them as parameters."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from vtlib.errors import InputError
+
+Command = Callable[..., None]
+
+
+def _with(command: Command, *options: tuple[str, str, str | None]) -> Command:
+    for name, metavar, text in reversed(options):
+        command = click.option(name, metavar=metavar, help=text)(command)
+    return command
+
+
+def reader_options(command: Command) -> Command:
+    """The options of `read_traces`, under the names of its arguments."""
+    return _with(
+        command,
+        ("--vehicle-column", "NAME", "For a column with an unusual name."),
+        ("--time-column", "NAME", None),
+        ("--lat-column", "NAME", None),
+        ("--lon-column", "NAME", None),
+        ("--fare-column", "NAME", "Each change in it starts a new trip."),
+        ("--columns", "NAME,...", "Names for a file without a header."),
+        ("--time-format", "FORMAT", "day-first, month-first, s, ms or strptime's."),
+        ("--timezone", "ZONE", "Of times without an offset.  [default: UTC]"),
+        ("--crs", "CRS", "Of projected coordinates, such as EPSG:32633."),
+    )
+
+
+def running_options(command: Command) -> Command:
+    command = _with(
+        command,
+        ("--out", "DIR", "The output folder.  [default: outputs/STUDY, or outputs/audit]"),
+        ("--jobs", "N", "Local processes to run the cells in.  [default: 1]"),
+        ("--scheduler", "ADDRESS", "Run the cells on this Dask cluster."),
+    )
+    return click.option(
+        "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set any parameter."
+    )(command)
+
+
+def given(pairs: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """The parameters typed on the command line. Their paths start from the working folder."""
+    values: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as seed=1, not {pair!r}.")
+        values[key.strip()] = None if text in ("", "null", "None") else text
+    for key, value in options.items():
+        if value not in (None, ()):
+            values[key] = list(value) if isinstance(value, tuple) else value
+    for key in ("roads", "released"):
+        if options.get(key):
+            values[key] = input_path(options[key])
+    if options.get("traces"):
+        values["traces"] = [input_path(path) for path in options["traces"]]
+    return values
+
+
+def input_path(typed: str) -> str:
+    """A path from the working folder, unless only the data folder has it."""
+    from vtlib.run.places import data_dir
+
+    path = os.path.expanduser(typed)
+    in_data = not os.path.exists(path) and os.path.exists(data_dir() / path)
+    return typed if in_data or not typed else os.path.abspath(path)
