@@ -56,9 +56,9 @@ def test_targets_that_history_knows_are_refused(fleet):
         vt.evaluate(fleet[0], fleet[0][:5], LAPLACE, [vt.Report()])
 
 
-@pytest.mark.parametrize("mechanisms", [[], LAPLACE[0], ["laplace"], [vt.Laplace]])
-def test_mechanisms_must_be_a_list_of_objects(fleet, mechanisms):
-    with pytest.raises(vt.InputError, match="list of one or more"):
+@pytest.mark.parametrize("mechanisms", [[], 5, [vt.Report()], [vt.Laplace]])
+def test_what_is_no_mechanism_is_refused_with_the_mend(fleet, mechanisms):
+    with pytest.raises(vt.InputError, match="Give "):
         vt.evaluate(*fleet, mechanisms, [vt.Report()])
 
 

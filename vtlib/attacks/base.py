@@ -1,15 +1,16 @@
 """What every attack is: fitted on history and the public mechanism, then given reports alone."""
 
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from vtlib.attacks.inference import Beliefs
 from vtlib.cache import stream
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.likelihood import Likelihood
-from vtlib.models.learned import Configured
+from vtlib.models.configured import Configured, check_type
 from vtlib.models.prior import prior_of
 from vtlib.ragged import owners
 from vtlib.roads.nearby import apart_km, within
@@ -18,6 +19,22 @@ from vtlib.traces.trips import Trips
 BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
 VALIDATION_SLOTS = 1500
 FLOORS, FLOOR_KM, TAPER_KM = (1e-3, 1e-2, 1e-1), 1.0, 0.1
+
+
+class Narrowing(NamedTuple):
+    """The nodes that an attack left possible at one slot."""
+
+    reachable: np.ndarray  # Empty at a trip's first slot, where anywhere is possible.
+    surviving: np.ndarray
+
+
+class Guesses(NamedTuple):
+    """All that an attack makes of some reports."""
+
+    estimates: Trips
+    diagnostics: dict[str, Any]
+    beliefs: Beliefs | None = None
+    narrowed: Sequence[Narrowing] | None = None
 
 
 class Attack(Configured):
@@ -30,9 +47,11 @@ class Attack(Configured):
 
     aware = True
     mechanism: Mechanism  # The one it assumes.
-    _settings: tuple[str, ...] = ("aware",)
     _floor = 0.0
     _uses_likelihood = True
+    _knows_more = False  # Whether it is given more than reports.
+    _live = False  # Whether it uses no later report, so that a service could run it too.
+    _validated: float | None = None  # Its sets' coverage of validation trips, if fitting saw it.
 
     def __init__(self, *, aware: bool = True) -> None:
         self.aware = bool(aware)
@@ -45,6 +64,9 @@ class Attack(Configured):
         return self
 
     def _adopt(self, history: Trips, mechanism: Mechanism, seed: int | None) -> None:
+        check_type(
+            "mechanism", mechanism, Mechanism, "Give the one under attack, fitted on history."
+        )
         mechanism._check_roads(history)
         self._history, self._floor, self._seed = history, 0.0, seed or 0
         self.mechanism = mechanism if self.aware else mechanism.unaware
@@ -64,20 +86,38 @@ class Attack(Configured):
         return truth, mechanism.obfuscate(truth, rng)
 
     def _error_km(self, truth: Trips, reports: Trips) -> float:
-        return float(truth.roads.distance_km(truth.node, self.estimate(reports).node).mean())
+        return float(truth.distance_km(self.estimate(reports)).mean())
 
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
         """Learn whatever `locate` needs."""
 
     def locate(self, reports: Trips) -> np.ndarray:
-        """One estimated node for each slot of a few trips."""
+        """For each slot of a few trips, one estimated node, or a point in the plane of `xy_km`."""
         raise NotImplementedError(f"{self.name} must define locate(reports).")
 
     def estimate(self, reports: Trips) -> Trips:
         """The estimated trips."""
         self._check_roads(reports)
         located = [np.asarray(self.locate(batch)) for batch in batches(reports)]
-        return reports.with_nodes(np.concatenate(located) if located else reports.node)
+        found = np.concatenate(located) if located else reports.node
+        return reports.with_positions(found) if found.ndim == 2 else reports.with_nodes(found)
+
+    def diagnostics_of(self, reports: Trips) -> dict[str, Any]:
+        """Further columns for the results: by name, a number, or one a slot to be averaged."""
+        return {}
+
+    def _guess(self, reports: Trips) -> Guesses:
+        return Guesses(self.estimate(reports), self.diagnostics_of(reports))
+
+    def _told(self, disclosed: np.ndarray) -> None:
+        """Take what the protocol discloses beside the reports, if that is in the threat model."""
+
+    def _knows_exactly(self, reports: Trips) -> bool | None:
+        """Whether the likelihood that it uses is exact. None if it uses none that we know of."""
+        kinds = [c for c in type(self).__mro__ if issubclass(c, Attack) and c is not Attack]
+        if not self._uses_likelihood or not any(kind.built_in() for kind in kinds):
+            return None
+        return self.likelihood(reports[0]).exact
 
     @property
     def prior(self) -> np.ndarray:

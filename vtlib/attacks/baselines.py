@@ -15,7 +15,7 @@ class Report(Attack):
     _uses_likelihood = False
 
     def locate(self, reports: Trips) -> np.ndarray:
-        return reports.node
+        return reports.node if reports.placed_km is None else reports.placed_km
 
 
 class Bayes(Attack):

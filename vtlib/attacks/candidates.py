@@ -30,6 +30,7 @@ class GivenCandidates(Attack):
 
     name = "given-candidates"
     mechanism: TransProtect
+    _knows_more = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,6 +57,9 @@ class GivenCandidates(Attack):
         """Take the sets, as (slots, k), of the reports that `estimate` will get."""
         self._sets = np.sort(sets, axis=1).astype(np.int32)
         return self
+
+    def _told(self, disclosed: np.ndarray) -> None:
+        self.given(disclosed)
 
     def estimate(self, reports: Trips) -> Trips:
         sets, k = self._sets, self._sets.shape[1]

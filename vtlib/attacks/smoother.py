@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vtlib.attacks.base import Attack, batches
+from vtlib.attacks.base import Attack, Guesses, batches
 from vtlib.attacks.inference import Beliefs, forward_backward
 from vtlib.compiled import kernel
 from vtlib.models.mobility import chain_of
@@ -21,11 +21,10 @@ class Smoother(Attack):
     """
 
     name = "smoother"
-    _settings = ("live", "aware")
 
     def __init__(self, *, live: bool = False, aware: bool = True) -> None:
         super().__init__(aware=aware)
-        self.live = bool(live)
+        self.live = self._live = bool(live)
         if live:
             self.name = f"{self.name}-live"
 
@@ -43,6 +42,15 @@ class Smoother(Attack):
             np.concatenate([part.probability for part in parts]),
             sum(part.restarts for part in parts),
         )
+
+    def _guess(self, reports: Trips) -> Guesses:
+        beliefs = self.beliefs(reports)
+        if self._altered():  # A subclass may answer otherwise.
+            estimates = self.estimate(reports)
+        else:
+            estimates = reports.with_nodes(least_distance(beliefs, reports.roads))
+        diagnostics = {"restarts": beliefs.restarts} | self.diagnostics_of(reports)
+        return Guesses(estimates, diagnostics, beliefs)
 
     def locate(self, reports: Trips) -> np.ndarray:
         return least_distance(self._beliefs(reports), reports.roads)

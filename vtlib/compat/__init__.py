@@ -17,7 +17,7 @@ FORWARDED: dict[str, tuple[str, ...]] = {
     "plots.paper_maps": ("paper.maps",),
     "study": (),
     "study.audit": ("run.audit",),
-    "study.evaluate": ("evaluation.evaluate",),
+    "study.evaluate": ("compat.evaluate",),
     "study.frontier": ("evaluation.frontier",),
     "study.report": ("run.report",),
     "study.results": ("evaluation.results",),

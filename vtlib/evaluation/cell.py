@@ -1,27 +1,36 @@
-"""One cell: a mechanism at one setting, attacked. Only this file holds both truth and attacks."""
+"""One cell: a mechanism's reports, then attacks on them. Only here do truth and attacks meet."""
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vtlib.attacks.base import Attack, batches
-from vtlib.attacks.candidates import GivenCandidates
-from vtlib.attacks.smoother import Smoother, least_distance
-from vtlib.attacks.vehitrack.phase1 import VehiTrack1
+from vtlib.attacks.base import Attack, Guesses
 from vtlib.cache import stream
-from vtlib.evaluation.measures import coverage
+from vtlib.errors import InputError
+from vtlib.evaluation.measures import coverage, eliminated
 from vtlib.mechanisms.base import Mechanism
-from vtlib.mechanisms.transprotect import TransProtect
 from vtlib.models.service import Service
+from vtlib.roads.network import RoadNetwork
 from vtlib.store import Arrays, pack
 from vtlib.traces.trips import Trips
+
+LEVEL = 0.9  # Of the credible sets whose coverage is measured.
+COLUMN = "column."  # Marks an array that becomes a column of the results.
 
 
 class Cell(NamedTuple):
     mechanism: Mechanism
     attacks: Sequence[Attack]
+
+
+class Setup(NamedTuple):
+    """What all cells share."""
+
+    history: Trips
+    targets: Trips
+    service: Service | None
 
 
 def with_awareness(attack: Attack, aware: bool) -> Attack:
@@ -34,67 +43,91 @@ def with_unaware(mechanism: Mechanism, attacks: Sequence[Attack]) -> list[Attack
     """The attacks, and their unaware twins where the mechanism is a defence to be unaware of."""
     if mechanism.unaware is mechanism:
         return list(attacks)
-    twins = [a for a in attacks if a.aware and not isinstance(a, GivenCandidates)]
+    twins = [a for a in attacks if a.aware and not a._knows_more]
     return [*attacks, *(with_awareness(attack, False) for attack in twins)]
 
 
-def run_cell(shared: tuple[Trips, Trips, int | None], cell: Cell) -> list[Arrays]:
-    """For each attack: the reports, its estimates, and what else was measured at each slot."""
-    history, targets, seed = shared
-    rng = stream(seed, "reports", cell.mechanism.identity())
-    mechanism = copy.copy(cell.mechanism)
-    mechanism.fit(history)
-    reports, service = mechanism.obfuscate(targets, rng), Service.of(history)
-    common = {
-        "reported": reports.node,
-        "loss_km": service.loss_km(targets.node, reports.node),
-        "loss_s": service.loss_s(targets.node, reports.node),
-        "guarantee": pack(mechanism.guarantee()),
+def run_cell(setup: Setup, task: tuple[Cell, int | None, Arrays | None]) -> list[Arrays]:
+    """The reports, unless they are made already, and then what each attack finds in them."""
+    (mechanism, attacks), seed, made = task
+    rng = stream(seed, "reports", mechanism._stream_label())
+    mechanism = mechanism._fitted(setup.history, seed, setup.service)
+    made = made or make_reports(mechanism, setup.targets, rng)
+    reports = reports_in(made, setup.targets.roads)
+    return [made, *(score(setup, mechanism, attack, reports, seed) for attack in attacks)]
+
+
+def make_reports(mechanism: Mechanism, targets: Trips, rng: np.random.Generator) -> Arrays:
+    """The first half: what the recipient gets, and what the service makes of it."""
+    reports, true, served, sent_share = mechanism._observe(targets, rng)
+    columns = {"sent_share": sent_share} | mechanism.diagnostics_of(targets, reports)
+    return (
+        {f"reports.{name}": array for name, array in reports.to_arrays().items()}
+        | {"true": _places(true), "served": _places(served)}
+        | {"guarantee": pack(mechanism.guarantee())}
+        | _columns(mechanism.name, columns, targets)
+    )
+
+
+def score(
+    setup: Setup, mechanism: Mechanism, attack: Attack, reports: Trips, seed: int | None
+) -> Arrays:
+    """The second half: one attack's guesses, measured against the truth."""
+    targets, public = setup.targets, mechanism._public()
+    attack, guesses = attacked(setup, mechanism, attack, reports, seed)
+    found, columns = {"estimated": _places(guesses.estimates)}, dict(guesses.diagnostics)
+    if (beliefs := guesses.beliefs) is not None:
+        columns["coverage_90"] = coverage(*beliefs[:3], targets.node, LEVEL)
+        columns["validation_coverage_90"] = _validation_coverage(attack, public)
+        if attack._live:
+            found["filtered"] = mechanism._used_service().best_nodes(*beliefs[:3])
+    if guesses.narrowed is not None:
+        columns |= eliminated(guesses.narrowed, *mechanism.ranges(targets, reports), targets)
+    if (exact := attack._knows_exactly(reports)) is not None:
+        found["exact"] = np.array(exact and attack.mechanism is public)
+    return found | _columns(attack.name, columns, targets)
+
+
+def attacked(
+    setup: Setup, mechanism: Mechanism, attack: Attack, reports: Trips, seed: int | None
+) -> tuple[Attack, Guesses]:
+    """A fitted copy of the attack, and its guesses."""
+    attack = copy.copy(attack)
+    attack.fit(setup.history, mechanism._public(), seed=seed)
+    if attack._knows_more:
+        attack._told(mechanism._disclosed(setup.targets))
+    return attack, attack._guess(reports)
+
+
+def _validation_coverage(attack: Attack, mechanism: Mechanism) -> float:
+    if attack._validated is not None:
+        return attack._validated
+    truth, reports = attack._validation(mechanism)
+    beliefs = attack._guess(reports).beliefs
+    assert beliefs is not None
+    return float(coverage(*beliefs[:3], truth.node, LEVEL).mean())
+
+
+def _columns(owner: str, values: dict[str, Any], targets: Trips) -> Arrays:
+    arrays = {COLUMN + name: np.asarray(value) for name, value in values.items()}
+    if any(
+        a.shape not in ((), targets.node.shape) or a.dtype.kind not in "biuf"
+        for a in arrays.values()
+    ):
+        raise InputError(f"Each of {owner}'s diagnostics must be a number, or one number a slot.")
+    return arrays
+
+
+def _places(trips: Trips) -> np.ndarray:
+    return trips.node if trips.placed_km is None else trips.placed_km
+
+
+def at_places(targets: Trips, places: np.ndarray) -> Trips:
+    return targets.with_nodes(places) if places.ndim == 1 else targets.with_positions(places)
+
+
+def reports_in(made: Arrays, roads: RoadNetwork) -> Trips:
+    own = {
+        name.removeprefix("reports."): made[name] for name in made if name.startswith("reports.")
     }
-    sets = None
-    if isinstance(mechanism, TransProtect):
-        sets, plain = mechanism.candidates(targets), mechanism.candidates(targets, predict=False)
-        common["h_changed"] = 1 - (sets[:, :, None] == plain[:, None]).any(axis=2).mean(axis=1)
-
-    results = []
-    for attack in map(copy.copy, cell.attacks):
-        attack.fit(history, mechanism, seed=seed)
-        if isinstance(attack, GivenCandidates) and sets is not None:
-            attack.given(sets)
-        if type(attack) is Smoother:
-            found = _smoothed(attack, targets, reports)
-        else:
-            found = {"estimated": attack.estimate(reports).node}
-        if type(attack) is VehiTrack1:
-            found |= _eliminated(attack, mechanism, targets, reports)
-        if attack._uses_likelihood and attack.built_in():
-            exact = attack.mechanism is mechanism and attack.likelihood(reports[0]).exact
-            found["exact"] = np.array(exact)
-        results.append(common | found)
-    return results
-
-
-def _smoothed(attack: Smoother, targets: Trips, reports: Trips) -> Arrays:
-    beliefs = attack.beliefs(reports)
-    return {
-        "estimated": least_distance(beliefs, reports.roads),
-        "covered": coverage(*beliefs[:3], targets.node, 0.9),
-        "restarts": np.array(beliefs.restarts),
-    }
-
-
-def _eliminated(attack: VehiTrack1, mechanism: Mechanism, targets: Trips, reports: Trips) -> Arrays:
-    """How much of each true slot's obfuscation range Phase 1 rules out."""
-    offsets, nodes = mechanism.ranges(targets, reports)
-    steps = (step for batch in batches(reports) for step in attack.steps(batch))
-    rows = []
-    for n, (step, first) in enumerate(zip(steps, reports.step == 0, strict=True)):
-        in_range = nodes[offsets[n] : offsets[n + 1]]
-        unreachable = 0.0 if first else 1 - np.isin(in_range, step.reachable).mean()
-        eliminated = 1 - np.isin(in_range, step.surviving).mean()
-        rows.append(
-            (eliminated, unreachable, targets.node[n] not in step.surviving, step.restarted)
-        )
-    names = "eliminated", "unreachable", "truth_eliminated", "restarted"
-    found = dict(zip(names, np.transpose(rows), strict=True))
-    return found | {"restarts": np.array(found.pop("restarted").sum())}
+    return Trips.from_arrays(own, roads)

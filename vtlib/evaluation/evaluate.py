@@ -1,99 +1,139 @@
 """Mechanisms times attacks, as one tidy table. Every table and figure is drawn from such a one."""
 
-import inspect
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from vtlib.attacks.base import Attack
+from vtlib.attacks.names import attacks_of
 from vtlib.cache import Entry, digest
-from vtlib.errors import InputError, whole
-from vtlib.evaluation.cell import Cell, run_cell, with_awareness
-from vtlib.evaluation.measures import Bootstrap, interval, summarise_errors
+from vtlib.errors import AuditWarning, InputError, whole
+from vtlib.evaluation.cell import Cell, Setup, run_cell, with_awareness
+from vtlib.evaluation.frame import Results
 from vtlib.evaluation.pool import run_tasks
-from vtlib.mechanisms.base import Mechanism
+from vtlib.evaluation.rows import LEAST_COVERAGE
+from vtlib.evaluation.trial import Loss, Sending, Trial
+from vtlib.mechanisms.spec import mechanisms_of
+from vtlib.models.configured import Configured, check_type, listed
+from vtlib.models.service import Service
 from vtlib.progress import bar
-from vtlib.store import Arrays, unpack
 from vtlib.traces.trips import Trips
 
-LONG_REPORTS = 40
-DRAWS = ["eie_draws_km", "loss_draws_km"]
-_OWN_COLUMNS = ("eps_per_km", "k", "alpha", "steps")
-_SHARES = {
-    "eliminated_share": "eliminated",
-    "unreachable_share": "unreachable",
-    "truth_eliminated_share": "truth_eliminated",
-    "coverage_90": "covered",
-    "h_changed_share": "h_changed",
-}
+SERVICE_FILTER = "smoother-live"
 
 
 def evaluate(
     history: Trips,
     targets: Trips,
-    mechanisms: Sequence[Mechanism],
-    attacks: Sequence[Attack],
+    mechanisms: Any,
+    attacks: Any,
     *,
-    seed: int | None = None,
+    seed: int | Sequence[int] | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
-) -> pd.DataFrame:
+    service: Service | Loss | None = None,
+    filtered: bool = False,
+) -> Results:
     """Obfuscate the targets with each mechanism, run each attack, and measure error and loss.
 
-    Everything is fitted on `history`, and all attacks see the same reports. With a `seed`, results
-    repeat and are cached. `jobs` runs mechanisms in local processes, `scheduler` on a Dask cluster.
+    `mechanisms` are objects, specs or functions of fixes, and `attacks` objects or names: one, or a
+    list. Everything is fitted on `history`, and all attacks see the same reports. With a `seed`,
+    results repeat and are cached, and several seeds are pooled. `jobs` runs mechanisms in local
+    processes, `scheduler` on a Dask cluster.
+
+    `service` is a `Service`, or a function of the true and reported `Trips` that gives each slot's
+    loss in km. `filtered` also measures the loss of a service that filters the reports live.
     """
-    for what, items, kind in ("mechanisms", mechanisms, Mechanism), ("attacks", attacks, Attack):
-        if not (isinstance(items, Sequence) and items and all(isinstance(i, kind) for i in items)):
-            raise InputError(f"{what} must be a list of one or more {kind.__name__} objects.")
-    cells = [Cell(mechanism, attacks) for mechanism in mechanisms]
-    results = run_cells(history, targets, cells, seed=seed, jobs=jobs, scheduler=scheduler).results
-    return results[results.subset == "all"].drop(columns=DRAWS).reset_index(drop=True)
+    attacks = attacks_of(attacks)
+    cells = [Cell(mechanism, attacks) for mechanism in mechanisms_of(mechanisms)]
+    options: dict[str, Any] = {"service": service, "filtered": filtered}
+    return evaluate_cells(
+        history, targets, cells, seed=seed, jobs=jobs, scheduler=scheduler, **options
+    )
 
 
-def run_cells(
+def evaluate_cells(
     history: Trips,
     targets: Trips,
     cells: Sequence[Cell],
     *,
-    seed: int | None,
+    seed: int | Sequence[int] | None,
     jobs: int = 1,
     scheduler: str | None = None,
-) -> "Outcome":
-    """Run what the cache does not hold, and store each cell as it finishes."""
-    _check(history, targets, seed)
-    cells = [_distinct(cell) for cell in cells]
+    service: Service | Loss | None = None,
+    filtered: bool = False,
+) -> Results:
+    """`evaluate` with each mechanism's own attacks."""
+    _check(history, targets, service)
+    seeds: list[Any] = (
+        [None] if seed is None else [whole("seed", s, 0) for s in listed("seed", seed)]
+    )
+    seeds = list(dict.fromkeys(seeds))
+    setup = Setup(history, targets, service if isinstance(service, Service) else None)
+    own_loss = None if isinstance(service, Service) else service
+    cells, extra = list(map(_distinct, cells)), attacks_of(SERVICE_FILTER) if filtered else []
+    tasks = [(Cell(m, [*attacks, *extra]), s) for m, attacks in cells for s in seeds]
+    finished = iter(_run(setup, tasks, jobs, scheduler))
 
-    def entry(mechanism: Mechanism, attack: Attack) -> Entry | None:
-        ours, theirs = mechanism.modules(), attack.modules()
-        if seed is None or ours is None or theirs is None:
-            return None
-        key = history.fingerprint, targets.fingerprint, mechanism.identity(), attack.identity()
-        return Entry("cell", [*key, int(seed)], [run_cell.__module__, *ours, *theirs])
+    runs: list[Sequence[Trial]] = []
+    for mechanism, attacks in cells:
+        by_seed = []
+        for each in seeds:
+            made, *found = next(finished)
+            nodes = found.pop()["filtered"] if filtered else None
+            sending = Sending(setup, mechanism, each, made, own_loss, nodes)
+            by_seed.append([Trial(sending, *pair) for pair in zip(attacks, found, strict=True)])
+        runs += zip(*by_seed, strict=True)
+    results = Results.of(runs)
+    _warn_of_overconfidence(results)
+    return results
 
-    entries = [[entry(mechanism, attack) for attack in attacks] for mechanism, attacks in cells]
+
+def _run(
+    setup: Setup, tasks: list[tuple[Cell, int | None]], jobs: int, scheduler: str | None
+) -> list[list[Any]]:
+    """Each task's reports and attacks. It runs what the cache lacks, and stores that as it ends."""
+    scene = [setup.history.fingerprint, setup.targets.fingerprint]
+    scene.append(digest(setup.service and setup.service.destinations))
+
+    def entry(seed: int | None, *parts: Configured) -> Entry | None:
+        modules = [run_cell.__module__]
+        for part in parts:
+            if seed is None or (own := part.modules()) is None:
+                return None
+            modules += own
+        return Entry("cell", [*scene, seed, *(part.identity() for part in parts)], modules)
+
+    entries = [
+        [entry(seed, mechanism), *(entry(seed, mechanism, attack) for attack in attacks)]
+        for (mechanism, attacks), seed in tasks
+    ]
     found: list[list[Any]] = [[e and e.read() for e in row] for row in entries]
-    missing = [(i, [j for j, f in enumerate(row) if not f]) for i, row in enumerate(found)]
-    missing = [(i, absent) for i, absent in missing if absent]
-    tasks = [Cell(cells[i].mechanism, [cells[i].attacks[j] for j in js]) for i, js in missing]
-    finished = run_tasks(run_cell, (history, targets, seed), tasks, jobs=jobs, scheduler=scheduler)
-    for task, results in bar(finished, "Cells", len(tasks)):
-        i, absent = missing[task]
-        for j, arrays in zip(absent, results, strict=True):
+    waiting, work = [], []
+    for i, ((mechanism, attacks), seed) in enumerate(tasks):
+        made = found[i][0]
+        if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
+            waiting.append((i, [0, *absent]))
+            work.append((Cell(mechanism, [attacks[j - 1] for j in absent]), seed, made))
+    finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
+    for task, results in bar(finished, "Cells", len(work)):
+        i, places = waiting[task]
+        for j, arrays in zip(places, results, strict=True):
             found[i][j] = arrays
             if (place := entries[i][j]) is not None:
                 place.write(arrays)
-    return Outcome(targets, cells, found)
+    return found
 
 
-def _check(history: Trips, targets: Trips, seed: int | None) -> None:
-    if seed is not None:
-        whole("seed", seed, 0)
+def _check(history: Trips, targets: Trips, service: Any) -> None:
+    for what, trips in ("history", history), ("targets", targets):
+        check_type(what, trips, Trips, "Take both from vt.match(fixes, roads).split().")
+    if service is not None and not callable(service):
+        check_type("service", service, Service, "A function of two Trips does as well.")
+        if len(service.cost_km) != history.roads.n_nodes:
+            raise InputError("The service is for other roads. Make it on history.roads.")
     if not len(targets):
         raise InputError("There are no target trips. Take history and targets from Trips.split.")
     same_roads = history.roads.fingerprint == targets.roads.fingerprint
@@ -111,101 +151,26 @@ def _distinct(cell: Cell) -> Cell:
     mechanism, attacks = cell
     if mechanism.unaware is mechanism:
         attacks = [with_awareness(attack, True) for attack in attacks]
-    unique = {digest(a.identity()) if a.built_in() else id(a): a for a in attacks}
+    unique: dict[Any, Attack] = {
+        digest(a.identity()) if a.built_in() else id(a): a for a in attacks
+    }
     return Cell(mechanism, list(unique.values()))
 
 
-def _labels(mechanism: Mechanism) -> dict[str, Any]:
-    """The columns that name a mechanism. Settings left at their defaults are not spelt out."""
-    settings, others = mechanism.settings(), []
-    for part in (mechanism, *(s for s in settings.values() if isinstance(s, Mechanism))):
-        defaults = inspect.signature(type(part)).parameters if part.built_in() else {}
-        for name, value in part.settings().items():
-            usual = name != "every" and name in defaults and defaults[name].default == value
-            if not (usual or name in _OWN_COLUMNS or isinstance(value, Mechanism)):
-                others.append(f"{name}={value}")
-    return {
-        "mechanism": mechanism.name,
-        "eps_per_km": float(mechanism.eps_per_km),
-        "k": settings.get("k", math.nan),
-        "alpha": settings.get("alpha", math.nan),
-        "setting": ", ".join(others),
-    }
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Outcome:
-    """What some cells measured at every slot of the targets."""
-
-    targets: Trips
-    cells: list[Cell]
-    found: list[list[Arrays]]
-
-    def _each(self) -> Iterator[tuple[dict[str, Any], Arrays]]:
-        for (mechanism, attacks), found in zip(self.cells, self.found, strict=True):
-            for attack, arrays in zip(attacks, found, strict=True):
-                yield _labels(mechanism) | {"attack": attack.name, "aware": attack.aware}, arrays
-
-    @cached_property
-    def results(self) -> pd.DataFrame:
-        """One row for each mechanism, attack and subset of slots, with paired bootstrap draws."""
-        targets, bootstrap = self.targets, Bootstrap(self.targets)
-        subsets = {
-            "all": np.ones(targets.n_slots, bool),
-            "long": (targets.lengths >= LONG_REPORTS)[targets.owner],
-            "near_fix": targets.near_fix,
-        }
-        return pd.DataFrame(
-            labels
-            | {"interval_s": targets.interval_s, "region": "whole", "subset": subset}
-            | _measures(targets, arrays, among, bootstrap)
-            for labels, arrays in self._each()
-            for subset, among in subsets.items()
-            if among.any()
+def _warn_of_overconfidence(results: Results) -> None:
+    # An unaware attacker is wrong on purpose, which is no news beside one who knows better.
+    setting = (
+        results[["mechanism", "eps_per_km", "k", "alpha", "setting"]].map(str).agg("|".join, axis=1)
+    )
+    known = setting.isin(setting[results["aware"] & (results["attack_fit"] != "")])
+    wrong = results[(results["attack_fit"] == "overconfident") & (results["aware"] | ~known)]
+    for (trial, *_), held in zip(
+        wrong._each_trials(), wrong["validation_coverage_90"], strict=True
+    ):
+        warnings.warn(
+            f"{trial.attack.name} is overconfident against {trial.sending.mechanism!r}: its 90% "
+            f"sets held the truth {held:.0%} of the time on validation vehicles, which is under "
+            f"{LEAST_COVERAGE:.0%}. It has the wrong model, so its error may overstate privacy.",
+            AuditWarning,
+            stacklevel=4,
         )
-
-    def tracks(self) -> pd.DataFrame:
-        """One row for each report and attack, true positions included."""
-        roads, truth = self.targets.roads, self.targets.to_frame().drop(columns="node")
-        truth = truth.rename(columns={"lat": "true_lat", "lon": "true_lon"})
-        frames = []
-        for labels, arrays in self._each():
-            places = {
-                f"{kind}_{axis}": getattr(roads, axis)[arrays[kind]]
-                for kind in ("reported", "estimated")
-                for axis in ("lat", "lon")
-            }
-            frames.append(truth.assign(**labels, **places)[[*labels, *truth, *places]])
-        return pd.concat(frames, ignore_index=True)
-
-
-def _measures(
-    targets: Trips, arrays: Arrays, among: np.ndarray, bootstrap: Bootstrap
-) -> dict[str, Any]:
-    def mean(name: str) -> float:
-        return float(arrays[name][among].mean()) if name in arrays else math.nan
-
-    errors_km = targets.roads.distance_km(targets.node, arrays["estimated"])
-    eie, loss = (bootstrap.draws(values, among) for values in (errors_km, arrays["loss_km"]))
-    row: dict[str, Any] = {"eie_km": math.nan}
-    row["eie_low_km"], row["eie_high_km"] = interval(eie)
-    row |= summarise_errors(errors_km[among]) | {"utility_loss_km": mean("loss_km")}
-    row["utility_loss_low_km"], row["utility_loss_high_km"] = interval(loss)
-    trips = np.unique(targets.owner[among])
-    row |= {"utility_loss_s": mean("loss_s"), "n_trips": len(trips), "n_reports": int(among.sum())}
-    row["n_vehicles"] = len(np.unique(targets.vehicle[trips]))
-    row["guarantee"], row["guarantee_eps_per_km"], row["guarantee_reason"] = unpack(
-        arrays["guarantee"]
-    )
-    row["likelihood"] = (
-        ("exact" if arrays["exact"] else "estimated") if "exact" in arrays else "none"
-    )
-    row |= {"simulated": targets.simulated} | {k: mean(name) for k, name in _SHARES.items()}
-    row["eliminated_low"] = row["eliminated_high"] = math.nan
-    if "eliminated" in arrays:
-        draws = bootstrap.draws(arrays["eliminated"], among)
-        row["eliminated_low"], row["eliminated_high"] = interval(draws)
-    row["restarts"] = (
-        float(arrays["restarts"]) if "restarts" in arrays and among.all() else math.nan
-    )
-    return row | dict(zip(DRAWS, (eie, loss), strict=True))

@@ -1,30 +1,10 @@
 """Privacy against utility loss: the strongest attack on each setting, and what follows from it."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
+from vtlib.evaluation.measures import Estimate
 from vtlib.evaluation.results import SETTING
-
-
-class Estimate(NamedTuple):
-    """A value and its bootstrap draws, which are paired among results on the same targets."""
-
-    value: float
-    draws: np.ndarray
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% interval."""
-        if not np.isfinite(self.draws).any():
-            return np.nan, np.nan
-        low, high = np.nanpercentile(self.draws, [2.5, 97.5])
-        return float(low), float(high)
-
-    def relative_to(self, other: "Estimate") -> "Estimate":
-        """The change from `other`, as a share of it."""
-        return Estimate(self.value / other.value - 1, self.draws / other.draws - 1)
 
 
 def strongest(results: pd.DataFrame) -> pd.DataFrame:

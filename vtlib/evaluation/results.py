@@ -50,7 +50,7 @@ def markdown_text(text: str) -> str:
 
 def write_csv(path: PathLike, frame: pd.DataFrame) -> Path:
     """Write a table whole, without its index or bootstrap draws, and with no live formula."""
-    table = frame.drop(columns=list(DRAWS), errors="ignore")
+    table = frame.drop(columns=[*DRAWS, "filtered_draws_km"], errors="ignore")
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind == "O":
             table.isetitem(position, table.iloc[:, position].astype(object).map(csv_text))

@@ -7,7 +7,7 @@ import numpy as np
 
 from vtlib.compiled import kernel
 from vtlib.errors import InputError, positive
-from vtlib.mechanisms.base import Guarantee, Mechanism, Randomness, Reporter
+from vtlib.mechanisms.base import Guarantee, Mechanism, Reporter
 from vtlib.mechanisms.laplace import Laplace
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.mobility import Chain, chain_of, fresh_state, predict
@@ -38,7 +38,6 @@ class Decoy(Mechanism):
     """
 
     name = "decoy"
-    _settings = ("eps_per_km", "mix")
 
     def __init__(self, *, eps_per_km: float, mix: float = 1e-4) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)
@@ -48,7 +47,7 @@ class Decoy(Mechanism):
         self._base = Laplace(eps_per_km=self.eps_per_km / 2)
 
     def fit(self, history: Trips) -> Self:
-        self._base.fit(history)
+        self._base = Laplace(eps_per_km=self.eps_per_km / 2).fit(history)
         return super().fit(history)
 
     @property
@@ -64,13 +63,13 @@ class Decoy(Mechanism):
         totals = np.full(len(prior), np.nan)
         return _Model(chain_of(self.history), points, prior, totals, self.mix)
 
-    def start(self, rng: Randomness = None) -> Reporter:
-        generator, state = np.random.default_rng(rng), -1
+    def _start(self, rng: np.random.Generator) -> Reporter:
+        state = -1
 
         def reporter(node: int) -> int:
             nonlocal state
             node = range(self.roads.n_nodes)[node]
-            report, state = _draw_one(self._model, state, node, generator.random())
+            report, state = _draw_one(self._model, state, node, rng.random())
             return report
 
         return reporter
@@ -78,14 +77,14 @@ class Decoy(Mechanism):
     def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
         return _draw_all(self._model, trips.step, trips.node, rng.random(trips.n_slots))
 
-    def likelihood(self, reports: Trips) -> Likelihood:
+    def _likelihood(self, reports: Trips) -> Likelihood:
         distinct, row = np.unique(reports.node, return_inverse=True)
         radius_km = 2 / self.eps_per_km * (np.log(1 / self.mix) + 14)
         discs = within(self.roads, distinct, radius_km)
         offsets, node, value = _likelihood(self._model, reports.step, reports.node, row, *discs)
         return Likelihood(offsets, node, value, np.arange(reports.n_slots), exact=True)
 
-    def guarantee(self) -> Guarantee:
+    def _guarantee(self) -> Guarantee:
         return Guarantee(
             "proved",
             self.eps_per_km,

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from vtlib.cache import stream
 from vtlib.mechanisms.likelihood import Likelihood, MoveTerms, RowMemo, Rows
-from vtlib.models.learned import Configured
+from vtlib.models.configured import Configured
 from vtlib.models.moves import Moves, follow, moves_of
 from vtlib.progress import bar
 from vtlib.ragged import owners, take_rows

@@ -3,16 +3,17 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
 from vtlib.errors import positive
 from vtlib.mechanisms.base import Guarantee, Mechanism, border_witness
-from vtlib.mechanisms.likelihood import Likelihood, RowMemo, Rows
+from vtlib.mechanisms.likelihood import BLUR_KM, Likelihood, RowMemo, Rows, around
 from vtlib.mechanisms.voronoi import Cells, cell_mass, voronoi_cells
 from vtlib.ragged import groups, owners
-from vtlib.roads.geo import move
+from vtlib.roads.geo import move, to_plane_km
 from vtlib.roads.nearby import apart_km, within
 from vtlib.traces.trips import Trips
 
@@ -29,11 +30,12 @@ class Laplace(Mechanism):
     """Planar Laplace noise (Andrés et al. 2013), snapped to the nearest node.
 
     Each report is ε-geo-indistinguishable. As with any noise drawn in floating point, that holds up
-    to rounding; snapping to nodes hides the low bits that attacks on rounding read.
+    to rounding; snapping to nodes hides the low bits that attacks on rounding read. Given real
+    positions and not nodes, as in an audit, it sends the noisy point itself, as deployed ones do.
     """
 
     name = "laplace"
-    _settings: tuple[str, ...] = ("eps_per_km",)
+    _on_points = True  # Its variants only make sense on nodes.
 
     def __init__(self, *, eps_per_km: float) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)
@@ -47,6 +49,20 @@ class Laplace(Mechanism):
 
     def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
         return self._noisy(trips.node, rng)
+
+    def _obfuscate(self, trips: Trips, rng: np.random.Generator) -> Trips:
+        if trips.placed_km is None or not self._on_points:
+            return super()._obfuscate(trips, rng)
+        noisy = planar_laplace(*trips.lat_lon, self.eps_per_km, rng)
+        return trips.with_positions(to_plane_km(trips.roads.centre, *noisy))
+
+    def _send_fixes(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        if not self._on_points:
+            return super()._send_fixes(fixes, rng)
+        lat, lon = planar_laplace(
+            fixes["lat"].to_numpy(), fixes["lon"].to_numpy(), self.eps_per_km, rng
+        )
+        return fixes.assign(lat=lat, lon=lon)
 
     def over(self, nodes: np.ndarray) -> np.ndarray:
         """The matrix of this mechanism's kernel when it may only report one of `nodes`."""
@@ -76,10 +92,16 @@ class Laplace(Mechanism):
     def _memo(self) -> RowMemo:
         return RowMemo(self._rows)
 
-    def likelihood(self, reports: Trips) -> Likelihood:
-        return self._memo(reports.node)
+    def _likelihood(self, reports: Trips) -> Likelihood:
+        if reports.placed_km is None or not self._on_points:
+            return self._memo(reports.node)
+        eps = self.eps_per_km
+        # A node stands for a stretch of road, which blunts the density's peak.
+        return around(
+            reports, 10 / eps, lambda km: np.exp(-eps * np.hypot(km, BLUR_KM)), exact=True
+        )
 
-    def guarantee(self) -> Guarantee:
+    def _guarantee(self) -> Guarantee:
         return Guarantee(
             "proved",
             self.eps_per_km,
@@ -96,7 +118,7 @@ class PaperLaplace(Laplace):
     """
 
     name = "paper-laplace"
-    _settings = ("eps_per_km", "range_km")
+    _on_points = False
 
     def __init__(self, *, eps_per_km: float, range_km: float = 1.0) -> None:
         super().__init__(eps_per_km=eps_per_km)
@@ -136,10 +158,10 @@ class PaperLaplace(Laplace):
         offsets, true, weight = self._in_range(reported)
         return offsets, true, weight / self._totals[true]
 
-    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         return self._discs(trips, self.range_km)
 
-    def guarantee(self) -> Guarantee:
+    def _guarantee(self) -> Guarantee:
         roads = self.roads
         if self.diameter_km <= self.range_km:
             reason = "The range covers the network, so the kernel is nowhere cut."

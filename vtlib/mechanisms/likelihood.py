@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.ragged import offsets_of
+from vtlib.ragged import offsets_of, owners
+from vtlib.traces.trips import Trips
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Offsets, nodes and values.
 MEMO_ENTRIES = 40_000_000
+BLUR_KM = 0.03  # How far a vehicle on the ground usually is from its node.
 
 
 class MoveTerms(NamedTuple):
@@ -48,6 +50,20 @@ def stack(rows: list[tuple[np.ndarray, np.ndarray]]) -> Rows:
     nodes = np.concatenate([np.empty(0, np.int32), *(row[0] for row in rows)], dtype=np.int32)
     values = np.concatenate([np.empty(0, np.float32), *(row[1] for row in rows)], dtype=np.float32)
     return offsets_of([len(row[0]) for row in rows]), nodes, values
+
+
+def around(
+    reports: Trips, radius_km: float, density: Callable[[np.ndarray], np.ndarray], *, exact: bool
+) -> Likelihood:
+    """For noise that is alike in all directions: its density by distance from each sent report."""
+    roads, sent, xy_km = reports.roads, reports.sent, reports.xy_km
+    near = roads.tree.query_ball_point(xy_km[sent], radius_km + 5 * BLUR_KM, return_sorted=True)
+    counts = np.zeros(reports.n_slots, np.int64)
+    counts[sent] = [len(row) for row in near]
+    offsets = offsets_of(counts)
+    node = np.concatenate([np.empty(0), *near]).astype(np.int32)
+    value = density(np.hypot(*(roads.xy_km[node] - xy_km[owners(offsets)]).T))
+    return Likelihood(offsets, node, value.astype(np.float32), np.arange(len(counts)), exact)
 
 
 class RowMemo:

@@ -1,6 +1,5 @@
 """TransProtect: obfuscate among the K locations that best fit the trip so far (section 4)."""
 
-import copy
 import functools
 from collections.abc import Callable
 from functools import cached_property
@@ -14,7 +13,6 @@ from vtlib.mechanisms import top_k
 from vtlib.mechanisms.base import (
     Guarantee,
     Mechanism,
-    Randomness,
     Reporter,
     draw_rows,
     witness,
@@ -25,20 +23,24 @@ from vtlib.mechanisms.lp.tiles import LP
 from vtlib.models.learned import learned
 from vtlib.models.predictor.model import Predictor
 from vtlib.models.prior import prior_of
-from vtlib.models.service import Service
 from vtlib.progress import bar
 from vtlib.traces.trips import Trips
 
 MEMO_ENTRIES = 20_000_000  # Of all the matrices remembered.
 
 
-def predictor_of(history: Trips, steps: int | None = None) -> Predictor:
+def predictor_of(history: Trips, steps: int | None = None, seed: int = 0) -> Predictor:
     def build() -> dict[str, np.ndarray]:
-        return Predictor.fit(*history.parts, prior_of(history), steps=steps).to_arrays()
+        return Predictor.fit(*history.parts, prior_of(history), steps=steps, seed=seed).to_arrays()
 
     modules, roads = [Predictor.__module__, prior_of.__module__], history.roads
     return learned(
-        history, "predictor", steps, modules, build, lambda a: Predictor.from_arrays(a, roads)
+        history,
+        "predictor",
+        [steps, seed],
+        modules,
+        build,
+        lambda a: Predictor.from_arrays(a, roads),
     )
 
 
@@ -47,11 +49,12 @@ class TransProtect(Mechanism):
 
     h is a transformer's prediction from the true past, and Δc the utility loss. `predict=False`
     sets h to 0, as a control. `predictor` takes a downloaded model; otherwise one is trained on
-    history for at most `steps` steps. The candidates depend on the truth, so the base's guarantee
-    is lost.
+    history for at most `steps` steps, under `seed` or else that of `evaluate`. The candidates
+    depend on the truth, so the base's guarantee is lost.
     """
 
-    _settings = ("base", "k", "alpha", "predict", "steps")
+    name = "transprotect"
+    _not_settings = ("predictor", "seed")
 
     def __init__(
         self,
@@ -62,16 +65,18 @@ class TransProtect(Mechanism):
         predict: bool = True,
         steps: int | None = None,
         predictor: Predictor | None = None,
+        seed: int | None = None,
     ) -> None:
         if type(base) not in (Laplace, PaperLaplace, LP):
             raise InputError(f"TransProtect wraps a Laplace, PaperLaplace or LP, not {base!r}.")
-        self.base, self.name, self.eps_per_km = base, f"{base.name}+transprotect", base.eps_per_km
+        self.base, self.eps_per_km = base, base.eps_per_km
+        self.name = f"{base.name}+{type(self).name}"
         self.k, self.alpha = whole("k", k), positive("alpha", alpha)
         self.predict = bool(predict)
         self.steps = None if steps is None else whole("steps", steps)
         self._given = predictor
-        if predictor is not None:
-            self.cache_key = digest(*predictor.to_arrays().values())
+        self._given_digest = predictor and digest(*predictor.to_arrays().values())
+        self._own_seed = None if seed is None else whole("seed", seed, 0)
         if isinstance(base, LP):
             if k > MAX_LOCATIONS:
                 raise InputError(
@@ -82,8 +87,15 @@ class TransProtect(Mechanism):
     def fit(self, history: Trips) -> Self:
         if self._given is not None and self._given.roads.fingerprint != history.roads.fingerprint:
             raise InputError("The predictor was trained on other roads. Leave it out to train one.")
-        self.base = copy.copy(self.base).fit(history)
+        self.base = self.base._fitted(history, self._run_seed, self._run_service)
         return super().fit(history)
+
+    @property
+    def _training_seed(self) -> int:
+        return self._run_seed if self._own_seed is None else self._own_seed
+
+    def _inputs(self) -> list[Any]:
+        return [*super()._inputs(), self._given_digest or self._training_seed]
 
     @property
     def unaware(self) -> Mechanism:
@@ -91,12 +103,12 @@ class TransProtect(Mechanism):
 
     @property
     def predictor(self) -> Predictor:
-        return self._given or predictor_of(self.history, self.steps)
+        return self._given or predictor_of(self.history, self.steps, self._training_seed)
 
     @cached_property
     def _ranking(self) -> top_k.Ranking:
         prior = self.predictor.prior if self.predict else prior_of(self.history)
-        return top_k.ranking(Service.of(self.history).cost_km, prior, self.k, self.alpha)
+        return top_k.ranking(self._used_service().cost_km, prior, self.k, self.alpha)
 
     def _top(self, true: Any, offsets: Any, node: Any, probability: Any, rest: Any) -> np.ndarray:
         rows = np.asarray(offsets, np.int64), np.asarray(node, np.int32)
@@ -138,8 +150,7 @@ class TransProtect(Mechanism):
         sets, weights = self._outcomes(trips, rng)
         return sets[np.arange(len(sets)), draw_rows(weights, rng)]
 
-    def start(self, rng: Randomness = None) -> Reporter:
-        generator = np.random.default_rng(rng)
+    def _start(self, rng: np.random.Generator) -> Reporter:
         stepper = self.predictor.start() if self.predict else None
 
         def reporter(node: int) -> int:
@@ -148,15 +159,24 @@ class TransProtect(Mechanism):
             sets = np.sort(self._top(true, [0, len(nodes)], nodes, probability, [rest]))
             if stepper:
                 stepper.advance(node)
-            return int(sets[0, draw_rows(self._weights(true, sets), generator)[0]])
+            return int(sets[0, draw_rows(self._weights(true, sets), rng)[0]])
 
         return reporter
 
-    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+    def _disclosed(self, trips: Trips) -> np.ndarray:
+        return np.sort(self.candidates(trips), axis=1)
+
+    def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
+        sets, plain = self.candidates(trips), self.candidates(trips, predict=False)
+        return {
+            "h_changed_share": 1 - (sets[:, :, None] == plain[:, None]).any(axis=2).mean(axis=1)
+        }
+
+    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         sets = self.candidates(trips)
         return np.arange(len(sets) + 1) * sets.shape[1], sets.ravel()
 
-    def guarantee(self) -> Guarantee:
+    def _guarantee(self) -> Guarantee:
         """Look for a witness among the first reports of trips that start at the busiest nodes."""
         roads = self.roads
         for node in np.argsort(-prior_of(self.history))[:200]:

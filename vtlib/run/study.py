@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from vtlib.evaluation.cell import Cell
-from vtlib.evaluation.evaluate import run_cells
+from vtlib.evaluation.evaluate import evaluate_cells
+from vtlib.evaluation.frame import with_draws
 from vtlib.evaluation.results import SETTING
 from vtlib.paper import exhibits, folder
 from vtlib.paper.measured import Grid, Measured
@@ -58,10 +59,10 @@ class Study:
     ) -> Measured:
         """Evaluate cells, or take them from the cache, and store these subsets of the results."""
         p, scene = self.params, scene or self.scene
-        results = run_cells(
+        results = evaluate_cells(
             scene.history, scene.targets, cells, seed=p.seed, jobs=p.jobs, scheduler=p.scheduler
-        ).results
-        kept = results[results.subset.isin(subsets)].assign(region=scene.region)
+        )
+        kept = with_draws(results, subsets).assign(region=scene.region)
         self._results.append(folder.rounded(kept))
         measured = self.measured
         folder.write_measured(self.out, self.notebook, measured)

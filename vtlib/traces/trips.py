@@ -46,6 +46,7 @@ class Trips:
     sent_mask: np.ndarray | None = None  # In reports: which slots hold one, if not all do.
     # All the real fixes of these vehicles. In reports on coordinates, all under these pseudonyms.
     tracks: Tracks = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # What a reader of results should know of the input.
 
     @classmethod
     def from_nodes(
@@ -174,6 +175,7 @@ class Trips:
             node=nodes.astype(np.int32),
             fix_gap_s=np.zeros(self.n_slots, np.uint8),
             dropped={},
+            notes=(),
             placed_km=None,
             sent_mask=None,
             tracks={},
@@ -308,6 +310,8 @@ class Trips:
         notes = pack([self.roads.fingerprint, self.interval_s, self.dropped, self.simulated])
         names = [name for name in (*_COLUMNS, *_OPTIONAL) if getattr(self, name) is not None]
         arrays = {name: getattr(self, name) for name in names} | {"notes": notes}
+        if self.notes:
+            arrays["input_notes"] = pack(self.notes)
         return arrays | (tracks_to_arrays(self.tracks) if self.tracks else {})
 
     @classmethod
@@ -316,6 +320,8 @@ class Trips:
         if fingerprint != roads.fingerprint:
             raise InputError("These trips were saved on other roads. Give the same network.")
         columns: dict[str, Any] = {n: arrays[n] for n in (*_COLUMNS, *_OPTIONAL) if n in arrays}
+        if "input_notes" in arrays:
+            columns["notes"] = tuple(unpack(arrays["input_notes"]))
         if "tracks" in arrays:
             columns["tracks"] = tracks_from_arrays(arrays)
         return cls(roads, **columns, interval_s=interval_s, dropped=dropped, simulated=simulated)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.attacks.base import Attack
+from vtlib.attacks.base import Attack, Guesses, Narrowing, batches
 from vtlib.compiled import kernel
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.likelihood import Likelihood
@@ -64,6 +64,13 @@ class VehiTrack1(Attack):
 
     def locate(self, reports: Trips) -> np.ndarray:
         return self.survivors(reports, self.likelihood(reports)).estimate
+
+    def _guess(self, reports: Trips) -> Guesses:
+        steps = [step for batch in batches(reports) for step in self.steps(batch)]
+        restarts = {"restarts": sum(step.restarted for step in steps)}
+        narrowed = [Narrowing(step.reachable, step.surviving) for step in steps]
+        diagnostics = restarts | self.diagnostics_of(reports)
+        return Guesses(self.estimate(reports), diagnostics, narrowed=narrowed)
 
     def steps(self, reports: Trips) -> list[Step]:
         """Every set of every slot, to draw or to count."""

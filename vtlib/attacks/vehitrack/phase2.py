@@ -41,7 +41,6 @@ class VehiTrack(Attack):
     """
 
     name = "vehitrack"
-    _settings = ("steps", "warm_start", "aware")
 
     def __init__(
         self, *, steps: int | None = None, warm_start: bool = True, aware: bool = True
@@ -53,7 +52,7 @@ class VehiTrack(Attack):
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
         parent = Laplace(eps_per_km=PARENT_EPS_PER_KM).fit(history)
         start = None
-        if self.warm_start and mechanism.identity() != parent.identity():
+        if self.warm_start and mechanism._stream_label() != parent._stream_label():
             start = lambda: self._trained(parent, None)  # noqa: E731
         self._use(self._trained(mechanism, start))
 
@@ -146,20 +145,22 @@ def _examples(
     """Obfuscate about `n_slots` slots, drawing a trip again only when all have been used."""
     trips = trips.sample(n_slots, rng)
     trips = trips[np.tile(np.arange(len(trips)), np.clip(n_slots // trips.n_slots, 1, MOST_DRAWS))]
-    reports = list(batches(phase1.mechanism.obfuscate(trips, rng)))
+    sent = phase1.mechanism.obfuscate(trips, rng)
+    reports = list(batches(sent))
     parts = [
         slot_features(phase1, r, phase1.likelihood(r)) for r in bar(reports, "Running Phase 1")
     ]
     slots = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-    return slots | {"true": trips.node}, trips.offsets
+    return slots | {"true": trips.node}, sent.offsets
 
 
 def _train(mechanism: Mechanism, steps: int, seed: int, start: Arrays | None) -> Arrays:
     from vtlib.attacks.vehitrack import bilstm
     from vtlib.models.training import one_thread, weights_to_arrays
 
-    history, rng = mechanism.history, stream(seed, "vehitrack", mechanism.identity())
-    trips = _topped_up(history, min(THIN_SLOTS, steps * SLOTS_PER_STEP // 4))
+    history, rng = mechanism.history, stream(seed, "vehitrack", mechanism._stream_label())
+    wanted = min(THIN_SLOTS, steps * SLOTS_PER_STEP // 4)
+    trips = _topped_up(history, 0 if mechanism._on_fixes else wanted)
     steps = steps if start is None else -(-steps // WARM_SHARE)
     phase1 = VehiTrack1().fit(history, mechanism, seed=seed)
     training = _examples(phase1, trips, steps * SLOTS_PER_STEP, rng)

@@ -11,7 +11,6 @@ from vtlib.mechanisms.geoind import check_geo_ind
 from vtlib.mechanisms.likelihood import Likelihood, RowMemo, Rows, stack
 from vtlib.mechanisms.lp.solver import MAX_LOCATIONS, solve_lp
 from vtlib.models.prior import prior_of
-from vtlib.models.service import Service
 from vtlib.progress import bar
 from vtlib.ragged import groups
 from vtlib.traces.trips import Trips
@@ -35,7 +34,6 @@ class LP(Mechanism):
     """
 
     name = "lp"
-    _settings = ("eps_per_km", "tile_nodes", "gamma_km")
 
     def __init__(
         self, *, eps_per_km: float, tile_nodes: int = 40, gamma_km: float = math.inf
@@ -65,7 +63,7 @@ class LP(Mechanism):
         """The optimal matrix on any small set of nodes."""
         prior = prior_of(self.history)[nodes]
         return solve_lp(
-            Service.of(self.history).loss_km(nodes[:, None], nodes),
+            self._used_service().loss_km(nodes[:, None], nodes),
             self.roads.distance_km(nodes[:, None], nodes),
             prior / prior.sum(),
             eps_per_km=self.eps_per_km,
@@ -108,14 +106,14 @@ class LP(Mechanism):
     def _memo(self) -> RowMemo:
         return RowMemo(self._rows)
 
-    def likelihood(self, reports: Trips) -> Likelihood:
+    def _likelihood(self, reports: Trips) -> Likelihood:
         return self._memo(reports.node)
 
-    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         rows = [(nodes, matrix[at]) for nodes, matrix, at in map(self._place, trips.node)]
         return stack([(nodes[row > 1e-9], row[row > 1e-9]) for nodes, row in rows])[:2]
 
-    def guarantee(self) -> Guarantee:
+    def _guarantee(self) -> Guarantee:
         tile = int(self.tile_of[np.argmax(prior_of(self.history))])
         nodes, matrix = self.tiles[tile], self.matrix(tile)
         if len(self.tiles) > 1:
