@@ -11,19 +11,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from vtlib.cache import digest, stream
-from vtlib.errors import InputError, whole
+from vtlib.cache import digest
+from vtlib.errors import InputError
 from vtlib.ragged import groups, offsets_of, owners, take_rows
 from vtlib.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.roads.network import RoadNetwork
+from vtlib.roads.subdivide import roads_from_arrays, roads_to_arrays
 from vtlib.store import Arrays, load_arrays, pack, save_arrays, unpack
+from vtlib.traces.splitting import MIN_VEHICLES as MIN_VEHICLES
+from vtlib.traces.splitting import history_and_targets, validation_mask
+from vtlib.traces.stops import stops_frame
 from vtlib.traces.tracks import Tracks, new_track, tracks_from_arrays, tracks_to_arrays
 
 if TYPE_CHECKING:
     import geopandas as gpd
 
 MIN_SLOTS = 5  # Anything shorter is not worth calling a trip.
-MIN_VEHICLES = 3  # One to learn from, one to validate on, one to attack.
 _COLUMNS = ("offsets", "node", "start_s", "vehicle", "trip", "fix_gap_s")
 _OPTIONAL = ("placed_km", "sent_mask")  # One a slot, or None.
 
@@ -147,6 +150,11 @@ class Trips:
             return self.roads.lat[self.node], self.roads.lon[self.node]
         return from_plane_km(self.roads.centre, self.placed_km)
 
+    @property
+    def stops(self) -> pd.DataFrame:
+        """These vehicles' stops of three minutes or more. Empty if the real fixes were not kept."""
+        return stops_frame(self.tracks)
+
     def distance_km(self, other: "Trips") -> np.ndarray:
         """The distance on the ground, slot for slot."""
         return haversine_km(*self.lat_lon, *other.lat_lon)
@@ -214,47 +222,14 @@ class Trips:
         Up to 50 vehicles, and more if they have too few trips, are held out. They never take more
         than a third of all trips, unless one vehicle alone does.
         """
-        whole("n_targets", n_targets)
-        if self.n_vehicles < MIN_VEHICLES:
-            raise InputError(
-                f"Only {self.n_vehicles} vehicle(s) have trips on these roads, and at least "
-                f"{MIN_VEHICLES} are needed so that the targets are strangers. Add vehicles, check "
-                "the vehicle column, or leave out the traces to simulate a fleet."
-            )
-        rng = stream(seed, "split")
-        n_vehicles = min(n_targets, 50, -(-self.n_vehicles // 8))
-        held = self._hold_out(n_targets, n_vehicles, len(self) / 3, MIN_VEHICLES - 1, rng)
-        pool = rng.permutation(np.flatnonzero(held))
-        # Vehicles take turns, so that one busy driver does not stand for the whole fleet.
-        turn = pd.Series(self.vehicle[pool]).groupby(self.vehicle[pool]).cumcount().to_numpy()
-        chosen = np.sort(pool[np.argsort(turn, kind="stable")[:n_targets]])
-        return self[~held], self[chosen]
+        history, targets = history_and_targets(self.vehicle, n_targets, seed)
+        return self[history], self[targets]
 
     @cached_property
     def parts(self) -> tuple["Trips", "Trips"]:
         """History as trips to learn from, and trips of other vehicles to tune on."""
-        if self.n_vehicles < 2:
-            raise InputError("History needs trips of at least 2 vehicles: one validates. Add some.")
-        rng = stream(0, "validation")
-        n_vehicles = min(20, -(-self.n_vehicles // 20))
-        held = self._hold_out(min(300, len(self) // 10), n_vehicles, len(self) / 6, 1, rng)
+        held = validation_mask(self.vehicle)
         return self[~held], self[held]
-
-    def _hold_out(
-        self, n_trips: int, n_vehicles: int, most: float, spare: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Mark the trips of random vehicles, passing over any that would exceed `most` trips."""
-        _, code, counts = np.unique(self.vehicle, return_inverse=True, return_counts=True)
-        chosen: list[int] = []
-        total = 0
-        for vehicle in rng.permutation(len(counts)):
-            enough = total >= n_trips and len(chosen) >= n_vehicles
-            if enough or len(chosen) >= len(counts) - spare:
-                break
-            if total + counts[vehicle] <= most:
-                chosen.append(vehicle)
-                total += counts[vehicle]
-        return np.isin(code, chosen or [np.argmin(counts)])
 
     def crop(self, lat: float, lon: float, radius_km: float) -> "Trips":
         """The stretches of these trips inside a disc, on the network cropped to it."""
@@ -327,11 +302,14 @@ class Trips:
         return cls(roads, **columns, interval_s=interval_s, dropped=dropped, simulated=simulated)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        save_arrays(path, "set of trips", self.to_arrays())
+        """Write an .npz file. It holds the real fixes of these vehicles too, if they were kept."""
+        own_roads = {} if self.placed_km is None else roads_to_arrays(self.roads)
+        save_arrays(path, "set of trips", self.to_arrays() | own_roads)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], roads: RoadNetwork) -> "Trips":
-        return cls.from_arrays(load_arrays(path, "set of trips"), roads)
+        arrays = load_arrays(path, "set of trips")
+        return cls.from_arrays(arrays, roads_from_arrays(arrays, roads))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_arrays, (self.to_arrays(), self.roads)
