@@ -8,11 +8,10 @@ import numpy as np
 from vtlib.ragged import offsets_of, owners
 from vtlib.roads.geo import from_plane_km, to_plane_km
 from vtlib.roads.network import RoadNetwork, split_edges
-from vtlib.roads.pieces import Pieces, position_km
+from vtlib.roads.pieces import Pieces, position_km, twins
 from vtlib.store import Arrays
 
 SPACING_M = 120.0  # The nearest node is then at most 60 m along the road, and 25 m on average.
-SAME_STREET_M = 5.0  # Two directions that run this close together share their new nodes.
 _PREFIX = "roads_"
 
 
@@ -35,9 +34,10 @@ class Subdivision(NamedTuple):
 def subdivide(roads: RoadNetwork, pieces: Pieces, chosen: np.ndarray) -> Subdivision:
     """Cut the edges marked in `chosen` into equal parts of at most `SPACING_M`.
 
-    Junctions keep their numbers and the new nodes follow. Bends, lengths and times are kept.
+    Junctions keep their numbers and the new nodes follow. The two directions of a street share
+    theirs. Bends, lengths and times are kept.
     """
-    edges, back = np.arange(roads.n_edges), _opposite(roads)
+    back = twins(roads, pieces)
     drawn_m = np.bincount(pieces.edge, np.hypot(*pieces.along_m.T))
     count = np.where(chosen, np.maximum(np.ceil(drawn_m / SPACING_M), 1), 1).astype(np.int64)
     count = np.maximum(count, count[back])
@@ -48,8 +48,7 @@ def subdivide(roads: RoadNetwork, pieces: Pieces, chosen: np.ndarray) -> Subdivi
     step = np.arange(len(edge)) - first_cut[edge] + 1
     xy_km = position_km(pieces, edge + step / count[edge])
     mirror = first_cut[back[edge] + 1] - step
-    apart = 1000 * np.hypot(*(xy_km - xy_km[mirror]).T) > SAME_STREET_M
-    borrows = ((back < edges) & (np.bincount(edge[apart], minlength=len(edges)) == 0))[edge]
+    borrows = back[edge] < edge
     node = roads.n_nodes + np.cumsum(~borrows) - 1
     node[borrows] = node[mirror[borrows]]
     lat, lon = from_plane_km(roads.centre, xy_km[~borrows])
@@ -78,13 +77,6 @@ def subdivide(roads: RoadNetwork, pieces: Pieces, chosen: np.ndarray) -> Subdivi
         bends=roads.bends[np.argsort(bent, kind="stable")],
     )
     return Subdivision(fine, offsets, parts)
-
-
-def _opposite(roads: RoadNetwork) -> np.ndarray:
-    """The edge that joins each edge's ends the other way, or else the edge itself."""
-    edges = np.arange(roads.n_edges)
-    found = roads.matrix(edges + 1.0)[roads.head, roads.tail].astype(np.int64) - 1
-    return np.where(found < 0, edges, found)
 
 
 def _bend_shares(roads: RoadNetwork) -> np.ndarray:

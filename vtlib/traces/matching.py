@@ -1,6 +1,7 @@
 """From raw fixes to trips: clean, match to the roads, and resample along the route."""
 
 import os
+import warnings
 from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,31 +9,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.errors import InputError, positive
+from vtlib.errors import AuditWarning, InputError, positive
 from vtlib.limits import MAX_TRIP_SLOTS
 from vtlib.progress import bar
 from vtlib.ragged import offsets_of, owners
 from vtlib.roads.network import RoadNetwork
-from vtlib.roads.pieces import Pieces, cut_into_pieces, pieces_near, position_km, tiles_of
+from vtlib.roads.pieces import cut_into_pieces, pieces_near, position_km, tiles_of
 from vtlib.roads.subdivide import subdivide
+from vtlib.traces import losses
 from vtlib.traces.cleaning import (
+    SHORT,
     Stretches,
-    check_coverage,
     clean,
     longest_gap_s,
     sort_order,
     tracks_of,
+    whereabouts_km,
 )
 from vtlib.traces.fixes import Fixes
+from vtlib.traces.matcher import Matcher
 from vtlib.traces.trips import MIN_SLOTS, Trips
-from vtlib.traces.viterbi import Turns, decode, turn_graph
 
 BATCH_FIXES = 100_000
 TILE_M = 5000.0  # Roads are subdivided by tiles so wide that they say nothing of any route.
 
 
 class Slots(NamedTuple):
-    """Matched trips before they are snapped to nodes."""
+    """Matched trips before they are given nodes."""
 
     vehicle: np.ndarray  # One a trip, as are the next two.
     start_s: np.ndarray
@@ -40,6 +43,7 @@ class Slots(NamedTuple):
     place: np.ndarray  # One a slot, as are the next two: an edge plus the share of it driven.
     xy_km: np.ndarray
     fix_gap_s: np.ndarray
+    off_m: np.ndarray  # How far a sample of the fixes lie from their routes.
     dropped: Counter[str]
 
 
@@ -57,24 +61,34 @@ def match(
     """
     if not isinstance(fixes, Fixes):
         raise InputError("match takes the fixes first and the roads second. Use read_traces.")
-    dropped = Counter(fixes.dropped)
-    columns, tiles = [], []
-    for slots in matched_slots(fixes, roads, interval_s):
+    positive("interval_s", interval_s)
+    if not len(fixes):
+        raise InputError("The traces hold no fixes. Check the file and its columns.")
+    matcher, order = Matcher(roads, whereabouts_km(fixes, roads)), sort_order(fixes)
+    losses.check_coverage(fixes, matcher)
+    dropped: Counter[str] = Counter()
+    columns = []
+    for slots in _batches(fixes, order, matcher, interval_s):
         dropped += slots.dropped
         where = slots.place if on_ground else roads.snap(slots.xy_km)
-        columns.append((*slots[:3], where, slots.fix_gap_s))
-        tiles.append(np.unique(tiles_of(1000 * slots.xy_km, TILE_M)))
-    vehicle, start_s, lengths, where, fix_gap_s = map(np.concatenate, zip(*columns, strict=True))
+        tiles = np.unique(tiles_of(1000 * slots.xy_km[::MIN_SLOTS], TILE_M))
+        columns.append((*slots[:3], where, slots.fix_gap_s, slots.off_m, tiles))
+    vehicle, start_s, lengths, where, fix_gap_s, off_m, tiles = map(
+        np.concatenate, zip(*columns, strict=True)
+    )
     del columns
+    notes = losses.clashes(fixes, dropped)
+    loss = losses.large_loss(fixes, dropped, interval_s)
+    # Fixes that are dropped for lying far from the roads fit them worst of all.
+    poor = not len(off_m) or (loss and np.median(off_m) <= losses.GOOD_FIT_M)
+    notes += losses.bad_fit(fixes, matcher, np.inf if poor else float(np.median(off_m)))
     if not len(where):
-        cause, count = dropped.most_common(1)[0]
-        raise InputError(
-            f"The traces hold no trip of {MIN_SLOTS} slots on these roads; {count:,} were {cause}. "
-            "Check the time column and the roads' area, or shorten interval_s (--interval)."
-        )
+        raise InputError(" ".join([losses.no_trip(fixes, dropped, interval_s), *notes]))
+    for note in (notes := notes + loss):
+        warnings.warn(note, AuditWarning, stacklevel=2)
     node, placed_km = where, None
     if on_ground:
-        roads, node, placed_km = _on_ground(roads, where, np.concatenate(tiles))
+        roads, node, placed_km = _on_ground(matcher, where, tiles)
     return Trips(
         roads=roads,
         offsets=offsets_of(lengths),
@@ -84,18 +98,18 @@ def match(
         trip=np.arange(len(vehicle)),
         fix_gap_s=fix_gap_s,
         interval_s=float(interval_s),
-        dropped=dict(+dropped),
+        dropped=dict(dropped + Counter(fixes.dropped)),
         simulated=fixes.simulated or roads.simulated,
         placed_km=placed_km,
-        tracks=tracks_of(fixes),
+        tracks=tracks_of(fixes, order),
     )
 
 
 def _on_ground(
-    roads: RoadNetwork, place: np.ndarray, tiles: np.ndarray
+    matcher: Matcher, place: np.ndarray, tiles: np.ndarray
 ) -> tuple[RoadNetwork, np.ndarray, np.ndarray]:
     """The roads subdivided around `tiles`, and on them each place's node and position."""
-    pieces = cut_into_pieces(roads)
+    roads, pieces = matcher.roads, matcher.pieces
     near = pieces.edge[pieces_near(pieces, tiles, TILE_M)]
     fine = subdivide(roads, pieces, np.bincount(near, minlength=roads.n_edges) > 0)
     pieces = cut_into_pieces(fine.roads)
@@ -108,17 +122,21 @@ def _on_ground(
 
 
 def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterator[Slots]:
+    """The slots of `match` as points on the roads, in batches."""
+    matcher = Matcher(roads, whereabouts_km(fixes, roads))
+    return _batches(fixes, sort_order(fixes), matcher, interval_s)
+
+
+def _batches(
+    fixes: Fixes, order: np.ndarray, matcher: Matcher, interval_s: float
+) -> Iterator[Slots]:
     """Match a few vehicles at a time, on every core, and yield the batches in order."""
-    positive("interval_s", interval_s)
-    pieces = cut_into_pieces(roads)
-    check_coverage(fixes, roads, pieces)
-    turns, order = turn_graph(roads, pieces), sort_order(fixes)
     max_gap_s = longest_gap_s(fixes, order)
 
     def work(rows: np.ndarray) -> Slots:
         dropped: Counter[str] = Counter()
-        stretches = clean(fixes, rows, roads, pieces, max_gap_s, dropped)
-        return _resample(stretches, pieces, turns, interval_s, dropped)
+        stretches = clean(fixes, rows, matcher.roads, matcher.near, max_gap_s, dropped)
+        return _resample(stretches, matcher, interval_s, dropped)
 
     changes = np.flatnonzero(np.diff(fixes.vehicle[order])) + 1
     batches = np.split(order, changes[np.diff(changes // BATCH_FIXES, prepend=0) > 0])
@@ -133,11 +151,13 @@ def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterat
 
 
 def _resample(
-    stretches: Stretches, pieces: Pieces, turns: Turns, interval_s: float, dropped: Counter[str]
+    stretches: Stretches, matcher: Matcher, interval_s: float, dropped: Counter[str]
 ) -> Slots:
     time_s = stretches.time_s
-    route, progress_s, starts = decode(pieces, turns, stretches.offsets, time_s, stretches.xy_m)
-    first = np.flatnonzero(starts)
+    routes = matcher.routes(stretches.offsets, time_s, stretches.xy_m)
+    sample_m = 1000 * position_km(matcher.pieces, routes.fix_place[::7])
+    off_m = np.hypot(*(sample_m - stretches.xy_m[::7]).T)
+    first = np.flatnonzero(routes.starts)
     dropped["stretches cut where no route joins two fixes"] += len(first) - len(stretches.vehicle)
     last = np.r_[first, len(time_s)][1:] - 1
     start_s = np.ceil(time_s[first] / interval_s) * interval_s
@@ -148,26 +168,24 @@ def _resample(
             "Lengthen interval_s (--interval), or check the time column's unit."
         )
     keep = lengths >= MIN_SLOTS
-    dropped["fixes in stretches too short for a trip"] += int((last - first + 1)[~keep].sum())
+    dropped[SHORT] += int((last - first + 1)[~keep].sum())
     vehicle = stretches.vehicle[np.searchsorted(stretches.offsets, first[keep], "right") - 1]
     if not keep.any():
         empty = np.empty(0), np.empty((0, 2)), np.empty(0, np.uint8)
-        return Slots(vehicle, start_s[keep], lengths[keep], *empty, dropped)
+        return Slots(vehicle, start_s[keep], lengths[keep], *empty, off_m, dropped)
 
     # One clock that rises through the batch lets a single interpolation serve every trip.
     step_s = np.diff(time_s, prepend=time_s[0])
-    clock_s = np.cumsum(np.where(starts, 1000.0, step_s))
+    clock_s = np.cumsum(np.where(routes.starts, 1000.0, step_s))
     first, start_s, lengths = first[keep], start_s[keep], lengths[keep]
     offsets = offsets_of(lengths)
     trip = owners(offsets)
     slot_s = (clock_s[first] + start_s - time_s[first])[trip]
     slot_s += (np.arange(len(trip)) - offsets[trip]) * interval_s
-    driven_s = np.interp(slot_s, clock_s, np.maximum.accumulate(progress_s))
-    entered_s = np.r_[0, np.cumsum(turns.time_s[route])]
-    at = np.clip(np.searchsorted(entered_s, driven_s, side="right") - 1, 0, len(route) - 1)
-    share = np.clip((driven_s - entered_s[at]) / turns.time_s[route[at]], 1e-6, 1 - 1e-6)
+    driven_s = np.interp(slot_s, clock_s, np.maximum.accumulate(routes.progress_s))
     after = np.clip(np.searchsorted(clock_s, slot_s), 1, len(clock_s) - 1)
     gap_s = np.minimum(np.abs(clock_s[after] - slot_s), np.abs(slot_s - clock_s[after - 1]))
     gaps = np.minimum(gap_s + 1e-3, 255).astype(np.uint8)
-    place = route[at] + share
-    return Slots(vehicle, start_s, lengths, place, position_km(pieces, place), gaps, dropped)
+    place = matcher.place_at(routes, driven_s)
+    xy_km = position_km(matcher.pieces, place)
+    return Slots(vehicle, start_s, lengths, place, xy_km, gaps, off_m, dropped)
