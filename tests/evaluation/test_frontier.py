@@ -44,3 +44,23 @@ def test_nothing_is_claimed_beyond_the_losses_tried(front):
 def test_the_cheapest_setting_is_the_one_of_least_loss_that_is_private_enough(front):
     assert [cheapest(front, km)["eps_per_km"] for km in (0.05, 0.1, 0.11)] == [5, 5, 2]
     assert cheapest(front, 0.3) is None
+
+
+@pytest.mark.parametrize(
+    ("aware_fits", "unaware_fit", "verdict"),
+    [
+        (["overconfident"], "ok", "overconfident"),
+        (["overconfident", "ok"], "overconfident", "ok"),
+        ([], "overconfident", "overconfident"),
+        ([], "", ""),
+    ],
+)
+def test_the_aware_attackers_with_beliefs_judge_a_setting(aware_fits, unaware_fit, verdict):
+    rows = [row(5, "kalman", 0.1) | {"attack_fit": np.nan, "aware": True}]
+    rows += [row(5, "smoother", 0.2) | {"attack_fit": fit, "aware": True} for fit in aware_fits]
+    rows += [row(5, "smoother", 0.3) | {"attack_fit": unaware_fit, "aware": False}]
+    rows += [row(5, "given-candidates", 0.01) | {"attack_fit": "ok", "aware": True}]
+    front = strongest(pd.DataFrame(rows, index=[0] * len(rows)))
+    assert front[["attack", "attack_fit"]].values.tolist() == [["kalman", verdict]]
+    assert strongest(front).equals(front)
+    assert (cheapest(front, 0.05) is None) == (verdict == "overconfident")
