@@ -88,14 +88,14 @@ def setting_values(rows: pd.DataFrame) -> pd.DataFrame:
     """
     texts = rows["setting"].fillna("")
     found = [dict(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", text, re.S)) for text in texts]
-    values = rows.filter(_SYMBOLS).dropna(axis=1, how="all").map(_short)
+    values = rows.filter(_SYMBOLS).dropna(axis=1, how="all").map(short)
     for name in dict.fromkeys(name for pairs in found for name in pairs):
         usual = rows.get(f"mechanism_{name}", rows.get(name, ["default"] * len(rows)))
-        values[name] = [_short(pairs.get(name, u)) for pairs, u in zip(found, usual, strict=True)]
+        values[name] = [short(pairs.get(name, u)) for pairs, u in zip(found, usual, strict=True)]
     return values
 
 
-def _short(value: object) -> str:
+def short(value: object) -> str:
     """A value as text, without the tail that a float's arithmetic leaves."""
     text = str(value)
     if re.fullmatch(r"-?\d+\.\d+", text):

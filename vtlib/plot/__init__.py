@@ -1,1 +1,11 @@
-"""Figures of roads, trips, beliefs and results."""
+"""Figures of roads, trips, beliefs and results. Each draws on `ax=` and returns the Axes.
+
+Without `ax`, a figure is made outside pyplot. It shows as a notebook cell's last value, and
+`ax.figure.savefig` writes it.
+"""
+
+from vtlib.plot.charts import errors, loss_curve
+from vtlib.plot.frontiers import frontier
+from vtlib.plot.maps import belief, roads, trip
+
+__all__ = ["belief", "errors", "frontier", "loss_curve", "roads", "trip"]

@@ -1,59 +1,102 @@
 """The strongest attack's error against utility loss."""
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from vtlib.plot.style import INK, colour, marker, plain, styled, subplots
+from vtlib.evaluation.frontier import check_results, curves
+from vtlib.plot.labels import Labels
+from vtlib.plot.style import (
+    INK,
+    colour,
+    drawing,
+    figure_of,
+    from_zero,
+    legend,
+    marker,
+    plain,
+    ring_overconfident,
+    styled,
+)
+
+_X, _Y = "utility_loss_km", "eie_km"
+_BARS = "eie_low_km", "eie_high_km", "utility_loss_low_km", "utility_loss_high_km"
+
+
+def frontier(
+    results: pd.DataFrame,
+    *,
+    filtered: bool = False,
+    along: str | Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each setting's strongest attack against its loss, with 95% intervals. Up and left is better.
+
+    A line joins a mechanism's settings, and is solid where Geo-Ind is known to hold. It passes by
+    a setting that a cheaper one beats, and one whose attacker is overconfident, which is ringed.
+    `filtered` and `along` are as in `compare`.
+    """
+    check_results(results, *_BARS, "guarantee")
+    front = curves(results, filtered=filtered, along=along)
+    with drawing(ax, size=(8.6, 4.4)) as ax:
+        draw_frontier(ax, front)
+        if filtered:
+            ax.set_xlabel("Utility loss after filtering (km)")
+    return ax
 
 
 def draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
-    """One line a mechanism through rows of `study.frontier.strongest`, with 95% intervals."""
-    for name, rows in front.sort_values("utility_loss_km").groupby("mechanism", sort=True):
-        x, y = rows["utility_loss_km"], rows["eie_km"]
-        look: dict[str, Any] = {"color": colour(str(name)), "marker": marker(str(name))}
-        guarantees = sorted(set(rows["guarantee"]))
-        label = f"{name} ({', '.join(guarantees)})"
-        # A line is solid only where Geo-Ind is known to hold.
-        line = "-" if set(guarantees) <= {"proved", "checked"} else "--"
-        ax.plot(x, y, linestyle=line, label=plain(label), **look)
-        thin = {"color": look["color"], "linewidth": 0.8, "alpha": 0.6}
-        ax.vlines(x, rows["eie_low_km"], rows["eie_high_km"], **thin)
-        ax.hlines(y, rows["utility_loss_low_km"], rows["utility_loss_high_km"], **thin)
+    """Draw rows of `curves`, or rows of `strongest` that `setting` names."""
+    if "swept" not in front:
+        front = front.assign(swept=front["setting"], held="")
+    labels, keys = Labels(ax), []
+    for name, own in front.sort_values(_X).groupby("mechanism"):
+        sweeps = [rows for _, rows in own.groupby("held") if len(rows) > 1]
+        dark, hue = sns.set_hls_values(colour(str(name)), l=0.2), colour(str(name))
+        shades = sns.blend_palette([hue, dark], max(len(sweeps), 2)).as_hex()
+        for rows, shade in zip(sweeps, shades, strict=False):
+            keys.append(_draw_curve(ax, labels, rows, shade, rows["held"].iloc[0]))
+        if len(lone := own.drop_duplicates("held", keep=False)):
+            lone = lone.assign(swept=(lone["swept"] + ", " + lone["held"]).str.strip(", "))
+            key = _draw_curve(ax, labels, lone, hue, "", joined=False)
+            keys += [] if sweeps else [key]
+    keys += ring_overconfident(ax, front[_X], front)
     ax.set(xlabel="Utility loss (km)", ylabel="Strongest attack's mean error (km)")
-    ax.set_xlim(left=0)
-    ax.set_ylim(bottom=0)
-    _name_points(ax, front)
+    from_zero(ax, x=True)
+    legend(ax, keys, "Mechanism (Geo-Ind guarantee)", "upper left")
 
 
-def _name_points(ax: Axes, front: pd.DataFrame) -> None:
-    """Write each point's setting beside it, unless that would cover another point."""
-    points = front[["utility_loss_km", "eie_km"]].to_numpy()
-    shares = points / [ax.get_xlim()[1], ax.get_ylim()[1]]
-    for point, share, row in zip(points, shares, front.itertuples(), strict=True):
-        text = plain(row.setting) if np.isnan(row.eps_per_km) else f"ε={row.eps_per_km:g}"
-        for side, align in (1, "left"), (-1, "right"):  # Below right, or else above left.
-            across, up = (side * (shares - share)).T
-            if not ((across > 0) & (across < 0.1) & (up < 0.012) & (up > -0.035)).any():
-                look: dict[str, Any] = {"size": 7, "color": colour(row.mechanism), "va": "center"}
-                offset = 4 * side, -7 * side
-                ax.annotate(text, point, offset, textcoords="offset points", ha=align, **look)
-                break
+def _draw_curve(
+    ax: Axes, labels: Labels, rows: pd.DataFrame, hue: str, held: str, *, joined: bool = True
+) -> Line2D:
+    """Draw some settings of one mechanism, and return their key for the legend."""
+    name, guarantees = str(rows["mechanism"].iloc[0]), sorted(set(rows["guarantee"]))
+    dashes = "None" if not joined else "-" if set(guarantees) <= {"proved", "checked"} else "--"
+    trusted = rows[rows["attack_fit"] != "overconfident"]
+    rising = trusted[trusted[_Y] >= trusted[_Y].cummax()]
+    ax.plot(rising[_X], rising[_Y], color=hue, ls=dashes)
+    ax.plot(rows[_X], rows[_Y], color=hue, marker=marker(name), ls="None")
+    low, high, left, right = (rows[column] for column in _BARS)
+    ax.vlines(rows[_X], low, high, color=hue, linewidth=0.8, alpha=0.5)
+    ax.hlines(rows[_Y], left, right, color=hue, linewidth=0.8, alpha=0.5)
+    for i in dict.fromkeys([len(rows) - 1, *range(len(rows))]):  # The ends choose first.
+        labels.add((rows[_X].iloc[i], rows[_Y].iloc[i]), rows["swept"].iloc[i], hue)
+    words = f"{name}{', ' * bool(held)}{held} ({', '.join(guarantees)})"
+    return Line2D([], [], color=hue, marker=marker(name), ls=dashes, label=words)
 
 
 @styled()
 def frontier_chart(
     front: pd.DataFrame, *, min_error_km: float | None = None, title: str = ""
 ) -> Figure:
-    """The frontier as a figure. Higher and further left is better."""
-    figure, ax = subplots(size=(9, 4.6))
+    """The frontier as a figure, with the error that is wanted."""
+    ax = frontier(front)
     if min_error_km:
-        label = f"wanted: at least {min_error_km:g} km"
-        ax.axhline(min_error_km, color=INK, linestyle=":", linewidth=1, label=label)
-    draw_frontier(ax, front)
-    ax.set_title(plain(title))
-    figure.legend(loc="outside right center", title="Mechanism (guarantee)", alignment="left")
-    return figure
+        ax.axhline(min_error_km, color=INK, linestyle=":", linewidth=1)
+        ax.set_title(f"Dotted: the {min_error_km:g} km wanted", loc="right", size="small")
+    ax.set_title(plain(title), loc="left")
+    return figure_of(ax)

@@ -3,21 +3,28 @@
 import contextlib
 import io
 import os
+import textwrap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 
+from vtlib.models.configured import check_type
 from vtlib.store import atomic
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = PALETTE
 INK, STREET = "#222222", "#d0d0d0"
+# For other names. These are from Paul Tol's muted scheme, so none is mistaken for a built-in's.
+_OTHERS = ("#332288", "#117733", "#882255", "#999933", "#44aa99", "#aa4499", "#cc6677")
 
 _LOOKS = {
     "report": (GREY, "X"),
@@ -38,6 +45,13 @@ _LOOKS = {
     "remapped-laplace": (INK, "*"),
     "decoy": (PURPLE, "v"),
     "less-often": (GREY, "X"),
+    "laplace+filter": (SKY, "s"),
+    "drift": (RED, "^"),
+    "drift+filter": (ORANGE, "D"),
+    "clustering": (GREEN, "P"),
+    "predictive": (BROWN, ">"),
+    "graph-exponential": (PINK, "d"),
+    "delta-set": (INK, "<"),
 }
 RC: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
@@ -59,14 +73,29 @@ class Picture(Figure):
     def _repr_png_(self) -> bytes:
         return png(self, dpi=110)
 
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with styled():  # Ticks and fonts are settled only when it is drawn.
+            super().savefig(*args, **options)
+
+
+class _ShownAxes(Axes):
+    """The only axes of a `Picture`, which show it in a notebook."""
+
+    def _repr_png_(self) -> bytes:
+        return png(figure_of(self), dpi=110)
+
+
+def figure_of(ax: Axes) -> Figure:
+    return ax.figure.figure  # A subfigure's is the whole figure, and a figure's is itself.
+
 
 def colour(name: str) -> str:
     """The colour of an attack or a mechanism."""
-    return _LOOKS[name][0] if name in _LOOKS else PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
+    return _LOOKS[name][0] if name in _LOOKS else _OTHERS[zlib.crc32(name.encode()) % len(_OTHERS)]
 
 
 def marker(name: str) -> str:
-    return _LOOKS[name][1] if name in _LOOKS else "h"
+    return _LOOKS[name][1] if name in _LOOKS else "hpsD^v<>"[zlib.crc32(name.encode()) % 8]
 
 
 def plain(text: str) -> str:
@@ -87,6 +116,45 @@ def subplots(
     """Like `pyplot.subplots`, with `size` in inches. Call it, and draw, under `styled`."""
     figure = Picture(figsize=size, layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
+
+
+@contextlib.contextmanager
+def drawing(ax: Axes | None, *, size: tuple[float, float]) -> Iterator[Axes]:
+    """The user's axes in the user's style, or else new ones in vtlib's."""
+    if ax is not None:
+        check_type("ax", ax, Axes, "Give one of those that matplotlib.pyplot.subplots returns.")
+        yield ax
+    else:
+        with styled():
+            yield Picture(figsize=size, layout="constrained").add_subplot(axes_class=_ShownAxes)
+
+
+def legend(ax: Axes, keys: Sequence[Line2D], title: str | None = None, loc: str = "best") -> None:
+    """Beside a chart of our own. At `loc` in a map, or in a user's axes, which have neighbours."""
+    place: dict[str, Any] = {"loc": loc, "frameon": True}
+    place |= {"fontsize": "small", "title_fontsize": "small"}
+    if isinstance(ax, _ShownAxes) and ax.get_aspect() == "auto":
+        place = {"loc": "center left", "bbox_to_anchor": (1.01, 0.5)}
+    labels = [plain(textwrap.fill(str(key.get_label()), 38)) for key in keys]
+    ax.legend(keys, labels, title=title, alignment="left", **place)
+
+
+def from_zero(ax: Axes, *, x: bool = False) -> None:
+    """Start at zero without fixing the limits, so that shared axes still grow to hold all data."""
+    ax.update_datalim([(0, 0)], updatex=x)
+    ax.lines[0].sticky_edges.y.append(0)
+    ax.lines[0].sticky_edges.x.extend([0] * x)
+    ax.autoscale_view()
+
+
+def ring_overconfident(ax: Axes, x: pd.Series, rows: pd.DataFrame) -> list[Line2D]:
+    """Ring the overconfident ones among these results. Returns the key, if there are any."""
+    wrong = rows.reindex(columns=["attack_fit"])["attack_fit"] == "overconfident"
+    if not wrong.any():
+        return []
+    look: dict[str, Any] = {"ms": 11, "mfc": "none", "mec": INK, "mew": 0.9, "ls": "None"}
+    label = "overconfident attacker: its error may overstate privacy"
+    return ax.plot(x[wrong], rows["eie_km"][wrong], marker="o", label=label, **look)
 
 
 @styled()
