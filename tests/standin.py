@@ -61,15 +61,18 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply([self.server.place] if query == PLACE else [])
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.server.queries.append(form["data"][0])
         self._reply(self.server.answer)
 
     def _reply(self, content):
         self.server.requests.append(urlsplit(self.path).path)
-        status, body = 200, json.dumps(content).encode()
-        if self.server.failures:
-            status, body = self.server.failures.pop(0)
+        self.server.agents.add(self.headers["User-Agent"])
+        failure = self.server.failures.pop(0) if self.server.failures else self.server.busy()
+        status, body, *headers = failure or (200, json.dumps(content).encode())
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -79,11 +82,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def openstreetmap(answer=None, *, failures=()):
+def openstreetmap(answer=None, *, failures=(), busy=lambda: None):
     """Serve an Overpass `answer` (a dict or a file; by default a grid), known by the name PLACE.
 
-    The first requests get the (status, body) pairs of `failures`. The server's `requests` lists
-    the paths that were asked for.
+    The first requests get the (status, body, header...) of `failures`, where None is the usual
+    answer. Later ones get what `busy` returns. The server lists the paths that were asked for in
+    `requests`, the Overpass `queries`, and the clients' names in `agents`.
     """
     if isinstance(answer, str | Path):
         answer = json.loads(Path(answer).read_bytes())
@@ -91,6 +95,7 @@ def openstreetmap(answer=None, *, failures=()):
         server.answer = answer or grid_answer()
         server.place = _place_around(server.answer)
         server.failures, server.requests = list(failures), []
+        server.busy, server.queries, server.agents = busy, [], set()
         url = f"http://127.0.0.1:{server.server_port}"
         variables = {"VTLIB_OVERPASS_URL": f"{url}/api", "VTLIB_NOMINATIM_URL": f"{url}/"}
         variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1")

@@ -13,6 +13,7 @@ from vtlib import limits
 from vtlib.errors import InputError
 from vtlib.roads.read import read_roads
 
+pytestmark = pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")
 NODES = "id,lat,lon\n007,41.1,-8.6\n7,41.11,-8.6\nC,41.11,-8.59\n"
 EDGES = "u,v,length,maxspeed\n007,7,1200.5,36\n7,C,900,72\nC,007,1500,\n"
 TIMES_S = {("007", "7"): 120.05, ("7", "C"): 45, ("C", "007"): 135}

@@ -1,38 +1,47 @@
 """From nodes and edges as a file gives them to a checked `RoadNetwork`."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from vtlib import limits
 from vtlib.errors import InputError
-from vtlib.io.cells import flags, shown, to_floats, to_text
+from vtlib.io.cells import shown
 from vtlib.io.coordinates import in_degrees, to_degrees
+from vtlib.roads import directions, notes
+from vtlib.roads.columns import SHAPE, RoadTable, lengths_m, open_to_cars, speeds_kph, to_shapes
+from vtlib.roads.directions import BACKWARD, BOTH, FORWARD, NEITHER, UNSTATED
 from vtlib.roads.geo import haversine_km
+from vtlib.roads.junctions import components, joined
 from vtlib.roads.network import RoadNetwork
-from vtlib.roads.speed_limits import closed_to_cars, fill_by_class, parse_speed_kph
 
-EDGE_ATTRIBUTES = ("length", "speed_kph", "maxspeed", "highway", "oneway", "geometry")
 _CRS_MEND = (
-    "Check that they are not swapped. If they are projected, name their system, as in EPSG:32633, "
-    "in a file crs.txt beside the tables, or pass crs to read_roads."
+    "Check that they are not swapped. If they are projected, name their system, as in EPSG:32633: "
+    "give a folder with the roads and a file crs.txt, or pass crs to read_roads."
 )
 
 
 @dataclass(frozen=True)
 class RawRoads:
+    """`form` decides the direction of an edge that states none.
+
+    In a "table" or "graph" it runs from tail to head. So it does in "lines", unless most nodes
+    would then be lost. Of "ways" and "undirected" edges, it runs both ways.
+    """
+
     label: str
     ids: list[str]
     x: np.ndarray
     y: np.ndarray
     tail: np.ndarray  # Positions in `ids`.
     head: np.ndarray
-    attributes: dict[str, pa.Array]  # Those of EDGE_ATTRIBUTES that the source has.
-    directed: bool = True
+    edges: RoadTable
+    form: Literal["table", "graph", "lines", "ways", "undirected"]
+    street: np.ndarray | None = None  # Differs between parallel streets, where that is known.
     crs: Any = None
 
 
@@ -44,74 +53,99 @@ def check_size(label: str, n_nodes: int) -> None:
         )
 
 
+def on_earth(
+    x: np.ndarray, y: np.ndarray, crs: Any, label: str, name: Callable[[int], str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Latitudes and longitudes. `name` says which point is at fault."""
+    lat, lon = to_degrees(x, y, crs, label)
+    for point in np.flatnonzero(~in_degrees(lat, lon))[:1]:
+        raise InputError(
+            f"{name(point)} has latitude {y[point]:.10g} and longitude {x[point]:.10g}, which is "
+            f"not on Earth. {_CRS_MEND}"
+        )
+    return lat, lon
+
+
 def assemble(raw: RawRoads, dropped: Counter[str]) -> RoadNetwork:
     if not len(raw.tail):
         raise InputError(f"{raw.label} has no road that a car may drive on. Give a larger area.")
-    lat, lon = to_degrees(raw.x, raw.y, raw.crs, raw.label)
-    for node in np.flatnonzero(~in_degrees(lat, lon))[:1]:
-        raise InputError(
-            f"{raw.label}: node {shown(raw.ids[node])} has latitude {raw.y[node]:.10g} and "
-            f"longitude {raw.x[node]:.10g}, which is not on Earth. {_CRS_MEND}"
-        )
-    absent = pa.nulls(len(raw.tail), pa.string())
-    given = {name: raw.attributes.get(name, absent) for name in EDGE_ATTRIBUTES}
-    highway = to_text(given["highway"]).to_pylist()
-    closed = {tag: closed_to_cars(tag) for tag in set(highway)}
-    keep = np.flatnonzero([not closed[tag] for tag in highway])
-    if not len(keep):
-        raise InputError(f"{raw.label} has only footways and the like. Give a drive network.")
-    dropped["edges closed to cars (footways and the like)"] += len(highway) - len(keep)
-    given = {name: cells.take(keep) for name, cells in given.items()}
-    tail, head = raw.tail[keep], raw.head[keep]
-
-    speed_kph = to_floats(given["speed_kph"])
-    signed = [parse_speed_kph(tag) for tag in to_text(given["maxspeed"]).to_pylist()]
-    speed_kph = np.where(speed_kph > 0, speed_kph, signed)
-    speed_kph = fill_by_class(speed_kph, [highway[edge] for edge in keep], dropped)
+    lat, lon = on_earth(
+        raw.x, raw.y, raw.crs, raw.label, lambda node: f"{raw.label}: node {shown(raw.ids[node])}"
+    )
+    keep = open_to_cars(raw.edges, dropped)
+    edges, tail, head = raw.edges.take(keep), raw.tail[keep], raw.head[keep]
+    speed_kph = speeds_kph(edges, dropped)
     straight_m = 1000 * haversine_km(lat[tail], lon[tail], lat[head], lon[head])
-    length_m = _checked_lengths(to_floats(given["length"]), straight_m, raw.label)
-    shapes = _shapes(given["geometry"], raw, np.c_[lat, lon], tail, head, dropped)
+    length_m = _checked_lengths(lengths_m(edges), straight_m, raw.label)
+    shapes = _shapes(edges.get(SHAPE), raw, np.c_[lat, lon], tail, head, dropped)
 
-    back = _missing_directions(given["oneway"], tail, head, directed=raw.directed)
-    if raw.directed:
-        dropped["edges added for the other direction of a two-way street"] += len(back)
-    shapes += [None if (shape := shapes[edge]) is None else shape[::-1] for edge in back]
+    street = None if raw.street is None else raw.street[keep]
+    paired = directions.has_reverse(tail, head, street) & (raw.form != "undirected")
+    ways = _ways(raw, edges, paired, lambda: _mostly_lost(lat, lon, tail, head), dropped)
+    there = np.flatnonzero((ways == FORWARD) | (ways == BOTH))
+    back = np.flatnonzero((ways == BACKWARD) | ((ways == BOTH) & ~paired & (tail != head)))
+    dropped[notes.CLOSED] += int((ways == NEITHER).sum())
+    if raw.form != "undirected":
+        added = int((ways[back] == BOTH).sum())
+        dropped["edges added for the other direction of a two-way street"] += added
+    tail, head = np.r_[tail[there], head[back]], np.r_[head[there], tail[back]]
+    turned = [None if (shape := shapes[edge]) is None else shape[::-1] for edge in back]
+
+    nodes, number = np.unique(joined(lat, lon, tail, head), return_inverse=True)
+    dropped["nodes joined to another at the same place"] += len(lat) - len(nodes)
     try:
-        roads = RoadNetwork.from_edges(
-            raw.ids,
-            lat,
-            lon,
-            np.r_[tail, head[back]],
-            np.r_[head, tail[back]],
-            length_m=np.r_[length_m, length_m[back]],
-            speed_kph=np.r_[speed_kph, speed_kph[back]],
-            shapes=shapes,
+        return RoadNetwork.from_edges(
+            np.asarray(raw.ids, str)[nodes],
+            lat[nodes],
+            lon[nodes],
+            number[tail],
+            number[head],
+            length_m=length_m[np.r_[there, back]],
+            speed_kph=speed_kph[np.r_[there, back]],
+            shapes=[shapes[edge] for edge in there] + turned,
             dropped=dropped,
         )
     except InputError as error:
         raise InputError(f"{raw.label}: {error}") from error
-    mostly_lost = roads.n_nodes < len(np.union1d(tail, head)) / 2
-    if mostly_lost and "oneway" not in raw.attributes and _has_reverse(tail, head).mean() < 0.05:
-        raise InputError(
-            f"{raw.label} seems to list each street in one direction only, so most nodes cannot "
-            "be reached. List both directions, or add a column oneway, false for two-way streets."
-        )
-    return roads
 
 
-def _has_reverse(tail: np.ndarray, head: np.ndarray) -> np.ndarray:
-    return np.isin(head << 32 | tail, tail << 32 | head)
-
-
-def _missing_directions(
-    oneway: pa.Array, tail: np.ndarray, head: np.ndarray, *, directed: bool
+def _ways(
+    raw: RawRoads,
+    edges: RoadTable,
+    paired: np.ndarray,
+    mostly_lost: Callable[[], bool],
+    dropped: Counter[str],
 ) -> np.ndarray:
-    """The edges whose opposite is implied but not listed."""
-    if not directed:
-        return np.flatnonzero(tail != head)
-    tags = pc.utf8_lower(to_text(oneway))
-    two_way = flags(pc.is_in(tags, pa.array(["false", "no", "0", "0.0"])))
-    return np.flatnonzero(two_way & ~_has_reverse(tail, head))
+    """The direction of every edge, stated or not."""
+    if raw.form == "undirected":
+        return np.full(len(paired), BOTH)
+    ways = directions.stated_ways(edges, paired, oriented=raw.form == "graph")
+    blank = ways == UNSTATED
+    if not blank.any():
+        return ways
+    if raw.form == "ways":
+        # Unless a good share has its twin, as when each direction is drawn as a line of its own.
+        two_way = paired[blank].mean() < 0.3 or mostly_lost()
+    elif blank.all():
+        two_way = directions.listed_once(paired) and mostly_lost()
+    else:  # Whoever marks the one-way streets leaves the others blank, as OpenStreetMap does.
+        two_way = directions.listed_once(paired) and (FORWARD in ways or BACKWARD in ways)
+    if two_way and blank.all():
+        if raw.form in ("table", "graph"):
+            raise InputError(
+                f"{raw.label} seems to list each street in one direction only, so most nodes "
+                "cannot be reached. List each direction, or add a column oneway, false for two-way "
+                "streets."
+            )
+        dropped[notes.TAKEN_TWO_WAY] += len(ways)
+    implied = np.where(two_way & ~directions.one_way_by_kind(edges), BOTH, FORWARD)
+    return np.where(blank, implied, ways)
+
+
+def _mostly_lost(lat: np.ndarray, lon: np.ndarray, tail: np.ndarray, head: np.ndarray) -> bool:
+    becomes = joined(lat, lon, tail, head)
+    part = components(len(lat), becomes[tail], becomes[head], "strong")
+    return np.bincount(part).max() < max(2, len(np.union1d(becomes[tail], becomes[head])) / 2)
 
 
 def _checked_lengths(length_m: np.ndarray, straight_m: np.ndarray, label: str) -> np.ndarray:
@@ -121,13 +155,14 @@ def _checked_lengths(length_m: np.ndarray, straight_m: np.ndarray, label: str) -
     if not 0.5 < ratio < 3:
         raise InputError(
             f"{label}: edge lengths are typically {ratio:.3g} times the distance between their "
-            "ends. Give lengths in metres and coordinates in degrees, or leave the lengths out."
+            "ends. Give them in metres, name their unit in the header, as in length_km, length_ft "
+            "or length_miles, or leave them out."
         )
     return np.where(length_m < straight_m / 2 - 1, np.nan, length_m)
 
 
 def _shapes(
-    cells: pa.Array,
+    cells: pa.Array | None,
     raw: RawRoads,
     nodes: np.ndarray,
     tail: np.ndarray,
@@ -135,14 +170,12 @@ def _shapes(
     dropped: Counter[str],
 ) -> list[np.ndarray | None]:
     """Latitude and longitude of the points inside each edge, in driving order."""
-    shapes: list[np.ndarray | None] = [None] * len(cells)
-    if cells.null_count == len(cells):
+    shapes: list[np.ndarray | None] = [None] * len(tail)
+    if cells is None or cells.null_count == len(cells):
         return shapes
     import shapely
 
-    binary = pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type)
-    values = (cells if binary else to_text(cells)).to_numpy(zero_copy_only=False)
-    lines = (shapely.from_wkb if binary else shapely.from_wkt)(values, on_invalid="ignore")
+    lines = to_shapes(cells)
     xy, edge_of = shapely.get_coordinates(lines, return_index=True)
     points = np.column_stack(to_degrees(xy[:, 0], xy[:, 1], raw.crs, raw.label))
     edges, first, count = np.unique(edge_of, return_index=True, return_counts=True)
@@ -158,6 +191,6 @@ def _shapes(
     for i in np.flatnonzero(fits & (count > 2)):
         inner = points[first[i] + 1 : first[i] + count[i] - 1]
         shapes[edges[i]] = inner if forward[i] <= backward[i] else inner[::-1]
-    n_given = sum(map(bool, values))
-    dropped["edges taken as straight, as their geometry does not fit"] += n_given - int(fits.sum())
+    n_given = sum(map(bool, cells.to_pylist()))
+    dropped[notes.MISFIT] += n_given - int(fits.sum())
     return shapes

@@ -1,27 +1,35 @@
-"""Fetch a drive network from OpenStreetMap through OSMnx, once, and keep it."""
+"""Fetch a drive network from OpenStreetMap, once, and keep it."""
 
+import contextlib
 import json
+import math
 import os
-import socket
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vtlib.cache import digest
 from vtlib.errors import InputError, positive
 from vtlib.io.archives import files_under, members
-from vtlib.roads.geo import move
+from vtlib.progress import bar
+from vtlib.roads.geo import EARTH_RADIUS_KM, move
 from vtlib.roads.network import RoadNetwork
+from vtlib.roads.read import with_warnings
+from vtlib.roads.speed_limits import STREET
 from vtlib.store import atomic
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 FILE_NAME = "openstreetmap.graphml"
 FORMAT_VERSION = 1
-RETRY_WAITS_S = (2.0, 10.0, 30.0)
 MAX_AREA_KM2 = 40_000.0
-_ENDPOINTS = {"overpass_url": "VTLIB_OVERPASS_URL", "nominatim_url": "VTLIB_NOMINATIM_URL"}
+TILE_KM = 50.0
+_TILES = ".tiles"  # Overpass's own answers, kept until the download is whole.
+_MARGIN_KM = 0.5  # So that a street which leaves the area and comes back is seen whole.
+_KM_PER_DEGREE = math.radians(EARTH_RADIUS_KM)
 
 
 def download_roads(
@@ -34,6 +42,7 @@ def download_roads(
     """The drive network of a place, or of a disc around a place or a (latitude, longitude).
 
     It is kept in `folder`, where `read_roads` and a second call find it without the network.
+    After a failure, a second call asks only for the tiles that are missing.
     The variables VTLIB_OVERPASS_URL and VTLIB_NOMINATIM_URL name other servers than the public
     ones. The data is © OpenStreetMap contributors, under the ODbL.
     """
@@ -43,20 +52,14 @@ def download_roads(
     path = Path(folder).expanduser() / FILE_NAME
     if not path.exists():
         _check_empty(path.parent)
-        graph = _fetch(request)
-        from_graph(graph, f"The download of {_describe(request)}")  # Keep only what can be used.
-        graph.graph |= {"vtlib_request": json.dumps(request), "vtlib_format": FORMAT_VERSION}
-        from osmnx import save_graphml
-
-        with atomic(path) as scratch:
-            save_graphml(graph, scratch)
+        _download(request, path)
     (graph,) = (load_graphml(member) for member in members(path))
     if graph.graph.get("vtlib_request") != json.dumps(request):
         raise InputError(
             f"{path} holds another area than {_describe(request)}. "
             "Delete it, or name another folder."
         )
-    return from_graph(graph, str(path))
+    return with_warnings(from_graph(graph, str(path)))
 
 
 def _request(place: str | None, centre: Any, radius_km: float | None) -> dict[str, Any]:
@@ -86,8 +89,9 @@ def _describe(request: dict[str, Any]) -> str:
 def _check_area(area_km2: float, request: dict[str, Any]) -> None:
     if area_km2 > MAX_AREA_KM2:
         raise InputError(
-            f"{_describe(request)} covers {area_km2:,.0f} km², and the limit for a download is "
-            f"{MAX_AREA_KM2:,.0f}. Name a smaller area, or give an OpenStreetMap extract as roads."
+            f"{_describe(request)} spans {area_km2:,.0f} km² with all that lies between its parts, "
+            f"and the limit for a download is {MAX_AREA_KM2:,.0f}. Name a smaller area or a radius "
+            "around its centre, or give an OpenStreetMap extract as roads."
         )
 
 
@@ -99,102 +103,101 @@ def _check_empty(folder: Path) -> None:
         raise InputError(f"{folder} cannot be written. Name another folder for the roads.")
 
 
-def _fetch(request: dict[str, Any]) -> Any:
-    import osmnx
-    import shapely
+def _download(request: dict[str, Any], path: Path) -> None:
+    from osmnx import save_graphml
 
-    place, centre, radius_km = request["place"], request["centre"], request["radius_km"]
-    with _osmnx_settings():
-        try:
-            if radius_km:
-                lat, lon = centre or _retrying(lambda: osmnx.geocode(place), request)
-                ring = move(lat, lon, np.linspace(0, 2 * np.pi, 64, endpoint=False), radius_km)
-                if np.ptp(ring[1]) > 180:
-                    raise InputError(
-                        f"{_describe(request)} crosses longitude 180° or a pole, which a download "
-                        "cannot. Give an OpenStreetMap extract as roads."
-                    )
-                area = shapely.Polygon(np.column_stack(ring[::-1]))
-            else:
-                outline = _retrying(lambda: osmnx.geocode_to_gdf(place), request)
-                _check_area(outline.to_crs("EPSG:6933").area.sum() / 1e6, request)
-                area = outline.union_all()
-        except InputError:
-            raise
-        except (ValueError, TypeError) as error:  # OSMnx's for no match, and for no outline.
-            raise InputError(
-                f"OpenStreetMap has no area named {place!r}. Check the spelling and add the "
-                "country, or give a centre and a radius_km."
-            ) from error
-        try:
-            return _retrying(
-                lambda: osmnx.graph_from_polygon(area, network_type="drive", retain_all=True),
-                request,
-            )
-        except InputError:
-            raise
-        except ValueError as error:
+    from vtlib.roads.graphs import from_graph
+
+    tiles = path.parent / _TILES
+    graph = _streets(_area(request), request, tiles)
+    try:
+        if not graph.number_of_edges():
             raise InputError(
                 f"OpenStreetMap has no roads for {_describe(request)}. Name a larger area, and "
                 "give a centre as latitude, then longitude."
-            ) from error
+            )
+        from_graph(graph, f"The download of {_describe(request)}")  # Keep only what can be used.
+    except InputError:
+        shutil.rmtree(tiles, ignore_errors=True)
+        raise
+    graph.graph |= {"vtlib_request": json.dumps(request), "vtlib_format": FORMAT_VERSION}
+    with atomic(path) as scratch:
+        save_graphml(graph, scratch)
+    shutil.rmtree(tiles, ignore_errors=True)
 
 
-def _retrying(call: Callable[[], Any], request: dict[str, Any]) -> Any:
-    import requests
+def _area(request: dict[str, Any]) -> Any:
+    """The outline to keep, in degrees with the longitude first."""
+    import shapely
 
-    waits_s = list(RETRY_WAITS_S)
-    while True:
-        try:
-            return call()
-        except requests.RequestException as error:
-            status = None if error.response is None else error.response.status_code
-            refused = status is not None and 400 <= status < 500 and status != 429
-            if refused or not waits_s:
-                reason = error if status else f"no answer: {type(error).__name__}"
-                raise InputError(
-                    f"Could not download {_describe(request)} ({reason}). Try again later, name "
-                    f"another server in {' or '.join(_ENDPOINTS.values())}, or give a roads file."
-                ) from error
-            time.sleep(waits_s.pop(0))
+    from vtlib.roads.servers import search
 
-
-def _refuse_failure(response: Any, **_: Any) -> None:
-    """Raise before OSMnx sees a failure: it would retry for ever, or accept half an answer."""
-    import requests
-
-    if response.is_redirect:
-        return
-    problem = None if response.ok else f"status {response.status_code}"
-    if response.ok:
-        try:
-            answer = response.json()
-        except ValueError:
-            answer = {"remark": "an error page"}
-        if isinstance(answer, dict) and "error" in str(answer.get("remark")):
-            problem = answer["remark"]
-    if problem:
-        raise requests.HTTPError(f"the server answered with {problem}", response=response)
+    place, centre, radius_km = request["place"], request["centre"], request["radius_km"]
+    found = search(place, _describe(request), outlines=not radius_km) if place else [centre]
+    if not found:
+        raise InputError(
+            f"OpenStreetMap has no area named {place!r}. Check the spelling and add the "
+            "country, or give a centre and a radius_km."
+        )
+    if not radius_km:
+        area = shapely.make_valid(found[0])
+        hull = shapely.segmentize(area.convex_hull, 1.0)
+        # Sinusoidal, so areas are true. Scattered islands are small, but what they span is not.
+        flat = shapely.transform(
+            hull, lambda p: np.c_[p[:, 0] * np.cos(np.radians(p[:, 1])), p[:, 1]]
+        )
+        _check_area(flat.area * _KM_PER_DEGREE**2, request)
+        return area
+    lat, lon = found[0]
+    lat, lon = move(lat, lon, np.linspace(0, 2 * np.pi, 64, endpoint=False), radius_km)
+    if np.ptp(lon) > 180:
+        raise InputError(
+            f"{_describe(request)} crosses longitude 180° or a pole, which a download "
+            "cannot. Give an OpenStreetMap extract as roads."
+        )
+    return shapely.Polygon(np.c_[lon, lat])
 
 
-@contextmanager
-def _osmnx_settings() -> Iterator[None]:
-    """OSMnx is configured through globals, which belong to the user: put them back."""
-    from osmnx import settings
+def _queries(area: Any) -> list[str]:
+    """One for each tile that the area reaches into, for the convex hull of its part of it."""
+    import shapely
 
-    ours = {
-        "use_cache": False,
-        "cache_only_mode": False,
-        "overpass_rate_limit": False,  # Polling for a free slot has no end either.
-        "doh_url_template": None,  # Or a failed look-up goes to a public resolver.
-        "requests_kwargs": {**settings.requests_kwargs, "hooks": {"response": _refuse_failure}},
-        **{name: os.environ[var] for name, var in _ENDPOINTS.items() if os.environ.get(var)},
-    }
-    theirs = {name: getattr(settings, name) for name in ours}
-    getaddrinfo = socket.getaddrinfo  # OSMnx replaces it, to pin the server's address.
-    vars(settings).update(ours)
-    try:
-        yield
-    finally:
-        vars(settings).update(theirs)
-        socket.getaddrinfo = getaddrinfo
+    west, south, east, north = area.bounds
+    km_per_lon = _KM_PER_DEGREE * max(math.cos(math.radians((south + north) / 2)), 0.01)
+    xs = np.linspace(west, east, math.ceil((east - west) * km_per_lon / TILE_KM) + 1)
+    ys = np.linspace(south, north, math.ceil((north - south) * _KM_PER_DEGREE / TILE_KM) + 1)
+    tiles = shapely.box(xs[:-1, None], ys[:-1], xs[1:, None], ys[1:]).ravel()
+    queries = []
+    for part in shapely.intersection(area, tiles):
+        if part.area > 0:
+            hull = part.convex_hull.buffer(_MARGIN_KM / km_per_lon, quad_segs=2)
+            ring = np.clip(hull.exterior.coords, [-180, -90], [180, 90])
+            points = " ".join(f"{lat:.6f} {lon:.6f}" for lon, lat in ring)
+            queries.append(f'way["highway"~"^({STREET.pattern})$"](poly:"{points}");(._;>;);out;')
+    return queries
+
+
+def _streets(area: Any, request: dict[str, Any], tiles: Path) -> "nx.MultiDiGraph":
+    """The answers, read as a file of them would be, less the junctions outside the area."""
+    import shapely
+
+    from vtlib.roads.osm import Extract
+    from vtlib.roads.servers import overpass
+
+    extract = Extract(f"The download of {_describe(request)}")
+    for query in bar(_queries(area), "Downloading roads"):
+        kept, answer = tiles / f"{digest(query)}.json", None
+        with contextlib.suppress(OSError, ValueError):  # Absent or damaged: ask again.
+            answer = json.loads(kept.read_bytes())
+        if answer is None:
+            answer = overpass(query, _describe(request))
+            with atomic(kept) as scratch:
+                scratch.write_text(json.dumps(answer))
+        extract.add_answer(answer)
+    graph = extract.to_graph()
+    shapely.prepare(area)
+    nodes = graph.nodes.items()
+    graph.remove_nodes_from(
+        [n for n, at in nodes if not shapely.intersects_xy(area, at["x"], at["y"])]
+    )
+    return graph

@@ -1,7 +1,8 @@
 """Roads from NetworkX graphs with OSMnx's attributes, and from GraphML."""
 
+import json
 from collections import Counter
-from typing import Any
+from typing import Any, Literal
 from xml.etree.ElementTree import ParseError
 
 import networkx as nx
@@ -11,8 +12,11 @@ import pyarrow as pa
 from vtlib.errors import InputError
 from vtlib.io.archives import Member
 from vtlib.io.cells import shown, to_floats
-from vtlib.roads.assemble import EDGE_ATTRIBUTES, RawRoads, assemble, check_size
+from vtlib.roads.assemble import RawRoads, assemble, check_size
+from vtlib.roads.columns import RoadTable
 from vtlib.roads.network import RoadNetwork
+
+DROPPED_KEY = "vtlib_dropped"  # Of a graph: what was left out in making it, as JSON.
 
 
 def load_graphml(member: Member) -> nx.Graph:
@@ -26,9 +30,7 @@ def load_graphml(member: Member) -> nx.Graph:
         ) from error
 
 
-def from_graph(
-    graph: nx.Graph, label: str, crs: Any = None, dropped: Counter[str] | None = None
-) -> RoadNetwork:
+def from_graph(graph: nx.Graph, label: str, crs: Any = None) -> RoadNetwork:
     check_size(label, len(graph))
     crs = crs or graph.graph.get("crs")
     nodes = [data for _, data in graph.nodes(data=True)]
@@ -44,15 +46,36 @@ def from_graph(
         )
     position = {node: i for i, node in enumerate(graph)}
     edges = list(graph.edges(data=True))
-    tail, head = (np.array([position[e[end]] for e in edges], np.int64) for end in (0, 1))
     data = [edge[2] for edge in edges]
-    attributes = {key: _cells(data, key) for key in EDGE_ATTRIBUTES if any(key in d for d in data)}
-    raw = RawRoads(label, ids, x, y, tail, head, attributes, graph.is_directed(), crs)
-    return assemble(raw, dropped or Counter())
+    form: Literal["graph", "undirected"] = "graph" if graph.is_directed() else "undirected"
+    street = None
+    # OSMnx's undirected graphs keep a street's own direction in from and to.
+    if form == "undirected" and all(map(_knows_its_direction, edges)):
+        edges = [(u, v, d) if str(d["from"]) == str(u) else (v, u, d) for u, v, d in edges]
+        form, street = "graph", np.arange(len(edges))
+    tail, head = (np.array([position[e[end]] for e in edges], np.int64) for end in (0, 1))
+    keys = list(dict.fromkeys(key for d in data for key in d if isinstance(key, str)))
+    rows = np.arange(1, len(edges) + 1)
+    table = RoadTable(label, keys, [_cells(data, key) for key in keys], rows, "edge")
+    raw = RawRoads(label, ids, x, y, tail, head, table, form, street, crs)
+    return assemble(raw, Counter(_kept_counts(graph, label)))
+
+
+def _knows_its_direction(edge: tuple[Any, Any, dict[str, Any]]) -> bool:
+    u, v, data = edge
+    return "oneway" in data and {str(data.get("from")), str(data.get("to"))} == {str(u), str(v)}
+
+
+def _kept_counts(graph: nx.Graph, label: str) -> dict[str, int]:
+    try:
+        return {str(c): int(n) for c, n in json.loads(graph.graph.get(DROPPED_KEY, "{}")).items()}
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"{label} has a damaged attribute {DROPPED_KEY}. Remove it.") from None
 
 
 def _cells(records: list[dict[str, Any]], key: str) -> pa.Array:
     values = [record.get(key) for record in records]
     if key == "geometry" and not any(isinstance(value, str) for value in values):
         return pa.array([getattr(value, "wkb", None) for value in values], pa.binary())
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
+    text = [None if value is None else str(value).encode(errors="replace") for value in values]
+    return pa.array(text, pa.string())

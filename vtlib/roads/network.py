@@ -17,6 +17,7 @@ from vtlib.errors import InputError, positive
 from vtlib.limits import MAX_NODES
 from vtlib.ragged import offsets_of, owners, take_rows
 from vtlib.roads.geo import centre_of, haversine_km, to_plane_km
+from vtlib.roads.notes import OUTSIDE_DISC, UNREACHED, sentences
 from vtlib.store import Arrays, pack, unpack
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ class RoadNetwork:
                 "Give a larger area, and list each direction of a two-way street as an edge."
             )
         counts["nodes outside the largest strong component"] += len(lat) - len(nodes)
-        counts["edges outside the largest strong component"] += int((~inside).sum())
+        counts[UNREACHED] += int((~inside).sum())
         counts["edges that loop back to their own node"] += int(loop.sum())
         counts["repeated edges (the fastest is kept)"] += len(pair) - len(edges)
         counts["edges kept with a length measured from coordinates"] += int(unmeasured[edges].sum())
@@ -129,6 +130,12 @@ class RoadNetwork:
     @property
     def n_edges(self) -> int:
         return len(self.head)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on any large loss or guess in reading. They are what `read_roads` warns of."""
+        usual_kph = float(np.median(3.6 * self.length_m / self.time_s))
+        return sentences(self.dropped, self.n_edges, len(self.bends), usual_kph)
 
     @cached_property
     def tail(self) -> np.ndarray:
@@ -192,7 +199,7 @@ class RoadNetwork:
         number = np.cumsum(inside) - 1
         counts = Counter(self.dropped)
         counts["nodes outside the disc"] += int((~inside).sum())
-        counts["edges outside the disc"] += self.n_edges - len(edges)
+        counts[OUTSIDE_DISC] += self.n_edges - len(edges)
         return self.from_edges(
             self.ids[inside],
             self.lat[inside],

@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 
 KPH_PER_MPH = 1.609344
-_KPH_PER_UNIT = {"mph": KPH_PER_MPH, "knots": 1.852}
+KPH_PER_UNIT = {  # Without the stroke of km/h and m/s.
+    **dict.fromkeys(("kph", "kmh", "kmph", "kmhr"), 1.0),
+    **dict.fromkeys(("mph", "mih", "milesperhour"), KPH_PER_MPH),
+    **dict.fromkeys(("ms", "mps", "msec"), 3.6),
+    **dict.fromkeys(("fts", "fps"), 3.6 * 0.3048),
+    **dict.fromkeys(("knots", "kn", "kt"), 1.852),
+}
 _FASTEST_KPH = 200.0
 # Limits that are implied by the kind of road, as in 'IT:urban'. They vary a little by country.
 _IMPLIED_KPH = {
@@ -25,7 +31,7 @@ _NOT_FOR_CARS = frozenset(
     | {"escalator", "footway", "no", "path", "pedestrian", "planned", "platform", "proposed"}
     | {"raceway", "razed", "steps", "trail"}
 )
-_STREET = re.compile(
+STREET = re.compile(
     r"(motorway|trunk|primary|secondary|tertiary)(_link)?"
     r"|unclassified|residential|living_street|road"
 )
@@ -33,22 +39,28 @@ _PRIVATE_SERVICE = re.compile("alley|driveway|emergency_access|parking|private")
 
 
 @lru_cache(maxsize=4096)
-def parse_speed_kph(tag: str) -> float:
-    """The limit that a `maxspeed` tag states: the mean of several, and NaN for none."""
-    tag = re.sub(r"^(\d+),(\d)$", r"\1.\2", tag.lower().strip())  # a decimal comma, not a list
+def parse_speed_kph(tag: str, unit_kph: float = 1.0) -> float:
+    """The limit that a `maxspeed` tag states: the mean of several, and NaN for none.
+
+    A bare number counts in steps of `unit_kph`.
+    """
+    tag = re.sub(r"(?<=[a-z])/(?=[hs])", "", tag.lower().strip())
+    pair = re.fullmatch(r"(\d+),(\d+)(\D*)", tag)
+    if pair and not all(re.fullmatch(r"[1-9]\d?[05]", number) for number in pair.groups()[:2]):
+        tag = tag.replace(",", ".")  # a decimal comma, not a list of limits such as 50,70
     speeds = []
     for value in re.split(r"""['"]\s*,\s*['"]""", tag):  # OSMnx's list of merged ways
         parts = [part.strip("[]'\" ") for part in re.split(r"[;|,]|(?<=\d)\s*[-/]", value)]
         # In '25-35 mph' the last unit is everyone's.
-        unit = next((kph for name, kph in _KPH_PER_UNIT.items() if parts[-1].endswith(name)), 1.0)
+        unit = KPH_PER_UNIT.get(parts[-1].lstrip("0123456789. "), unit_kph)
         speeds += [_one_speed_kph(part, unit) for part in parts]
     known = [speed for speed in speeds if 0 < speed <= _FASTEST_KPH]
     return math.fsum(known) / len(known) if known else math.nan
 
 
 def _one_speed_kph(text: str, unit_kph: float) -> float:
-    if found := re.fullmatch(r"(\d+(?:\.\d*)?)\s*(mph|knots|km/?h|kph|kmph)?", text):
-        return float(found[1]) * (_KPH_PER_UNIT.get(found[2], 1.0) if found[2] else unit_kph)
+    if found := re.fullmatch(r"(\d+(?:\.\d*)?)\s*([a-z]*)", text):
+        return float(found[1]) * (KPH_PER_UNIT.get(found[2], math.nan) if found[2] else unit_kph)
     if found := re.fullmatch(r"(\w\w)(?:-\w+)?:(?:zone:?)?(\d+)", text):
         return float(found[2]) * (KPH_PER_MPH if found[1] in ("gb", "uk", "us") else 1.0)
     return _IMPLIED_KPH.get(text, _IMPLIED_KPH.get(text.rpartition(":")[2], math.nan))
@@ -71,7 +83,7 @@ def is_street(tags: dict[str, str]) -> bool:
     kinds = ("motorcar", "motor_vehicle", "vehicle", "access")  # the most specific one decides
     access = next((tags[kind] for kind in kinds if kind in tags), "yes")
     return not (
-        not _STREET.fullmatch(highway)
+        not STREET.fullmatch(highway)
         or tags.get("area") == "yes"
         or access in ("no", "private")
         or _PRIVATE_SERVICE.search(tags.get("service", ""))

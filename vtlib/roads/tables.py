@@ -1,16 +1,16 @@
 """Roads from a node table and an edge table."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vtlib.errors import InputError
-from vtlib.io.archives import Member
 from vtlib.io.cells import (
     LAT_NAMES,
     LON_NAMES,
@@ -25,107 +25,130 @@ from vtlib.io.cells import (
     to_pairs,
     to_text,
 )
-from vtlib.io.formats import read_tables
 from vtlib.io.table import Table
+from vtlib.roads import notes
 from vtlib.roads.assemble import RawRoads, assemble, check_size
+from vtlib.roads.columns import SHAPE, RoadTable, to_shapes
 from vtlib.roads.network import RoadNetwork
 
+NODE_FILE = re.compile("node|vertex|vertices|junction")
 _ID = ("nodeid", "node", "id", "osmid", "nid", "vertex", "vertexid", "index", "")
-_TAIL = ("u", "source", "from", "fromnode", "fromnodeid", "fromid", "snode", "startnode", "tail")
-_HEAD = ("v", "target", "to", "tonode", "tonodeid", "toid", "enode", "endnode", "head")
-_SHAPE = ("geometry", "wkt", "geom")
-_ATTRIBUTES = {
-    "length": ("length", "lengthm", "distance", "distancem"),
-    "speed_kph": ("speedkph", "speedkmh"),
-    "maxspeed": ("maxspeed", "speedlimit", "speed"),
-    "highway": ("highway",),
-    "oneway": ("oneway",),
-    "geometry": _SHAPE,
-}
+_TAIL = (
+    *("u", "source", "from", "fromnode", "fromnodeid", "fromid", "snode", "startnode", "tail"),
+    *("fnode", "anode", "initnode", "startnodeid", "sourcenodeid"),
+)
+_HEAD = (
+    *("v", "target", "to", "tonode", "tonodeid", "toid", "enode", "endnode", "head"),
+    *("tnode", "bnode", "termnode", "endnodeid", "targetnodeid"),
+)
 _EDGES_PER_NODE = 8
-
-
-@dataclass(frozen=True)
-class RoadTable:
-    """A node or edge table held whole, less its blank rows."""
-
-    source: Table
-    header: list[str]
-    columns: list[pa.Array]
-    rows: np.ndarray  # As the user's editor numbers them.
-
-    @property
-    def has_edges(self) -> bool:
-        return _names_edges(self.header)
-
-    def get(self, names: Sequence[str]) -> pa.Array | None:
-        found = find_column(self.header, names)
-        return None if found is None else self.columns[found]
-
-    def place(self, index: int) -> str:
-        return f"{self.source.label}, {self.source.row_word} {self.rows[index]}"
 
 
 def _names_edges(row: Sequence[str]) -> bool:
     return find_column(row, _TAIL) is not None and find_column(row, _HEAD) is not None
 
 
-def _names_nodes(row: Sequence[str]) -> bool:
+def is_header(row: Sequence[str]) -> bool:
     has = [find_column(row, n) is not None for n in (LAT_NAMES + Y_NAMES, LON_NAMES + X_NAMES)]
-    return all(has) or (find_column(row, _SHAPE) is not None and len(row) > 1)
+    return _names_edges(row) or all(has) or find_column(row, SHAPE) is not None
 
 
-def _is_header(row: Sequence[str]) -> bool:
-    return _names_edges(row) or _names_nodes(row)
+def has_ids(nodes: RoadTable) -> bool:
+    return nodes.get(_ID) is not None
 
 
-def read_road_tables(member: Member) -> list[RoadTable]:
-    """The node and edge tables in a file, known by their columns."""
-    found = []
-    for table in read_tables(member, _is_header):
-        if table.header is not None and _is_header(table.header):
-            found.append(_whole(table, table.header))
-        elif any(word in member.stem.lower() for word in ("node", "edge")):
-            has = "no header" if table.header is None else f"the columns {listed(table.header)}"
-            raise InputError(
-                f"{table.label} has {has}. Name the columns id, lat and lon in a node table, "
-                "and u and v (the ids at an edge's start and end) in an edge table."
-            )
-    return found
+def is_line(shapes: np.ndarray) -> np.ndarray:
+    import shapely
+
+    kinds = (shapely.GeometryType.LINESTRING, shapely.GeometryType.MULTILINESTRING)
+    return np.isin(shapely.get_type_id(shapes), kinds) & ~shapely.is_empty(shapes)
 
 
-def _whole(table: Table, header: list[str]) -> RoadTable:
+def kind_of(table: RoadTable) -> Literal["edges", "lines", "nodes"]:
+    """Edges name their ends, and lines only draw them."""
+    if _names_edges(table.header):
+        return "edges"
+    cells = table.get(SHAPE)
+    return "lines" if cells is not None and is_line(to_shapes(cells)).any() else "nodes"
+
+
+def held_whole(table: Table) -> RoadTable:
+    header = table.header or []
     parts, rows, n_rows = [], [], 0
-    per_node = _EDGES_PER_NODE if _names_edges(header) else 1
     for chunk in table.chunks:
         if chunk.overlong:
             raise InputError(
-                f"{table.place(chunk, chunk.overlong[0])} has more cells than the header's "
-                f"{len(header)}. Put quotes around a cell that holds the separator."
+                f"{table.place(chunk, chunk.overlong[0])} has more cells than the table's "
+                f"{len(chunk.columns)}. Put quotes around a cell that holds the separator."
             )
         filled = np.flatnonzero(~chunk.blank_rows())
         parts.append([column.take(filled) for column in chunk.columns])
         rows.append(chunk.first_row + filled)
         n_rows += len(filled)
-        check_size(table.label, n_rows // per_node)
+        check_size(table.label, n_rows // _EDGES_PER_NODE)
     if not n_rows:
         raise InputError(f"{table.label} has no rows under its header. Export it again.")
     columns = [pa.concat_arrays(pieces) for pieces in zip(*parts, strict=True)]
+    whole = RoadTable(table.label, header, columns, np.concatenate(rows), table.row_word, table.crs)
     # Tables that were joined end to end repeat their header.
-    again = [flags(pc.equal(to_text(c), name)) for c, name in zip(columns, header, strict=True)]
-    data = np.flatnonzero(~np.logical_and.reduce(again))
-    return RoadTable(table, header, [c.take(data) for c in columns], np.concatenate(rows)[data])
+    again = np.arange(n_rows if header else 0)
+    for cells, name in zip(columns, header, strict=False):
+        again = again[flags(pc.equal(to_text(cells.take(again)), name))]
+    if len(again) == n_rows:
+        raise InputError(f"{table.label} has no rows under its header. Export it again.")
+    whole = whole.take(np.delete(np.arange(n_rows), again))
+    if NODE_FILE.search(whole.name) and not _names_edges(header):
+        check_size(table.label, len(whole.rows))
+    return whole
 
 
-def from_tables(nodes: RoadTable, edges: RoadTable, label: str, crs: Any) -> RoadNetwork:
-    x, y, crs = _positions(nodes, crs or nodes.source.crs)
-    starts, ends = _ids(edges.get(_TAIL)), _ids(edges.get(_HEAD))
-    ids, tail, head = _join(nodes, starts, ends, x, y)
+def ends_of(edges: RoadTable) -> tuple[pa.Array, pa.Array, bool] | None:
+    """The ids at each edge's start and end, and whether it is an undirected table of OSMnx.
+
+    Those keep a street's direction in from and to, while u and v are in any order.
+    """
+    if not _names_edges(edges.header):
+        return None
+    u, v = to_ids(edges.get(_TAIL)), to_ids(edges.get(_HEAD))
+    if all(edges.get((name,)) is not None for name in ("u", "from", "to")):
+        start, end = to_ids(edges.get(("from",))), to_ids(edges.get(("to",)))
+        same = [flags(pc.equal(start, a)) & flags(pc.equal(end, b)) for a, b in ((u, v), (v, u))]
+        if (same[0] | same[1]).all():
+            return start, end, True
+    return u, v, False
+
+
+def with_gmns_shapes(edges: RoadTable, others: Sequence[RoadTable]) -> RoadTable:
+    """GMNS may keep the lines in a table of their own."""
+    wanted = edges.get(("geometryid",))
+    for other in others:
+        ids, shapes = other.get(("geometryid",)), other.get(SHAPE)
+        if wanted is not None and ids is not None and shapes is not None:
+            found = to_text(shapes.take(pc.index_in(to_ids(wanted), to_ids(ids))))
+            own = found if (cells := edges.get(SHAPE)) is None else to_text(cells)
+            return edges.with_column("geometry", pc.if_else(pc.equal(own, ""), found, own))
+    return edges
+
+
+def from_tables(
+    nodes: RoadTable,
+    edges: RoadTable,
+    label: str,
+    crs: Any,
+    dropped: Counter[str],
+    form: Literal["table", "lines"] = "table",
+) -> RoadNetwork:
+    check_size(nodes.label, len(nodes.rows))
+    x, y = positions(nodes, crs)
+    named = ends_of(edges)
+    assert named is not None
+    starts, ends, undirected = named
+    ids, tail, head = join(nodes, starts, ends, x, y)
     unknown = np.flatnonzero((tail < 0) | (head < 0))
     if len(unknown) > len(tail) / 2:
         name = starts[unknown[0]] if tail[unknown[0]] < 0 else ends[unknown[0]]
         raise InputError(
-            f"{edges.place(unknown[0])}: {nodes.source.label} has no node {shown(name)}, nor the "
+            f"{edges.place(unknown[0])}: {nodes.label} has no node {shown(name)}, nor the "
             "nodes of most other edges. Give it a column id with the ids that the edges use."
         )
     first = pc.index_in(ids, ids).to_numpy()
@@ -135,41 +158,33 @@ def from_tables(nodes: RoadTable, edges: RoadTable, label: str, crs: Any) -> Roa
             "Give each node its own id."
         )
     unique = first == np.arange(len(ids))
-    dropped = Counter(
-        {"edges to a node that is not listed": len(unknown), "repeated nodes": int((~unique).sum())}
-    )
+    dropped.update({notes.UNLISTED_NODE: len(unknown), "repeated nodes": int((~unique).sum())})
     known, number = np.flatnonzero((tail >= 0) & (head >= 0)), np.cumsum(unique) - 1
-    attributes = {
-        name: cells.take(known)
-        for name, names in _ATTRIBUTES.items()
-        if (cells := edges.get(names)) is not None
-    }
-    limit = find_column(edges.header, _ATTRIBUTES["maxspeed"])
-    if limit is not None and "mph" in edges.header[limit].lower():
-        bare = to_text(attributes["maxspeed"])
-        attributes["maxspeed"] = pc.replace_substring_regex(bare, r"(\d)$", r"\1 mph")
     names = ids.filter(unique).to_pylist()
     tail, head = number[tail[known]], number[head[known]]
-    raw = RawRoads(label, names, x[unique], y[unique], tail, head, attributes, crs=crs)
+    raw = RawRoads(label, names, x[unique], y[unique], tail, head, edges.take(known), form)
+    raw = replace(raw, street=known if undirected else None, crs=crs or nodes.crs)
     return assemble(raw, dropped)
 
 
-def _ids(cells: pa.Array) -> pa.Array:
+def to_ids(cells: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(to_text(cells), r"^(\d+)\.0$", r"\1")
 
 
-def _positions(nodes: RoadTable, crs: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Each node's x and y, and their system. A projected table may have degrees as well."""
-    degrees, plane = (LON_NAMES, LAT_NAMES), (X_NAMES, Y_NAMES)
-    for names in (plane, degrees) if crs else (degrees, plane):
+def positions(nodes: RoadTable, crs: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's x and y. A projected table may have degrees as well."""
+    pairs = [(LON_NAMES, LAT_NAMES), (X_NAMES, Y_NAMES)]
+    if nodes.crs is not None and nodes.get(SHAPE) is not None:
+        pairs = []  # Projecting a layer moves its points, and leaves its columns as they were.
+    for names in pairs[::-1] if crs else pairs:
         xs, ys = map(nodes.get, names)
         if xs is not None and ys is not None:
             x, y = to_floats(xs), to_floats(ys)
             break
     else:
-        xs = ys = nodes.get(_SHAPE)
+        xs = ys = nodes.get(SHAPE)
         if xs is None:
-            raise InputError(f"{nodes.source.label}: name its coordinates lat and lon, or x and y.")
+            raise InputError(f"{nodes.label}: name its coordinates lat and lon, or x and y.")
         x, y = to_pairs(xs)
     for row in np.flatnonzero(np.isnan(x + y))[:1]:
         cells: pa.Array = xs if np.isnan(x[row]) else ys
@@ -177,10 +192,10 @@ def _positions(nodes: RoadTable, crs: Any) -> tuple[np.ndarray, np.ndarray, Any]
             f"{nodes.place(row)}: cannot read {shown(cells[row])} as a "
             "coordinate. Give every node its position as decimal numbers."
         )
-    return x, y, crs
+    return x, y
 
 
-def _join(
+def join(
     nodes: RoadTable, starts: pa.Array, ends: pa.Array, x: np.ndarray, y: np.ndarray
 ) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """The id column that the edges refer to, and the rows of their ends (-1 if not listed).
@@ -191,14 +206,13 @@ def _join(
     joins = []
     for name, cells in zip(nodes.header, nodes.columns, strict=True):
         if plain(name) in _ID:
-            ids = _ids(cells)
+            ids = to_ids(cells)
             tail, head = (pc.index_in(e, ids).fill_null(-1).to_numpy() for e in (starts, ends))
             found = (tail >= 0) & (head >= 0)
             span = np.hypot(x[tail] - x[head], y[tail] - y[head])[found].sum()
             joins.append((-found.sum(), span, _ID.index(plain(name)), (ids, tail, head)))
     if not joins:
         raise InputError(
-            f"{nodes.source.label} has no node ids among {listed(nodes.header)}. "
-            "Name their column id."
+            f"{nodes.label} has no node ids among {listed(nodes.header)}. Name their column id."
         )
     return min(joins, key=lambda join: join[:3])[3]
