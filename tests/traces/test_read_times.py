@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from vtlib.errors import InputError
 from vtlib.traces.read import read_traces
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*dropped while reading")
+
 MOMENT = datetime(2014, 2, 13, 15, 4, 5, tzinfo=UTC).timestamp()
 
 
@@ -114,7 +116,7 @@ def test_counts_from_the_users_own_start():
         (["15:04:05"], {}, "--time-format"),
         (["2014-02-13"], {}, "--time-column"),
         (["14-02-13 15:04:05"], {}, "--time-format"),
-        (["2014-02-13 15:04:05 EST"], {}, "--time-format"),
+        (["2014-02-13 15:04:05 EST"], {}, "'EST'.*--timezone"),
         (["2014-02-13 15:04:05", "2014-02-13 15:04:06+01"], {}, "--timezone"),
         (["2014-02-13 15:04:05"], {"timezone": "Rome"}, "--timezone"),
         (["2014-02-13 15:04:05"], {"time_format": "yyyy-MM-dd"}, "--time-format"),

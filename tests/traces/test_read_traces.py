@@ -11,6 +11,8 @@ from vtlib import limits
 from vtlib.errors import InputError
 from vtlib.traces.read import read_traces, trace_files
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*dropped while reading")
+
 CLEAN = """\
 vehicle,time,lat,lon
 007,2014-02-13 15:04:05,41.15,-8.612

@@ -42,8 +42,8 @@ def shown(value: object, width: int = 60) -> str:
     return repr(text if len(text) <= width else text[:width] + "...")
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(shown(name, 30) for name in names[:15]) + (", ..." if names[15:] else "")
+def listed(names: Sequence[str], most: int = 15) -> str:
+    return ", ".join(shown(name, 30) for name in names[:most]) + (", ..." if names[most:] else "")
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -52,6 +52,13 @@ def is_text(cells: pa.Array) -> bool:
 
 def flags(mask: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def in_words(cells: pa.Array, words: Sequence[str]) -> NDArray[np.bool_]:
+    """Which cells hold one of these words, in any case. 1.0 is the word 1."""
+    found = to_text(cells).dictionary_encode()
+    known = [word.lower().removesuffix(".0") in words for word in found.dictionary.to_pylist()]
+    return np.array(known, bool)[found.indices.to_numpy()]
 
 
 def to_text(cells: pa.Array) -> pa.Array:

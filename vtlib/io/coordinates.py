@@ -35,6 +35,17 @@ def to_degrees(x: Floats, y: Floats, crs: Any, label: str) -> tuple[Floats, Floa
     return np.asarray(lat, np.float64), np.asarray(lon, np.float64)
 
 
+def metres_per_unit(crs: Any) -> float | None:
+    """The unit of a projected system; None for any other."""
+    from pyproj.exceptions import ProjError
+
+    try:
+        system = _transformer(str(crs or "EPSG:4326")).source_crs
+    except ProjError:
+        return None
+    return float(system.axis_info[0].unit_conversion_factor) if system.is_projected else None
+
+
 def in_degrees(lat: Floats, lon: Floats) -> Any:
     """Which pairs are a place on Earth. False for NaN."""
     return (np.abs(lat) <= 90) & (np.abs(lon) <= 180)

@@ -46,11 +46,11 @@ def decode(data: bytes, label: str) -> tuple[str, str]:
     return str(found).replace("\0", "").replace("\ufeff", "").rstrip("\x1a"), found.encoding
 
 
-def read_delimited(member: Member, is_header: HeaderTest) -> Table | None:
+def read_delimited(member: Member, is_header: HeaderTest, title_lines: int = 0) -> Table | None:
     """The table in a text file, with every cell as text. None if the file is blank."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * limits.MAX_LINE_BYTES))
     blocks = _whole_lines(member)
-    first = next(blocks, b"")
+    first = b"".join(next(blocks, b"").split(b"\n", title_lines)[title_lines:])
     if not first.strip():
         return None
     lines = [line.decode() for line in first.split(b"\n", HEAD_ROWS)[:HEAD_ROWS]]
@@ -59,7 +59,7 @@ def read_delimited(member: Member, is_header: HeaderTest) -> Table | None:
     start, header, width = find_start(heads[separator], is_header)
     check_width(member.label, width)
     body = b"".join(first.split(b"\n", start)[start:])
-    chunks = _chunks(chain([body], blocks), separator, width, start + 1, member.label)
+    chunks = _chunks(chain([body], blocks), separator, width, title_lines + start + 1, member.label)
     return Table(member.label, header, chunks, row_word="line")
 
 

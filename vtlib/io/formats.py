@@ -33,7 +33,7 @@ _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
 TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", *WORKBOOK_SUFFIXES, *_JSON_SUFFIXES)
 
 
-def read_tables(member: Member, is_header: HeaderTest) -> Iterator[Table]:
+def read_tables(member: Member, is_header: HeaderTest, title_lines: int = 0) -> Iterator[Table]:
     """The tables in a file: none if it is blank, and one a sheet in a workbook."""
     start = member.stream.peek(8)[:8]
     if start.startswith(b"\xd0\xcf\x11\xe0"):
@@ -44,7 +44,7 @@ def read_tables(member: Member, is_header: HeaderTest) -> Iterator[Table]:
         yield _read_parquet(member)
     elif start and member.suffix in _JSON_SUFFIXES:
         yield _read_records(member)
-    elif table := read_delimited(member, is_header):
+    elif table := read_delimited(member, is_header, title_lines):
         yield table
 
 

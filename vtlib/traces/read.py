@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,20 +16,22 @@ import pandas as pd
 import pyarrow as pa
 
 from vtlib import limits
-from vtlib.errors import InputError
+from vtlib.errors import AuditWarning, InputError
 from vtlib.io.archives import ARCHIVE_SUFFIXES, check_file, files_under, is_clutter, members
-from vtlib.io.cells import listed, shown
-from vtlib.io.formats import TABLE_SUFFIXES, frame_table, read_tables
+from vtlib.io.cells import shown
+from vtlib.io.formats import frame_table
 from vtlib.io.table import Table
-from vtlib.io.traces.gpx import is_gpx, read_gpx
-from vtlib.io.traces.layout import find_layout, header_test
+from vtlib.io.traces.identity import Unnamed, name_vehicles
+from vtlib.io.traces.layout import find_layout, names_trips, spare_columns
 from vtlib.io.traces.options import Options, option
 from vtlib.io.traces.rows import Batch, read_batch
-from vtlib.io.traces.times import check_time_options, settle_order, to_utc
+from vtlib.io.traces.sources import TRACE_SUFFIXES, trace_tables
+from vtlib.io.traces.times import check_time_options, lacks_date, settle_order, to_utc
+from vtlib.traces.doubts import check_clocks, doubts_about
 from vtlib.traces.fixes import Fixes
 
 PathLike = str | os.PathLike[str]
-_SUFFIXES = (*TABLE_SUFFIXES, ".gpx")
+_SET_ASIDE = "files set aside by their name, such as _old.csv"
 
 
 def read_traces(
@@ -48,14 +51,16 @@ def read_traces(
 
     Args:
         source: A file, folder, archive or glob pattern, a list of those, or a (Geo)DataFrame.
-            Files are CSV or other delimited text, Parquet, Excel, GPX or GeoJSON points, or are
-            laid out like the San Francisco, Rome, T-Drive or Porto taxi sets.
+            Files are CSV or other delimited text, Parquet, Excel, GPX, GeoJSON points or SUMO's
+            floating-car output, or are laid out like the San Francisco, Rome, T-Drive, Porto or
+            GeoLife sets.
         vehicle_column, time_column, lat_column, lon_column: Needed only for unusual names.
-            A file without a vehicle column is one vehicle, named after the file.
-        fare_column: A column whose every change starts a new trip.
+            Without a vehicle column, the vehicle is the file, its folder or the sheet, whichever
+            tells vehicles apart. To say which, give "file", "folder", "sheet" or "path".
+        fare_column: A column whose every change starts a new trip, or "none".
         columns: Names for all columns of a file without a header, as a list or with commas.
-        time_format: "day-first" or "month-first"; "s", "ms", "us" or "ns" for a count; "excel"
-            for a spreadsheet's count of days; or a `strptime` pattern.
+        time_format: "day-first" or "month-first"; "s", "ms", "us", "ns", "min" or "h" for a
+            count; "excel" for a spreadsheet's count of days; or a `strptime` pattern.
         timezone: The zone, such as "Europe/Rome", of times that state no offset. Default: UTC.
         crs: The system of projected coordinates, such as "EPSG:32633". The easting then takes
             the place of the longitude.
@@ -78,32 +83,53 @@ def read_traces(
     label = "The data frame" if is_frame else ", ".join(map(str, _as_list(source)[:3]))
     dropped: Counter[str] = Counter()
     batches: list[Batch] = []
-    unnamed: dict[str, Table] = {}  # vehicles that are named after their file
-    n_fixes = 0
-    for table, name, own_options in _tables(source, options, dropped):
-        layout = None
-        for chunk in table.chunks:
-            layout = layout or find_layout(table, chunk, own_options)
-            batches.append(read_batch(table, chunk, layout, own_options, name, dropped))
-            if layout.vehicle is None and not layout.cabspotting:
-                unnamed[name] = table
-            n_fixes += len(batches[-1].lat)
+    unnamed: list[Unnamed] = []
+    layout, found_fare, trip_ids, n_fixes = None, None, None, 0
+    for table, path, stem, own_options in _tables(source, options, dropped):
+        for index, chunk in enumerate(table.chunks):
+            if index == 0 or layout is None:
+                layout = find_layout(table, chunk, own_options, layout)
+                trip_ids = trip_ids or (None if vehicle_column else names_trips(layout))
+                if layout.header and layout.fare is not None and not fare_column:
+                    found_fare = layout.header[layout.fare]
+            batch = read_batch(table, chunk, layout, own_options, dropped)
+            batches.append(batch)
+            if layout.vehicle is None and len(batch.lat):
+                if not unnamed or unnamed[-1].label != table.label:
+                    spare = {} if table.row_word == "track point" else spare_columns(chunk, layout)
+                    about = (path, stem, table.sheet, spare, layout.cabspotting)
+                    unnamed.append(Unnamed(table.label, list(layout.header), *about))
+                unnamed[-1].batches.append(batch)
+            n_fixes += len(batch.lat)
             if n_fixes > limits.MAX_FIXES:
                 raise InputError(
                     f"{label} has more than the limit of {limits.MAX_FIXES:,} fixes. "
                     "Use a part of the data."
                 )
+    settle_order([batch.stamps for batch in batches])
+    notes, doubts = name_vehicles(unnamed, vehicle_column)
+    unnamed.clear()  # so that `_join` can free the batches
     fixes = _join(batches, label, timezone, dropped) if n_fixes else None
     if fixes is None or not len(fixes.lat):
         causes = "".join(f"; {cause}: {n:,}" for cause, n in (+dropped).items())
         raise InputError(
             f"{label} holds no usable fix{causes}. Give rows with a time, latitude and longitude."
         )
-    _check_single_vehicles(fixes, unnamed)
-    if unnamed and not is_frame:
-        note = "Vehicle ids come from file names: each name is taken for a different vehicle."
-        return replace(fixes, notes=(note,))
-    return fixes
+    check_clocks(fixes, label)
+    doubts += doubts_about(fixes, label, found_fare)
+    if lacks_date(time_format):
+        doubts.append(
+            f"{label}: the date is missing, so all fixes were put on one day, 1 January 1970. "
+            f"If they span more, add a column called date and leave out {option('time_format')}."
+        )
+    if trip_ids:
+        notes.append(
+            f"Vehicle ids come from the column {shown(trip_ids)}. If it numbers trips, one vehicle "
+            "can fall in both the history and the targets."
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, AuditWarning, stacklevel=2)
+    return replace(fixes, notes=(*notes, *doubts))
 
 
 def trace_files(source: PathLike | Sequence[PathLike] | pd.DataFrame) -> list[Path]:
@@ -115,9 +141,11 @@ def trace_files(source: PathLike | Sequence[PathLike] | pd.DataFrame) -> list[Pa
         paths = _matches(item)
         files = [file for p in paths for file in (_data_files(p) if os.path.isdir(p) else [p])]
         if not files:
+            endings = sorted({file.suffix for p in paths for file in files_under(p)} - {""})
+            only = f", only {', '.join(endings[:5])}" if endings else ""
             raise InputError(
-                f"{item} has no trace files. Name files that end in {', '.join(_SUFFIXES)}, "
-                "or a folder or archive of them."
+                f"{item} has no trace files{only}. Name files that end in "
+                f"{', '.join(TRACE_SUFFIXES)}, or a folder or archive of them."
             )
         for file in files:
             check_file(file)
@@ -127,18 +155,19 @@ def trace_files(source: PathLike | Sequence[PathLike] | pd.DataFrame) -> list[Pa
 
 def passed_over(source: PathLike | Sequence[PathLike]) -> Counter[str]:
     """A count of the files in the source's folders that `trace_files` leaves out, by cause."""
-    folders = [path for item in _as_list(source) for path in _matches(item) if os.path.isdir(path)]
-    present = {file.resolve() for folder in folders for file in files_under(folder)}
+    aside: list[str] = []
+    paths = {path.resolve() for item in _as_list(source) for path in _matches(item, aside)}
+    present = {file.resolve() for path in paths for file in files_under(path, aside)}
     others = present - {file.resolve() for file in trace_files(source)}
-    return +Counter({"files of another kind in the folder": len(others)})
+    return +Counter({"files of another kind in the folder": len(others), _SET_ASIDE: len(aside)})
 
 
-def _matches(item: PathLike) -> list[Path]:
+def _matches(item: PathLike, aside: list[str] | None = None) -> list[Path]:
     path = Path(os.path.expanduser(item))
     if os.path.exists(path) or not set("*?[") & set(str(path)):
         return [path]
     matches = glob.glob(str(path), recursive=True)
-    return sorted(Path(p) for p in matches if not is_clutter(os.path.basename(p)))
+    return sorted(Path(p) for p in matches if not is_clutter(os.path.basename(p), aside))
 
 
 def _as_list(source: Any) -> list[PathLike]:
@@ -151,32 +180,32 @@ def _as_list(source: Any) -> list[PathLike]:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    return [p for p in files_under(folder) if p.suffix.lower() in _SUFFIXES + ARCHIVE_SUFFIXES]
+    return [p for p in files_under(folder) if p.suffix.lower() in TRACE_SUFFIXES + ARCHIVE_SUFFIXES]
 
 
 def _tables(
     source: Any, options: Options, dropped: Counter[str]
-) -> Iterator[tuple[Table, str, Options]]:
-    """Each table, the name of its vehicle if it gives none, and the options that apply to it."""
+) -> Iterator[tuple[Table, str, str, Options]]:
+    """Each table, its file's path and name, and the options that apply to it."""
     if isinstance(source, pd.DataFrame):
-        yield frame_table(source, "The data frame"), "vehicle", options
+        yield frame_table(source, "The data frame"), "", "vehicle", options
         return
     dropped.update(passed_over(source))
-    is_header = header_test(options)
-    for path in trace_files(source):
-        for member in members(path):
-            if member.label != str(path) and member.suffix not in _SUFFIXES:
+    paths, aside = trace_files(source), list[str]()
+    for path in paths:
+        for member in members(path, aside):
+            packed = member.label != str(path)
+            if packed and member.suffix not in TRACE_SUFFIXES:
                 dropped["files of another kind in the archive"] += 1
-            elif is_gpx(member):
-                yield read_gpx(member, dropped), member.stem, Options()
-            else:
-                for table in read_tables(member, is_header):
-                    yield table, member.stem, options
+                continue
+            alone = len(paths) == 1 and not packed
+            for table, own_options in trace_tables(member, options, dropped, alone=alone):
+                yield table, member.label, member.stem, own_options
+    dropped[_SET_ASIDE] += len(aside)
 
 
 def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Counter[str]) -> Fixes:
     """All batches as one, which empties the list: the input may fill much of the memory."""
-    settle_order([batch.stamps for batch in batches])
     ids = sorted({name for batch in batches for name in batch.ids})
     code_of = {name: code for code, name in enumerate(ids)}
     end = sum(len(batch.lat) for batch in batches)
@@ -228,22 +257,3 @@ def _pseudonyms(batches: list[Batch]) -> np.ndarray | None:
     parts = [pa.repeat("", len(b.lat)) if b.pseudonym is None else b.pseudonym for b in batches]
     names = pd.Series(pa.chunked_array(parts), dtype=pd.ArrowDtype(pa.string()))
     return np.asarray(pd.factorize(names.mask(names == ""), sort=True)[0], np.int32)
-
-
-def _check_single_vehicles(fixes: Fixes, unnamed: dict[str, Table]) -> None:
-    """Refuse a file that was taken for one vehicle, if it keeps being in two places at once."""
-    if not unnamed:
-        return
-    order = np.lexsort((fixes.time_s, fixes.vehicle))
-    vehicle, lat = fixes.vehicle[order], fixes.lat[order]
-    east = np.diff(fixes.lon[order]) * np.cos(np.radians(lat[1:]))
-    step_m = 111_195 * np.hypot(np.diff(lat), east)
-    leaps = (step_m > 200 + 100 * np.diff(fixes.time_s[order])) & (np.diff(vehicle) == 0)
-    n_leaps = np.bincount(vehicle[1:][leaps], minlength=len(fixes.vehicle_ids))
-    for name in fixes.vehicle_ids[n_leaps > np.maximum(5, np.bincount(vehicle) / 4)]:
-        if table := unnamed.get(name):
-            raise InputError(
-                f"{table.label} has no vehicle column among {listed(table.header or [])}, yet the "
-                f"fixes under the name {shown(name)} are too far apart for one vehicle. "
-                f"Set {option('vehicle_column')}, or give each vehicle a file with its own name."
-            )

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+PLACES = ("file", "folder", "sheet", "path")  # what `vehicle_column` may name besides a column
+
 
 @dataclass(frozen=True)
 class Options:

@@ -12,17 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from vtlib.errors import InputError
-from vtlib.io.cells import Floats, flags, shown, to_floats, to_pairs, to_text
+from vtlib.io.cells import Floats, shown, to_pairs, to_text
 from vtlib.io.coordinates import in_degrees, to_degrees
 from vtlib.io.table import Chunk, Table
+from vtlib.io.traces import qualifiers
+from vtlib.io.traces.advice import check_places, check_times
 from vtlib.io.traces.layout import Layout
-from vtlib.io.traces.options import Options, option
-from vtlib.io.traces.times import Stamps, read_stamps
+from vtlib.io.traces.options import Options
+from vtlib.io.traces.times import Stamps, count_from_days, place_in_zones, read_stamps
 
 POLYLINE_STEP_S = 15.0  # as the Porto taxi data is published
 _TRUTH = {"": 0, "false": 0, "no": 0, "true": 1, "yes": 1}
-_NO_VALUE = pa.array(["", "na", "n/a", "nan", "nat", "null", "none", "-", "#n/a", "\\n"])
 
 
 @dataclass
@@ -37,26 +37,33 @@ class Batch:
 
 
 def read_batch(
-    table: Table, chunk: Chunk, layout: Layout, options: Options, name: str, dropped: Counter[str]
+    table: Table, chunk: Chunk, layout: Layout, options: Options, dropped: Counter[str]
 ) -> Batch:
-    """Read a chunk. Without a vehicle column, all its fixes belong to the vehicle `name`."""
+    """Read a chunk. Without a vehicle column it has one vehicle, which is named later."""
     times = _time_cells(chunk, layout)
     n_rows = len(times)
-    stamps = read_stamps(times, options.time_format, layout.time_unit)
+    ids, vehicle = ["?"], np.zeros(n_rows, np.int32)
+    if layout.vehicle is not None:
+        ids, vehicle = _encode(chunk.columns[layout.vehicle])
+    fare = np.zeros(n_rows, np.int32)
+    if layout.fare is not None:
+        values, codes = _encode(chunk.columns[layout.fare])
+        fare = np.array([_fare_code(value, layout.head_count) for value in values], np.int32)[codes]
+
+    if layout.start is None:
+        stamps = read_stamps(times, options.time_format, layout.time_unit)
+    else:
+        days = chunk.columns[layout.start]
+        stamps = count_from_days(times, days, str(layout.time_unit), options.time_format)
+    for zones in (stamps.zones, qualifiers.zones(chunk, layout, options.timezone)):
+        if zones is not None:
+            place_in_zones(stamps, zones, vehicle, options.timezone, table.label)
     seconds = stamps.seconds
     start_s = seconds if stamps.month_first is None else np.fmax(seconds, stamps.month_first)
     timed = ~np.isnan(start_s)
     if stamps.month_first is not None:
         row = int(np.argmax(timed))
         stamps.example = f"{table.place(chunk, row)}: the time {shown(times[row])}"
-
-    ids, vehicle = [name], np.zeros(n_rows, np.int32)
-    if layout.vehicle is not None:
-        ids, vehicle = _encode(chunk.columns[layout.vehicle])
-    fare = np.zeros(n_rows, np.int32)
-    if layout.fare is not None:
-        values, codes = _encode(chunk.columns[layout.fare])
-        fare = np.array([_fare_code(value) for value in values], np.int32)[codes]
 
     rows, later_s = np.arange(n_rows), np.zeros(n_rows)
     if layout.polyline is not None:
@@ -68,13 +75,15 @@ def read_batch(
         x, y = to_pairs(cells)[:: -1 if layout.lat_first else 1]
     else:
         assert layout.lat is not None and layout.lon is not None
-        x, y = to_floats(chunk.columns[layout.lon]), to_floats(chunk.columns[layout.lat])
+        x, y = (qualifiers.coordinate(table, chunk, layout, a, options.crs) for a in ("lon", "lat"))
         cells = chunk.columns[layout.lon if np.isnan(x).sum() > np.isnan(y).sum() else layout.lat]
     crs = table.crs if options.crs is None and layout.point is not None else options.crs
     lat, lon = to_degrees(x, y, crs, table.label)
     on_earth = in_degrees(lat, lon)
 
+    rejected = qualifiers.rejected(table, chunk, layout)
     checks = {
+        **{cause: ~marked[rows] for cause, marked in rejected.items()},
         "fixes without a readable time": timed[rows],
         "fixes without a readable position": ~np.isnan(x + y),
         "fixes with a latitude or longitude out of range": on_earth,
@@ -84,8 +93,10 @@ def read_batch(
     if keep.all():
         keep = slice(None)
     else:
-        _check_times(table, chunk, times, timed)
-        _check_places(table, chunk, cells, rows, x, y, on_earth)
+        excused = np.logical_or.reduce([np.zeros(n_rows, bool), *rejected.values()])
+        check_times(table, chunk, layout, options, times, timed | excused)
+        at = ~excused[rows]
+        check_places(table, chunk, layout, crs, cells, rows[at], x[at], y[at], on_earth[at])
         left = ~chunk.blank_rows()[rows]
         for cause, passed in checks.items():
             dropped[cause] += int(np.count_nonzero(left & ~passed))
@@ -113,9 +124,11 @@ def _encode(cells: pa.Array) -> tuple[list[str], NDArray[np.int32]]:
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
-def _fare_code(value: str) -> int:
+def _fare_code(value: str, head_count: bool) -> int:
     """A number for a value that is the same in every chunk and file."""
     value = value.lower().removesuffix(".0")
+    if head_count and value.isascii() and value.isdigit():
+        return int(value.strip("0") != "")
     if value.isascii() and value.isdigit() and len(value) < 10:
         return int(value)
     return _TRUTH.get(value, zlib.crc32(value.encode()) >> 1)
@@ -128,51 +141,3 @@ def _polylines(cells: pa.Array) -> tuple[NDArray[np.int64], Floats, Floats, Floa
     rows = pc.list_parent_indices(points).to_numpy()
     steps = np.arange(len(rows)) - points.offsets.to_numpy()[rows]
     return rows, steps * POLYLINE_STEP_S, *to_pairs(points.flatten())
-
-
-def _mostly_bad(cells: pa.Array, read: NDArray[np.bool_]) -> int | None:
-    """The first unreadable cell, if those outnumber the readable: then the reading is wrong."""
-    if 2 * np.count_nonzero(read) >= len(read):
-        return None
-    bad = ~read & ~flags(pc.is_in(pc.utf8_lower(to_text(cells)), _NO_VALUE))
-    return int(np.argmax(bad)) if np.count_nonzero(bad) > np.count_nonzero(read) else None
-
-
-def _check_times(table: Table, chunk: Chunk, cells: pa.Array, timed: NDArray[np.bool_]) -> None:
-    if (row := _mostly_bad(cells, timed)) is not None:
-        raise InputError(
-            f"{table.place(chunk, row)}: cannot read {shown(cells[row])} as a date and time, nor "
-            f"most other rows. Set {option('time_format')} to a pattern such as "
-            "'%d/%m/%y %H:%M:%S', to s or ms for a count from any start, or to excel for a count "
-            f"of days. If this is the wrong column, set {option('time_column')}."
-        )
-
-
-def _check_places(
-    table: Table,
-    chunk: Chunk,
-    cells: pa.Array,
-    rows: NDArray[np.int64],
-    x: Floats,
-    y: Floats,
-    on_earth: NDArray[np.bool_],
-) -> None:
-    both = f"{option('lat_column')} and {option('lon_column')}"
-    read = ~np.isnan(x + y)
-    if (row := _mostly_bad(cells, np.bincount(rows, read, len(cells)) > 0)) is not None:
-        raise InputError(
-            f"{table.place(chunk, row)}: cannot read {shown(cells[row])} as a position, nor most "
-            f"other rows. Give one point a row in decimal degrees, or set {both}."
-        )
-    off = read & ~on_earth
-    if np.count_nonzero(off) > np.count_nonzero(on_earth):
-        at = int(np.argmax(off))
-        mend = (
-            f"Latitude and longitude are swapped: exchange them with {both}."
-            if in_degrees(x[at], y[at])
-            else f"If these are projected coordinates, set {option('crs')}, as in EPSG:32633."
-        )
-        raise InputError(
-            f"{table.place(chunk, int(rows[at]))}: latitude {y[at]:.10g}, longitude {x[at]:.10g} "
-            f"is not on Earth, nor are most other rows. {mend}"
-        )

@@ -7,6 +7,7 @@ clocks a local time lies on.
 
 from __future__ import annotations
 
+import functools
 import re
 import zoneinfo
 from dataclasses import dataclass
@@ -22,15 +23,16 @@ from vtlib.errors import InputError
 from vtlib.io.cells import Floats, flags, is_text, shown, to_floats, to_text
 from vtlib.io.traces.options import option
 
-_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_UNIX = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+PER_SECOND = {**_UNIX, "min": 1 / 60, "h": 1 / 3600}
 _ORDERS = ("day-first", "month-first")
-_PLAUSIBLE_S = (3.2e8, 4.2e9)  # 1980 to 2103: narrow enough that a number's size gives its unit
+PLAUSIBLE_S = (3.2e8, 4.2e9)  # 1980 to 2103: narrow enough that a number's size gives its unit
 _VALID_S = (-2.2e9, 7.2e9)  # 1900 to 2198; beyond lie placeholders such as the year 1 or 9999
 _EXCEL_1970 = 25569
 _ZONE = (
     r"^(?P<clock>.*?\d[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?|\d{8}T\d{6}(?:\.\d+)?)"
     r"\s*(?:(?P<half>[AP])\.?M\.?)?\s*"
-    r"(?P<zone>Z|UTC|GMT)?\s*(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?)?$"
+    r"(?P<zone>Z|[A-Z]{3,5})?\s*(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?(?: [A-Z]{3,5})?)?$"
 )
 _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})[ T,]+"
 
@@ -41,10 +43,11 @@ class Stamps:
     local: NDArray[np.bool_]  # wall-clock times that state no offset
     month_first: Floats | None = None  # the other reading, if there is one
     example: str = ""  # the place and text of a stamp in doubt
+    zones: pa.Array | None = None  # abbreviations such as CEST, for `place_in_zones`
 
 
 def check_time_options(time_format: str | None, timezone: str | None) -> None:
-    if time_format and time_format not in (*_PER_SECOND, *_ORDERS, "excel"):
+    if time_format and time_format not in (*PER_SECOND, *_ORDERS, "excel"):
         try:
             if "%" not in time_format:
                 raise ValueError
@@ -52,7 +55,7 @@ def check_time_options(time_format: str | None, timezone: str | None) -> None:
         except (ValueError, re.error) as error:
             raise InputError(
                 f"{option('time_format')} is {shown(time_format)}. Give day-first, month-first, "
-                "s, ms, us, ns, excel, or a pattern such as '%d-%m-%Y %H:%M:%S'."
+                "s, ms, us, ns, min, h, excel, or a pattern such as '%d-%m-%Y %H:%M:%S'."
             ) from error
     if timezone:
         try:
@@ -71,12 +74,68 @@ def read_stamps(cells: pa.Array, time_format: str | None, unit: str | None = Non
         stamps = _uniform(_seconds(cells), local=False)
     elif time_format and "%" in time_format:
         stamps = _by_pattern(to_text(cells), time_format)
-    elif time_format in (*_PER_SECOND, "excel") or _are_numbers(cells):
+    elif time_format in (*PER_SECOND, "excel") or _are_numbers(cells):
         stamps = _by_number(to_floats(cells), None if time_format in _ORDERS else time_format, unit)
     else:
         stamps = _by_spelling(to_text(cells), time_format)
     stamps.seconds = _within(stamps.seconds, _VALID_S)
     return stamps
+
+
+def count_from_days(counts: pa.Array, cells: pa.Array, unit: str, order: str | None) -> Stamps:
+    """Times that count from the start of the days in `cells`, which are dates or day numbers."""
+    numbers = to_floats(cells)
+    within_s = to_floats(counts) * (86400 if unit == "excel" else 1 / PER_SECOND[unit])
+    if unit == "excel" and not np.any(np.abs(within_s - within_s.round()) > 0.05):
+        within_s = within_s.round()  # six decimals of a day miss the second by up to 0.043
+    if _are_numbers(cells) and not np.any(numbers > 1.9e7):  # that would be 20240515
+        number = np.floor(numbers) - _EXCEL_1970 if unit == "excel" else numbers
+        return _uniform(
+            _within(np.round(number * 86400 + within_s, 3), _VALID_S), local=unit == "excel"
+        )
+    dates = pc.replace_substring_regex(to_text(cells), r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    days = _by_spelling(pc.replace_substring_regex(dates, "^([^:]+)$", r"\1 00:00"), order)
+    other = None if days.month_first is None else days.month_first + within_s
+    return Stamps(days.seconds + within_s, days.local, other)
+
+
+def place_in_zones(
+    stamps: Stamps, zones: pa.Array, vehicle: NDArray[np.int32], timezone: str | None, label: str
+) -> None:
+    """Turn local times into UTC, where their row names a zone, an offset or an abbreviation."""
+    for zone in filter(None, zones.filter(stamps.local).unique().to_pylist()):
+        rows = stamps.local & flags(pc.equal(zones, zone))
+        for seconds in (stamps.seconds, stamps.month_first):
+            if seconds is not None and (read := rows & ~np.isnan(seconds)).any():
+                if "/" in zone and zone in _zone_names():
+                    seconds[read] = to_utc(seconds[read], vehicle[read], zone)
+                else:
+                    seconds[read] -= _offset_s(zone, seconds[read], timezone, label)
+        stamps.local = stamps.local & ~rows
+
+
+_zone_names = functools.cache(zoneinfo.available_timezones)
+
+
+def _offset_s(zone: str, wall_s: Floats, timezone: str | None, label: str) -> float:
+    if found := re.fullmatch(r"(?i)(?:UTC|GMT|Z|0)?\s*(?:([-+])([01]?\d):?([0-5]\d)?)?", zone):
+        hours = int(found[2] or 0) + int(found[3] or 0) / 60
+        if len(zone) != 4 or not zone[1:].isdigit():  # +120 may be minutes
+            return 3600 * (-hours if found[1] == "-" else hours)
+    # An abbreviation has several meanings (CST has three), so the user's zone must use it.
+    for moment in np.linspace(wall_s.min() - 86400, wall_s.max() + 86400, 50) if timezone else []:
+        there = pd.Timestamp(moment, unit="s", tz=timezone)
+        if there.tzname() == zone and (offset := there.utcoffset()) is not None:
+            return float(offset.total_seconds())
+    problem = f"which {timezone} does not use then" if timezone else "which has no one meaning"
+    raise InputError(
+        f"{label}: the times are in the zone {shown(zone)}, {problem}. Set {option('timezone')} "
+        "to the zone's full name, such as Europe/Rome, or write offsets such as +02:00."
+    )
+
+
+def lacks_date(time_format: str | None) -> bool:
+    return "%" in (time_format or "") and not re.search("%[djcxDFe]", time_format or "")
 
 
 def settle_order(parts: list[Stamps]) -> None:
@@ -130,7 +189,7 @@ def _within(seconds: Floats, bounds: tuple[float, float]) -> Floats:
 
 def _seconds(stamps: pa.Array) -> Floats:
     # Whole seconds and the fraction apart, so that every unit rounds to the same float.
-    per_second = int(_PER_SECOND[stamps.type.unit])
+    per_second = int(PER_SECOND[stamps.type.unit])
     whole, part = np.divmod(stamps.cast(pa.int64()).fill_null(0).to_numpy(), per_second)
     return np.where(flags(stamps.is_null()), np.nan, whole + part / per_second)
 
@@ -147,16 +206,16 @@ def _by_number(values: Floats, time_format: str | None, unit: str | None) -> Sta
     if time_format == "excel":
         return _uniform(np.round((values - _EXCEL_1970) * 86400, 3), local=True)
     if time_format:
-        return _uniform(values / _PER_SECOND[time_format], local=False)
+        return _uniform(values / PER_SECOND[time_format], local=False)
     if ((values > 1.98e13) & (values < 2.1e13)).mean() > 0.5:  # 20140201083000
         return _by_pattern(to_text(pa.array(values)), "%Y%m%d%H%M%S")
     seconds = np.full(len(values), np.nan)
-    for per_second in _PER_SECOND.values():
-        seconds = np.fmax(seconds, _within(values / per_second, _PLAUSIBLE_S))
+    for per_second in _UNIX.values():
+        seconds = np.fmax(seconds, _within(values / per_second, PLAUSIBLE_S))
         if not np.isnan(seconds).any():
             break
     if unit and np.isnan(seconds).mean() > 0.5:  # counted from some start of the user's
-        seconds = values / _PER_SECOND[unit]
+        seconds = values / PER_SECOND[unit]
     return _uniform(seconds, local=False)
 
 
@@ -166,7 +225,10 @@ def _pandas_seconds(text: pa.Array, pattern: str) -> Floats:
 
 
 def _by_pattern(text: pa.Array, pattern: str) -> Stamps:
-    return _uniform(_pandas_seconds(text, pattern), local=not re.search("%[zZ]", pattern))
+    seconds = _pandas_seconds(text, pattern)
+    if not re.search("%[YyGcxDF]", pattern):
+        seconds += 25567 * 86400  # from 1900, which stands in for no year, to 1970
+    return _uniform(seconds, local=not re.search("%[zZ]", pattern))
 
 
 def _by_spelling(text: pa.Array, order: str | None) -> Stamps:
@@ -190,7 +252,7 @@ def _by_spelling(text: pa.Array, order: str | None) -> Stamps:
     clock = pc.replace_substring_regex(clock, r"(:\d\d),(\d+)$", r"\1.\2")
     sign = np.where(flags(pc.starts_with(hours, "-")), -1, 1)
     offset_h = np.nan_to_num(to_floats(hours)) + sign * np.nan_to_num(to_floats(minutes)) / 60
-    local = flags(pc.and_(pc.equal(zone, ""), pc.equal(hours, "")))
+    local = flags(pc.equal(hours, "")) & ~flags(pc.is_in(zone, pa.array(["Z", "UTC", "GMT"])))
     am, pm = flags(pc.equal(half, "A")), flags(pc.equal(half, "P"))
     worded = flags(pc.match_substring_regex(clock, r"[A-Z]{3}.*\d{4}|^\d{4}.*[A-Z]{3}"))
 
@@ -204,7 +266,7 @@ def _by_spelling(text: pa.Array, order: str | None) -> Stamps:
         return _within(seconds + np.round(3600 * shift_h), _VALID_S)
 
     days, months = r"\3-\2-\1 ", r"\3-\1-\2 "
-    stamps = Stamps(reading(months if order == "month-first" else days), local)
-    if order is None and pc.any(pc.match_substring_regex(clock, _YEAR_LAST)).as_py():
+    stamps = Stamps(reading(months if order == "month-first" else days), local, zones=zone)
+    if order not in _ORDERS and pc.any(pc.match_substring_regex(clock, _YEAR_LAST)).as_py():
         stamps.month_first = reading(months)
     return stamps
