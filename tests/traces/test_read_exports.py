@@ -100,4 +100,5 @@ def test_exports_make_their_trips(grid):
 
     route = "n0_0 n1_0 n2_0 n3_0 n4_0 n5_0 n5_1 n5_2 n5_3 n5_4 n5_5"
     assert nodes("valid_false.csv") == nodes("bus_occupancy.csv") == [route]
-    assert [len(trip.split()) for trip in nodes("trip_clock.csv")] == [11, 11]
+    # Slots lie on the clock's multiples of 20 s, and day 4.71 starts 4 s after one.
+    assert [len(trip.split()) for trip in nodes("trip_clock.csv")] == [11, 10]

@@ -147,6 +147,11 @@ def test_spellings_of_one_place(place):
     assert one(time=T, **place) == (T, -33.5, -70.75)
 
 
+def test_a_log_may_start_without_a_fix():
+    rows = [{"time": T}] * 60 + [{"time": T, "lat": 33.5, "NS": "S", "lon": 70, "EW": "W"}] * 600
+    assert set(read_traces(pd.DataFrame(rows)).lat) == {-33.5}
+
+
 def test_lengths_are_never_degrees():
     def read(unit, per_m, **options):
         table = {"time": [T], f"x ({unit})": 500_000 * per_m, f"y ({unit})": 5_100_000 * per_m}

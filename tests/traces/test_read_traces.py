@@ -172,6 +172,17 @@ def test_rome_tdrive_and_porto(read):
     assert porto.dropped == {"fixes without a readable position": 1}
 
 
+def test_features_keep_their_own_id_and_may_lack_a_position(read):
+    places = [[2, 1], ["2", "1", 30], [None, None]]
+    shapes = [{"type": "Point", "coordinates": place} for place in places] + [None]
+    features = [
+        json.dumps({"type": "Feature", "id": 7, "properties": {"time": T}, "geometry": shape})
+        for shape in shapes
+    ]
+    fixes = read("\r".join(features), "a.jsonl")
+    assert rows(fixes) == [("7", T, 1, 2)] * 2 and sum(fixes.dropped.values()) == 2
+
+
 def test_gpx_segments_are_trips(read):
     point = '<trkpt lat="1.5" lon="2"><time>2014-02-13T15:04:05Z</time></trkpt>'
     text = (

@@ -89,10 +89,11 @@ def to_floats(cells: pa.Array) -> Floats:
 
 def _typed_numbers(text: pa.Array) -> pa.Array:
     if not pc.all(pc.match_substring_regex(text, r"^[-+\d.,]*$")).as_py():
+        text = pc.utf8_normalize(pc.replace_substring(text, "º", "°"), "NFKC")  # full-width digits
         for pattern, replacement in (
             ("[\u2212\u2013]", "-"),
-            ("[\u00a0\u202f\u2019' ](\\d{3})", r"\1"),
-            (r"^'|\s*[°º]", ""),
+            ("[\u2019' ](\\d{3})", r"\1"),
+            (r"^'|\s*°", ""),
             (r"^(?:[NE]\s*([\d.,]+)|([\d.,]+)\s*[NE])$", r"\1\2"),
             (r"^(?:[SW]\s*([\d.,]+)|([\d.,]+)\s*[SW])$", r"-\1\2"),
         ):

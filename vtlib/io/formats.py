@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -57,7 +58,7 @@ def read_json(member: Member) -> Any:
         except json.JSONDecodeError as error:
             if error.msg != "Extra data":
                 raise
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
+            return [json.loads(line) for line in re.split("[\r\n]", text) if line.strip()]
     except (ValueError, RecursionError) as error:
         raise InputError(f"{member.label} is not valid JSON ({error}). Export it again.") from error
 
@@ -178,7 +179,9 @@ def _read_records(member: Member) -> Table:
             f"{member.label} is neither a GeoJSON FeatureCollection nor a list of records. "
             "Export it as one, or as CSV."
         )
-    are_features = bool(records) and records[0].get("type") == "Feature"
+    are_features = isinstance(document, dict) or any(
+        r.get("type") == "Feature" for r in records[:9]
+    )
     cells = (r.get("properties") or {} for r in records) if are_features else records
     try:
         check_width(member.label, len(set(chain.from_iterable(cells))))

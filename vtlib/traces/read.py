@@ -113,7 +113,8 @@ def read_traces(
     if fixes is None or not len(fixes.lat):
         causes = "".join(f"; {cause}: {n:,}" for cause, n in (+dropped).items())
         raise InputError(
-            f"{label} holds no usable fix{causes}. Give rows with a time, latitude and longitude."
+            f"{label} holds no usable fix{causes}. "
+            "Give rows with a vehicle, time, latitude and longitude."
         )
     check_clocks(fixes, label)
     doubts += doubts_about(fixes, label, found_fare)

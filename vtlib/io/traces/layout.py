@@ -269,4 +269,9 @@ def _published_layout(
 
 
 def sample(chunk: Chunk, column: int) -> list[str]:
-    return [cell for cell in to_text(chunk.columns[column][:50]).to_pylist() if cell]
+    """The first cells that hold something. A log may start with many rows that have no fix."""
+    for cells in (chunk.columns[column][:50], chunk.columns[column]):
+        text = to_text(cells)
+        if found := text.filter(pc.not_equal(text, ""))[:50].to_pylist():
+            break
+    return list(found)
