@@ -15,9 +15,9 @@ from hmmlearn.hmm import CategoricalHMM
 from threadpoolctl import threadpool_limits
 
 import vtlib as vt
-from vtlib.attacks.inference import Beliefs, forward_backward
 from vtlib.attacks.smoother import least_distance
-from vtlib.attacks.vehitrack.beam import BEAM
+from vtlib.mechanisms.beam import BEAM
+from vtlib.mechanisms.inference import Beliefs, forward_backward
 from vtlib.models.mobility import first_order
 from vtlib.models.moves import moves_of
 from vtlib.models.prior import prior_of

@@ -5,9 +5,9 @@ import pytest
 
 import vtlib as vt
 from vtlib.attacks.baselines import kalman_smooth
-from vtlib.attacks.inference import forward_backward
 from vtlib.attacks.smoother import least_distance
 from vtlib.attacks.viterbi import viterbi
+from vtlib.mechanisms.inference import forward_backward
 from vtlib.mechanisms.likelihood import Likelihood, MoveTerms
 from vtlib.models.mobility import chain_of, first_order, fresh_state, predict
 from vtlib.models.moves import moves_of

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from vtlib.attacks.inference import Beliefs
 from vtlib.cache import stream
 from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.inference import Beliefs
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.configured import Configured, check_type
 from vtlib.models.prior import prior_of

@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from vtlib.attacks.base import Attack
-from vtlib.attacks.inference import forward_backward
-from vtlib.attacks.smoother import least_distance
+from vtlib.attacks.inference import least_distance
 from vtlib.errors import InputError
 from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.inference import forward_backward
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.mechanisms.transprotect import TransProtect
 from vtlib.models.mobility import chain_of

@@ -3,14 +3,11 @@
 import numpy as np
 
 from vtlib.attacks.base import Attack, Guesses, batches
-from vtlib.attacks.inference import Beliefs, forward_backward
-from vtlib.compiled import kernel
+from vtlib.attacks.inference import Beliefs, least_distance
+from vtlib.mechanisms.inference import forward_backward
 from vtlib.models.mobility import chain_of
 from vtlib.ragged import offsets_of
-from vtlib.roads.network import RoadNetwork
 from vtlib.traces.trips import Trips
-
-NEAR_MEDIAN = 24
 
 
 class Smoother(Attack):
@@ -54,50 +51,3 @@ class Smoother(Attack):
 
     def locate(self, reports: Trips) -> np.ndarray:
         return least_distance(self._beliefs(reports), reports.roads)
-
-
-def least_distance(beliefs: Beliefs, roads: RoadNetwork) -> np.ndarray:
-    """Each slot's node of least expected distance.
-
-    That distance is convex, so the nodes around its minimum and the likely nodes are enough to try.
-    """
-    medians = _medians(*beliefs[:3], roads.xy_km)
-    near = roads.tree.query(medians, min(NEAR_MEDIAN, roads.n_nodes))[1]
-    return _closest(*beliefs[:3], roads.xy_km, near.astype(np.int32))
-
-
-@kernel(fastmath=True)
-def _medians(offsets: np.ndarray, node: np.ndarray, p: np.ndarray, xy: np.ndarray) -> np.ndarray:
-    """Weiszfeld's iteration, from the mean."""
-    medians = np.zeros((len(offsets) - 1, 2))
-    for slot in range(len(medians)):
-        mx = my = 0.0
-        for iteration in range(12):
-            x = y = total = 0.0
-            for i in range(offsets[slot], offsets[slot + 1]):
-                nx, ny = xy[node[i], 0], xy[node[i], 1]
-                w = p[i] / np.sqrt((nx - mx) ** 2 + (ny - my) ** 2 + 1e-6) if iteration else p[i]
-                x, y, total = x + w * nx, y + w * ny, total + w
-            mx, my = x / total, y / total
-        medians[slot, 0], medians[slot, 1] = mx, my
-    return medians
-
-
-@kernel(fastmath=True)
-def _closest(
-    offsets: np.ndarray, node: np.ndarray, p: np.ndarray, xy: np.ndarray, near: np.ndarray
-) -> np.ndarray:
-    best = np.empty(len(near), np.int32)
-    for slot in range(len(near)):
-        nodes, weight = (
-            node[offsets[slot] : offsets[slot + 1]],
-            p[offsets[slot] : offsets[slot + 1]],
-        )
-        least = 1e300
-        for guess in np.concatenate((near[slot], nodes[weight > 0.02])):
-            expected, x, y = 0.0, xy[guess, 0], xy[guess, 1]
-            for i, other in enumerate(nodes):
-                expected += weight[i] * np.sqrt((xy[other, 0] - x) ** 2 + (xy[other, 1] - y) ** 2)
-            if expected < least:
-                least, best[slot] = expected, guess
-    return best

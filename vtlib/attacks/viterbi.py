@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from vtlib.attacks.vehitrack.beam import BEAM, JUMP, Evidence, add, evidence_of, load_row, prune
 from vtlib.compiled import kernel
+from vtlib.mechanisms.beam import (
+    BEAM,
+    JUMP,
+    MOST_STATES,
+    Evidence,
+    add,
+    evidence_of,
+    load_row,
+    prune,
+)
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.moves import Moves
 
@@ -52,7 +61,7 @@ def _viterbi(
                     if value > best[node]:
                         count = add(best, touched, count, node, value)
                         best[node], came_from[node] = value, i
-            kept, score = prune(best, touched[:count], beam)
+            kept, score = prune(best, touched[:count], beam, MOST_STATES)
             nodes.append(kept)
             backs.append(came_from[kept])
             load_row(evidence, slot, False)

@@ -9,6 +9,8 @@ from vtlib.ragged import offsets_of, owners
 from vtlib.traces.trips import Trips
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Offsets, nodes and values.
+Draw = Callable[[int, np.random.Generator], np.ndarray]
+RHO_S = 20.0
 MEMO_ENTRIES = 40_000_000
 BLUR_KM = 0.03  # How far a vehicle on the ground usually is from its node.
 
@@ -43,6 +45,22 @@ class Likelihood(NamedTuple):
         """One slot's nodes and values."""
         span = slice(self.offsets[self.row[slot]], self.offsets[self.row[slot] + 1])
         return self.node[span], self.value[span]
+
+
+class Rule(NamedTuple):
+    """How a mechanism's noise, which is a report less the position, depends on the past.
+
+    A built-in mechanism states it in a method `_rule()`, and the smoother need not learn it.
+    `fresh` and `renewal` take a count and a generator, and draw that many vectors in km.
+    """
+
+    fresh: Draw  # The noise of a first report and, if `rho` is 0, of each that is not a repeat.
+    rho: float = 0.0  # The share of the noise that is left after `RHO_S`. At 1 it is a shift.
+    renewal: Draw | None = None  # What is added to that share, if `rho` is between 0 and 1.
+    # The chance of sending the last report again, by the vehicle's distance in km from that
+    # report or, if `from_truth`, from where it was when it first sent it.
+    repeat: Callable[[np.ndarray], np.ndarray] | None = None
+    from_truth: bool = False
 
 
 def stack(rows: list[tuple[np.ndarray, np.ndarray]]) -> Rows:

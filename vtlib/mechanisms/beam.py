@@ -73,13 +73,15 @@ def add(
 
 
 @kernel()
-def prune(new: np.ndarray, touched: np.ndarray, beam: float) -> tuple[np.ndarray, np.ndarray]:
-    """Take the states within the beam out of a sparse vector, and clear it."""
+def prune(
+    new: np.ndarray, touched: np.ndarray, beam: float, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take up to `most` states within the beam out of a sparse vector, and clear it."""
     mass = np.empty(len(touched))
     for i, state in enumerate(touched):
         mass[i], new[state] = new[state], 0.0
     least = beam * mass.max()
-    while (mass >= least).sum() > MOST_STATES and 0 < 2 * least < mass.max():
+    while (mass >= least).sum() > most and 0 < 2 * least < mass.max():
         least *= 2
     kept = np.flatnonzero(mass >= least)
     return touched[kept], mass[kept] / mass[kept].sum()

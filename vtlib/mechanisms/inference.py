@@ -1,0 +1,285 @@
+"""Pruned forward-backward inference, given a chain, a prior and a likelihood alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vtlib.compiled import kernel
+from vtlib.mechanisms.beam import (
+    BEAM,
+    JUMP,
+    MOST_STATES,
+    Evidence,
+    add,
+    evidence_of,
+    load_row,
+    prune,
+)
+from vtlib.mechanisms.likelihood import Likelihood
+from vtlib.models.mobility import Chain
+from vtlib.ragged import grown, span, unsigned
+
+USUAL_FIT = 0.1  # The share of a belief that a report, scaled to a peak of 1, tends to leave.
+FAN_OUT = 20  # About how many moves share the mass that falls back on road geometry.
+
+
+class Beliefs(NamedTuple):
+    """Where the vehicle may be: for each slot, nodes and probabilities that sum to 1."""
+
+    offsets: np.ndarray
+    node: np.ndarray
+    probability: np.ndarray
+    restarts: int  # Slots at which the track was lost, and began afresh.
+
+    def at(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
+        span = slice(self.offsets[slot], self.offsets[slot + 1])
+        return self.node[span], self.probability[span]
+
+
+def forward_backward(
+    chain: Chain,
+    prior: np.ndarray,
+    likelihood: Likelihood,
+    offsets: np.ndarray,
+    *,
+    live: bool = False,
+    beam: float = BEAM,
+    jump: float = JUMP,
+    width: float = 1,
+) -> Beliefs:
+    """Each slot's posterior given its whole trip or, if `live`, the reports up to it.
+
+    `width` multiplies the states that may be kept, and divides the `beam`.
+    """
+    evidence = evidence_of(likelihood, len(prior), len(chain.move_node))
+    search = beam / width, int(MOST_STATES * width), jump
+    return Beliefs(*_beliefs(chain, prior, evidence, offsets, live, *search))
+
+
+def coverage(
+    offsets: np.ndarray, node: np.ndarray, probability: np.ndarray, truth: np.ndarray, level: float
+) -> np.ndarray:
+    """Whether each slot's smallest set of nodes with probability `level` holds the true node."""
+    held = np.zeros(len(truth), bool)
+    for slot, true in enumerate(truth):
+        span = slice(offsets[slot], offsets[slot + 1])
+        own = probability[span][node[span] == true].sum()
+        held[slot] = own > 0 and probability[span][probability[span] > own].sum() < level
+    return held
+
+
+class _Scratch(NamedTuple):
+    """Sparse vectors over states and nodes, all zero between steps."""
+
+    old: np.ndarray
+    old_states: np.ndarray
+    new: np.ndarray
+    new_states: np.ndarray
+    place: np.ndarray  # One more than a node's row in a step's table of motions.
+
+
+@kernel(error_model="numpy")
+def _back_off(chain: Chain, states: np.ndarray, alpha: np.ndarray, s: _Scratch) -> np.ndarray:
+    """Fill `s.old` with the mass that goes on from each state or falls back on it; list those."""
+    old, old_states, parent, backoff, count = s.old, s.old_states, chain.parent, chain.backoff, 0
+    for i in range(len(states)):
+        state, mass = states[i], alpha[i] * (1 - chain.ending[states[i]])
+        while state >= 0:
+            count = add(old, old_states, count, state, mass)
+            state, mass = parent[state], mass * backoff[state]
+    return old_states[:count]
+
+
+@kernel(error_model="numpy")
+def _predict_and_weigh(
+    chain: Chain, evidence: Evidence, blank: float, sources: np.ndarray, cut: float, s: _Scratch
+) -> int:
+    """Fill `s.new` with the mass that moves on, times its likelihood. Less than `cut` stays put."""
+    old, _, new, new_states, place = s
+    keep, by_node, by_move = evidence.terms.keep, evidence.by_node, evidence.by_move
+    motions, move_node, count = len(chain.standing), chain.move_node, 0
+    pull = np.empty((min(len(sources), len(place)), motions))
+    nodes, n_nodes = np.empty(len(pull), np.int32), 0
+    for state in sources:
+        for arc in span(chain.arc_offsets, state):
+            mass, move = old[state] * chain.arc_probability[arc], unsigned(chain.arc_move[arc])
+            if mass < cut:
+                break
+            mass *= blank + keep[move] * by_node[move_node[move]] + by_move[move]
+            count = add(new, new_states, count, chain.arc_state[arc], mass)
+        mass = old[state] * chain.backoff[state]
+        if chain.parent[state] < 0 and mass >= FAN_OUT * cut:
+            node, motion = state // motions, state % motions
+            if not place[node]:
+                nodes[n_nodes], pull[n_nodes] = node, 0.0
+                n_nodes = place[node] = n_nodes + 1
+            row, move = place[node] - 1, chain.stay_move[node]
+            for next_motion in range(motions):
+                pull[row, next_motion] += mass * chain.momentum[motion, next_motion]
+            if move >= 0:
+                mass *= chain.move_weight[move] * chain.momentum[motion, motions - 1]
+                mass *= blank + keep[move] * by_node[node] + by_move[move]
+                count = add(new, new_states, count, node * motions + chain.standing[motion], mass)
+    for row in range(n_nodes):
+        place[nodes[row]] = 0
+        for move in span(chain.move_offsets, nodes[row]):
+            mass = pull[row, chain.move_motion[move]] * chain.move_weight[move]
+            if mass >= cut and chain.move_state[move] >= 0:
+                mass *= blank + keep[move] * by_node[unsigned(move_node[move])] + by_move[move]
+                count = add(new, new_states, count, unsigned(chain.move_state[move]), mass)
+    return count
+
+
+@kernel(error_model="numpy")
+def _look_ahead(
+    chain: Chain, evidence: Evidence, blank: float, sources: np.ndarray, cut: float, s: _Scratch
+) -> None:
+    """The transpose of `_predict_and_weigh`: put in `s.old` what `s.new` is worth from there."""
+    old, _, ahead, _, place = s
+    keep, by_node, by_move = evidence.terms.keep, evidence.by_node, evidence.by_move
+    motions, move_node, n_nodes = len(chain.standing), chain.move_node, 0
+    worth = np.empty((min(len(sources), len(place)), motions))
+    for state in sources:
+        mass, total = old[state], 0.0
+        for arc in span(chain.arc_offsets, state):
+            if mass * chain.arc_probability[arc] < cut:
+                break
+            move = unsigned(chain.arc_move[arc])
+            fit = blank + keep[move] * by_node[move_node[move]] + by_move[move]
+            total += chain.arc_probability[arc] * fit * ahead[chain.arc_state[arc]]
+        if chain.parent[state] < 0 and mass * chain.backoff[state] >= FAN_OUT * cut:
+            node, motion, free = state // motions, state % motions, 0.0
+            if not place[node]:
+                worth[n_nodes] = 0.0
+                for move in span(chain.move_offsets, node):
+                    end = chain.move_state[move]
+                    if end >= 0:
+                        fit = (
+                            blank + keep[move] * by_node[unsigned(move_node[move])] + by_move[move]
+                        )
+                        value = chain.move_weight[move] * fit * ahead[unsigned(end)]
+                        worth[n_nodes, chain.move_motion[move]] += value
+                n_nodes = place[node] = n_nodes + 1
+            row, move = place[node] - 1, chain.stay_move[node]
+            if move >= 0:
+                free = chain.move_weight[move] * chain.momentum[motion, motions - 1]
+                free *= blank + keep[move] * by_node[node] + by_move[move]
+                free *= ahead[node * motions + chain.standing[motion]]
+            for next_motion in range(motions):
+                free += chain.momentum[motion, next_motion] * worth[row, next_motion]
+            total += chain.backoff[state] * free
+        old[state] = total
+    for state in sources:
+        place[chain.node[state]] = 0
+
+
+@kernel(error_model="numpy")
+def _filter(
+    chain: Chain,
+    prior: np.ndarray,
+    evidence: Evidence,
+    first: int,
+    end: int,
+    beam: float,
+    most: int,
+    jump: float,
+    s: _Scratch,
+) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray, int]:
+    """One trip forward: each slot's states, their probabilities and its cut; and the restarts."""
+    motions, everywhere = len(chain.standing), np.arange(len(prior)).astype(np.int32)
+    states, alphas = [everywhere[:0]], [np.empty(0)]
+    cuts, restarts = np.zeros(end - first), 0
+    for n in range(end - first):
+        row, blank = load_row(evidence, first + n, True)
+        sources, fit = _back_off(chain, states[-1], alphas[-1], s), USUAL_FIT
+        while True:
+            cuts[n] = beam * fit
+            count = _predict_and_weigh(chain, evidence, blank, sources, cuts[n], s)
+            followed = s.new[s.new_states[:count]].sum()
+            if followed >= fit / 4 or not fit:
+                break
+            # A surprising report may be explained by moves that were cut, so look again.
+            s.new[s.new_states[:count]], fit = 0.0, followed
+        s.old[sources], jumped = 0.0, 0.0
+        for node in everywhere if blank and not n else row:
+            amount = prior[node] * (jump / (1 - jump) if n else chain.starting[node])
+            amount *= blank + evidence.by_node[node]
+            count = add(s.new, s.new_states, count, (node + 1) * motions - 1, amount)
+            jumped += amount
+        restarts += n > 0 and jumped > followed
+        kept, alpha = prune(s.new, s.new_states[:count], beam, most)
+        states.append(kept)
+        alphas.append(alpha)
+        load_row(evidence, first + n, False)
+    return states[1:], alphas[1:], cuts, restarts
+
+
+@kernel(error_model="numpy")
+def _smooth(
+    chain: Chain,
+    prior: np.ndarray,
+    evidence: Evidence,
+    first: int,
+    states: list[np.ndarray],
+    alphas: list[np.ndarray],
+    cuts: np.ndarray,
+    jump: float,
+    s: _Scratch,
+) -> None:
+    """One trip backward: weigh each of `alphas` by the later reports, and by where they stop."""
+    motions, parent, backoff = len(chain.standing), chain.parent, chain.backoff
+    beta = chain.ending[states[-1]].astype(np.float64)
+    alphas[-1] = alphas[-1] * beta
+    for n in range(len(states) - 1, 0, -1):
+        s.new[states[n]], jumped = beta, 0.0
+        row, blank = load_row(evidence, first + n, True)
+        for node in row:
+            jumped += prior[node] * evidence.by_node[node] * s.new[(node + 1) * motions - 1]
+        sources = _back_off(chain, states[n - 1], alphas[n - 1], s)
+        _look_ahead(chain, evidence, blank, sources, cuts[n], s)
+        beta = np.full(len(states[n - 1]), jumped * jump / (1 - jump))
+        for i, state in enumerate(states[n - 1]):
+            share = 1.0 - chain.ending[state]
+            while state >= 0:
+                beta[i] += share * s.old[state]
+                state, share = parent[state], share * backoff[state]
+        beta /= beta.max()
+        alphas[n - 1] = alphas[n - 1] * beta
+        s.old[sources], s.new[states[n]] = 0.0, 0.0
+        load_row(evidence, first + n, False)
+
+
+@kernel(error_model="numpy")
+def _beliefs(
+    chain: Chain,
+    prior: np.ndarray,
+    evidence: Evidence,
+    trips: np.ndarray,
+    live: bool,
+    beam: float,
+    most: int,
+    jump: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    n = len(chain.node)
+    lists = np.empty((2, n + 1), np.int32)
+    s = _Scratch(np.zeros(n), lists[0], np.zeros(n), lists[1], np.zeros(len(prior), np.int64))
+    offsets = np.zeros(trips[-1] + 1, np.int64)
+    nodes, probability, restarts = np.empty(64, np.int32), np.empty(64), 0
+    for trip in range(len(trips) - 1):
+        first, end = trips[trip], trips[trip + 1]
+        states, alphas, cuts, lost = _filter(
+            chain, prior, evidence, first, end, beam, most, jump, s
+        )
+        restarts += lost
+        if not live:
+            _smooth(chain, prior, evidence, first, states, alphas, cuts, jump, s)
+        for slot in range(first, end):
+            weight, count, size = alphas[slot - first], 0, offsets[slot]
+            for i, state in enumerate(states[slot - first]):
+                count = add(s.new, s.new_states, count, chain.node[state], weight[i])
+            nodes, probability = grown(nodes, size + count), grown(probability, size + count)
+            total = weight.sum()
+            for i, node in enumerate(s.new_states[:count]):
+                nodes[size + i], probability[size + i], s.new[node] = node, s.new[node] / total, 0.0
+            offsets[slot + 1] = size + count
+    return offsets, nodes[: offsets[-1]], probability[: offsets[-1]], restarts
