@@ -3,7 +3,19 @@
 from vtlib.errors import one_of
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.decoy import Decoy
+from vtlib.mechanisms.deployed import (
+    H3,
+    Cell,
+    Coarse,
+    Offset,
+    Pseudonym,
+    Round,
+    Split,
+    Trim,
+    Unchanged,
+)
 from vtlib.mechanisms.laplace import Laplace, PaperLaplace
+from vtlib.mechanisms.less_often import LessOften
 from vtlib.mechanisms.lp.tiles import LP
 from vtlib.mechanisms.remapped import RemappedLaplace
 from vtlib.mechanisms.transprotect import TransProtect
@@ -11,6 +23,13 @@ from vtlib.mechanisms.transprotect import TransProtect
 _BASES: dict[str, type[Laplace | LP]] = {c.name: c for c in (Laplace, PaperLaplace, LP)}
 _OTHERS: dict[str, type[Laplace | Decoy]] = {c.name: c for c in (RemappedLaplace, Decoy)}
 MECHANISMS = (*_BASES, *(f"{name}+transprotect" for name in _BASES), *_OTHERS)
+KINDS: dict[str, type[Mechanism]] = {  # All that a spec can name.
+    kind.name: kind
+    for kind in (
+        *(*_BASES.values(), *_OTHERS.values(), TransProtect, LessOften),
+        *(Unchanged, Round, Cell, H3, Offset, Coarse, Trim, Split, Pseudonym),
+    )
+}
 
 
 def make_base(name: str, eps_per_km: float) -> Laplace | LP:

@@ -34,6 +34,7 @@ class LP(Mechanism):
     """
 
     name = "lp"
+    _forgetful = True
 
     def __init__(
         self, *, eps_per_km: float, tile_nodes: int = 40, gamma_km: float = math.inf
