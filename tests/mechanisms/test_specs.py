@@ -119,7 +119,7 @@ def test_a_file_gives_classes_and_functions_that_are_not_taken_for_ours(mine):
     assert mechanisms_of(f"{mine}:Noisier", 3)[0].eps_per_km == 3
     assert mechanisms_of("mine.py:shifted", locate=mine.parent.joinpath)[0].name == "shifted"
     for name, message in (
-        ("Mien", "Did you mean 'Mine'"),
+        ("Mines", "Did you mean 'Mine'"),
         ("Step", "subclass"),
         ("Mine", "needs by"),
     ):

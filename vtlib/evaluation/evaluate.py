@@ -67,6 +67,8 @@ def evaluate_cells(
 ) -> Results:
     """`evaluate` with each mechanism's own attacks."""
     _check(history, targets, service)
+    for cell in cells:
+        cell.mechanism._check_scene(history, targets)
     seeds: list[Any] = (
         [None] if seed is None else [whole("seed", s, 0) for s in listed("seed", seed)]
     )

@@ -88,6 +88,13 @@ class Mechanism(Configured):
         """This mechanism as an attack may hold it."""
         return self
 
+    def _attacked(self) -> "Mechanism":
+        """The mechanism whose reports attacks are given. If not this one, they reveal more."""
+        return self
+
+    def _check_scene(self, history: Trips, targets: Trips) -> None:
+        """Refuse or warn, before any work and in the main process."""
+
     def _used_service(self) -> Service:
         return self._run_service or Service.of(self.history)
 

@@ -41,9 +41,10 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     likeness = pairs.likeness(rows, rough_s)
     if not _follows(likeness):
         raise InputError(
-            "The released positions do not follow the raw ones of the same vehicle, at any shift of "
-            f"time. {pairs.periods} Check that both are of one period, and that the vehicle column "
-            "holds the real ids and not shuffled ones. Noise far wider than the area looks the same."
+            "The released positions do not follow the raw ones of the same vehicle, at any shift "
+            f"of time. {pairs.periods} Check that both are of one period, and that the vehicle "
+            "column holds the real ids and not shuffled ones. Noise far wider than the area looks "
+            "the same."
         )
     if lag_s is None:
         lag_s = _lag_s(pairs, rows, rough_s)
@@ -59,8 +60,8 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     notes = _period_notes(pairs, lag_s)
     if strangers and np.nanmedian(likeness) > 0.8:
         notes.append(
-            f"The released rows of {len(strangers)} vehicle(s), such as {listed(strangers[:3])}, do "
-            "not follow their raw fixes as the others' do. If their ids are mixed up, they look "
+            f"The released rows of {len(strangers)} vehicle(s), such as {listed(strangers[:3])}, "
+            "do not follow their raw fixes as the others' do. If their ids are mixed up, they look "
             "more private than they are."
         )
     return Pairing(lag_s, notes)
@@ -198,7 +199,7 @@ def _follows(likeness: np.ndarray) -> bool:
 
 
 def _lag_s(pairs: _Pairs, rows: np.ndarray, rough_s: float) -> float:
-    """To the second. Stamps that coincide with the raw ones settle what the positions leave open."""
+    """To the second. Stamps that coincide with raw ones settle what the positions leave open."""
 
     def nearest(rows: np.ndarray) -> float:
         def apart_km(lag_s: float) -> float:
@@ -231,4 +232,4 @@ def _period_notes(pairs: _Pairs, lag_s: float) -> list[str]:
     )
     if share > 0.5:
         raise InputError(message)
-    return [message] * (share > 0.05)
+    return [message] if share > 0.05 else []

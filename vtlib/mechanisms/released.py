@@ -78,9 +78,9 @@ class Released(Anonymiser):
         notes = [*self._notes, *pair_up(self._rows, raw, self.lag_s).warnings]
         if missing := [name for name in raw if name not in self._rows]:
             notes.append(
-                f"{len(missing):,} of {len(raw):,} vehicles, such as {listed(missing[:3])}, are not "
-                "in the released file. They count as silent, which looks private. If they were not "
-                "withheld on purpose, take them out of the raw traces."
+                f"{len(missing):,} of {len(raw):,} vehicles, such as {listed(missing[:3])}, are "
+                "not in the released file. They count as silent, which looks private. If they were "
+                "not withheld on purpose, take them out of the raw traces."
             )
         return notes
 
@@ -89,7 +89,6 @@ class Released(Anonymiser):
             warnings.warn(note, AuditWarning, stacklevel=3)
 
     def _check_scene(self, history: Trips, targets: Trips) -> None:
-        """Refuse or warn, before any work and in the main process."""
         self._warn(self._check(_raw_tracks(history) | _raw_tracks(targets)))
 
     def fit(self, history: Trips) -> Self:
