@@ -101,6 +101,7 @@ def match(
         dropped=dict(dropped + Counter(fixes.dropped)),
         simulated=fixes.simulated or roads.simulated,
         placed_km=placed_km,
+        notes=(*fixes.notes, *notes),
         tracks=tracks_of(fixes, order),
     )
 

@@ -17,12 +17,13 @@ from vtlib.roads.network import RoadNetwork
 from vtlib.roads.pieces import NEAR_M, Grid, Pieces, entries_around, project, twins
 from vtlib.traces.cleaning import JUMP_SLACK_M, TOP_SPEED_M_S
 
-GPS_NOISE_M = 12.0
+GPS_NOISE_M = 11.0
 MAX_STATES = 12
 STATE_SPREAD_M = 60.0  # Edges this much farther from a fix than its nearest are not considered.
-BEAM, BEAM_M = 14.0, 300.0  # In nats, and in metres of detour. The narrower holds.
+BEAM, BEAM_M = 14.0, 400.0  # In nats, and in metres of detour. The narrower holds.
 RIGHT_ANGLE_M, U_TURN_M, MID_BLOCK_U_TURN_M = 25.0, 150.0, 300.0
 BACKWARD = 2.0  # Noise moves a slow vehicle backward along its edge; each metre costs this many.
+END_WEIGHT = 3.0  # Of the misfit at either end, which the wish for a short route would pull in.
 UNREACHED = np.inf
 
 _EDGE = np.dtype(
@@ -107,11 +108,11 @@ def _offer(states: np.ndarray, count: int, edge: int, part: float, off_m: float)
 @kernel(_nrt=False)
 def _states(
     pieces: Pieces, grid: Grid, edges: np.ndarray, x_m: float, y_m: float, cell: int,
-    scale_m: float, states: np.ndarray,
+    weight_m: float, states: np.ndarray,
 ) -> tuple[int, int]:  # fmt: skip
     """Fill in the points of the nearest edges. Return how many, and the grid's cell."""
     first, end, aside_m, cell = entries_around(grid.cells, grid.offsets, x_m, y_m, cell)
-    count, reach_m = 0, NEAR_M
+    count, reach_m = 0, NEAR_M + 1e-6
     for k in range(np.uint64(first), np.uint64(end)):
         if grid.from_middle_m[k] - aside_m > reach_m:
             break
@@ -128,7 +129,7 @@ def _states(
         count -= 1
     for j in range(count):
         z = states[j].off_m / GPS_NOISE_M  # Linear far out, since city GPS has heavy tails.
-        states[j].misfit_m = scale_m * (z * z / 2 if z < 2 else 2 * z - 2)
+        states[j].misfit_m = weight_m * (z * z / 2 if z < 2 else 2 * z - 2)
         states[j].cost_m = UNREACHED
     return count, cell
 
@@ -231,7 +232,8 @@ def decode(
             gap_s = time_s[i] - time_s[i - 1] if i > begin else 0.0
             growth, scale_m = (10 + 0.6 * gap_s) / scale_m, 10 + 0.6 * gap_s
             beam_m = min(BEAM * scale_m, BEAM_M)
-            count, cell = _states(pieces, grid, edges, x_m, y_m, cell, scale_m, states)
+            weight_m = scale_m * (1.0 if begin < i < stop - 1 else END_WEIGHT)
+            count, cell = _states(pieces, grid, edges, x_m, y_m, cell, weight_m, states)
             if i > begin:
                 for k in range(first, end):
                     kept[k].cost_m *= growth
