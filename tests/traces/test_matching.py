@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
+from vtlib.errors import AuditWarning
 from vtlib.roads.pieces import cut_into_pieces
 from vtlib.traces.fleet import drives, record
 from vtlib.traces.matching import matched_slots
@@ -117,3 +119,83 @@ def test_a_simulated_fleet_on_real_roads_is_labelled(city):
     roads = replace(city, simulated=False)
     fixes = vt.simulate_fleet(roads, n_vehicles=3, trips_per_vehicle=2, seed=0)
     assert "simulated" in repr(vt.match(fixes, roads))
+
+
+def line(spacing_m, n=2):
+    """A two-way road along the southern street, with `n` junctions."""
+    tail, head = np.arange(n - 1), np.arange(1, n)
+    east = np.arange(n) * spacing_m / 111_195
+    return vt.RoadNetwork.from_edges(np.arange(n), np.ones(n), east, [*tail, *head], [*head, *tail])
+
+
+@pytest.mark.parametrize("fix_s", [1, 3, 10, 50])
+@pytest.mark.parametrize("spacing_m", [200, 1300, 5000])
+def test_a_u_turn_in_mid_block_is_followed_out_and_back(spacing_m, fix_s):
+    time_s = np.arange(0, 301, fix_s)
+    table = drive(1550 - 10.0 * np.abs(time_s - 150), time_s)
+    trips = vt.match(vt.read_traces(table), line(spacing_m, 10), on_ground=True)
+    assert len(trips) == 1 and not trips.dropped
+    true_m = 1550 - 10 * np.abs(trips.time_s - trips.time_s[0] - 150)
+    assert trips.lat_lon[1] * 111_195 == pytest.approx(true_m, abs=15 if spacing_m > 200 else 50)
+
+
+def warned(table, roads):
+    with pytest.warns(AuditWarning) as caught:
+        trips = matched(table, roads)
+    assert trips.notes[-len(caught) :] == tuple(str(warning.message) for warning in caught)
+    return " ".join(trips.notes)
+
+
+def test_a_large_loss_warns_with_its_cause(street):
+    table = drive(np.r_[STEADY, 4100 + STEADY])
+    assert "Give roads that cover" in warned(table, street)
+
+
+@pytest.mark.filterwarnings("error")
+def test_parked_fixes_are_no_loss_however_seldom_or_far_from_the_roads(street):
+    asleep = drive(np.full(200, 4000), 1000 + 600 * np.arange(200))
+    depot = drive(np.zeros(200), 200_000 + 10 * np.arange(200), lat=0.99)
+    assert matched(pd.concat([drive(STEADY), asleep, depot]), street).dropped == {
+        "fixes while parked": 400
+    }
+
+
+@pytest.mark.parametrize("east_m, north_m", [(420, -270), (-45, 40)])
+def test_a_datum_shift_is_measured(city, east_m, north_m):
+    table = vt.simulate_fleet(city, n_vehicles=4, trips_per_vehicle=6, seed=0).to_frame()
+    table["lat"] += north_m / 111_195
+    table["lon"] += east_m / 111_195 / np.cos(np.radians(city.centre[0]))
+    found = re.search(r"by about (\d+) m (\w+) and (\d+) m (\w+)", warned(table, city)).groups()
+    assert [int(n) for n in found[::2]] == pytest.approx(np.abs([east_m, north_m]), abs=10)
+    assert found[1::2] == (("east", "south") if east_m > 0 else ("west", "north"))
+
+
+def test_traces_that_fit_badly_with_no_shift_warn_too(city):
+    fixes = vt.simulate_fleet(city, n_vehicles=4, trips_per_vehicle=6, gps_noise_m=60, seed=0)
+    assert "fit the roads badly" in warned(fixes.to_frame(), city)
+
+
+def test_times_without_seconds_warn(street):
+    assert "lack seconds" in warned(drive(STEADY, 40 + np.arange(41) // 6 * 60), street)
+
+
+@pytest.mark.parametrize(
+    "table, cause",
+    [
+        (pd.concat([drive(STEADY), drive(4900 - STEADY)]), "two places at once.*time_column"),
+        (drive(STEADY, fare=np.arange(41) // 5), "changes every 5 fixes.*fare_column"),
+        (drive(STEADY, 3600 * np.arange(41)), "60 minutes apart"),
+        (drive(STEADY, vehicle=np.arange(41)), "one fix.*vehicle_column"),
+        (drive(STEADY, np.arange(41) / 100), "time_format"),
+        (drive(STEADY[:7]), "shorten interval_s"),
+        (drive(STEADY * 0, lat=0.0), r"only fixes at \(0, 0\)"),
+    ],
+    ids=["clock restarts", "head count", "hourly", "row ids", "wrong unit", "brief", "no signal"],
+)
+def test_a_refusal_names_the_real_cause(street, table, cause):
+    with pytest.raises(vt.InputError, match=cause):
+        matched(table, street)
+
+
+def test_shortening_the_interval_mends_a_brief_trip(street):
+    assert len(vt.match(vt.read_traces(drive(STEADY[:7])), street, interval_s=10)) == 1

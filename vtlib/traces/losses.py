@@ -1,6 +1,6 @@
 """Why fixes are lost or fit the roads badly, in sentences that name the cause and a mend."""
 
-from collections.abc import Mapping
+from collections import Counter
 
 import numpy as np
 
@@ -12,10 +12,22 @@ from vtlib.traces.fixes import Fixes
 from vtlib.traces.matcher import Matcher
 from vtlib.traces.trips import MIN_SLOTS
 
-LARGE_LOSS = 0.25  # Of the fixes taken while driving.
-MANY_CLASHES = 0.05
+LARGE_LOSS = 0.2  # Of the fixes taken while driving.
+MANY_CLASHES, TOO_MANY_CLASHES = 0.05, 0.25
 GOOD_FIT_M, BAD_FIT_M = 12.0, 25.0  # The median distance of fixes from their matched routes.
-_CHECK_CRS = "Convert them to WGS 84 (as from GCJ-02), or give their crs (--crs)."
+_ADVICE = {
+    cleaning.IMPOSSIBLE: "Check lat_column (--lat-column) and lon_column (--lon-column).",
+    cleaning.FAR: "Give roads that cover where the vehicles drive.",
+    cleaning.CLASH: (
+        "Either the clock restarts with each trip or day, or several vehicles share an id. Name a "
+        "column of full dates and times with time_column (--time-column), or of each vehicle's id "
+        "with vehicle_column (--vehicle-column)."
+    ),
+    cleaning.JUMP: (
+        "Check that each vehicle has its own id (vehicle_column, --vehicle-column) and that the "
+        "times' unit is right (time_format, --time-format)."
+    ),
+}
 
 
 def check_coverage(fixes: Fixes, matcher: Matcher) -> None:
@@ -39,80 +51,71 @@ def check_coverage(fixes: Fixes, matcher: Matcher) -> None:
         )
 
 
-def clashes(fixes: Fixes, dropped: Mapping[str, int]) -> list[str]:
+def review(
+    fixes: Fixes,
+    matcher: Matcher,
+    dropped: Counter[str],
+    off_m: np.ndarray,
+    interval_s: float,
+    n_trips: int,
+) -> list[str]:
+    """What the user must hear of a finished matching. With no trip, refuse the traces.
+
+    `off_m` is how far some fixes lie from their routes. Parked fixes and repeats are no loss.
+    """
+    driving = max(len(fixes) - dropped[cleaning.PARKED] - dropped[cleaning.REPEAT], 1)
+    lost = {c: dropped[c] for c in (cleaning.SHORT, cleaning.FAR, cleaning.JUMP, cleaning.IMPOSSIBLE)}
+    share, cause = sum(lost.values()) / driving, max(lost, key=lost.__getitem__)
+    median_m = float(np.median(off_m)) if len(off_m) else 0.0
+    notes = _clashes(fixes, dropped[cleaning.CLASH], driving)
+    misfit = _bad_fit(fixes, matcher, median_m) if median_m > GOOD_FIT_M or share > LARGE_LOSS else []
+    if share > LARGE_LOSS:
+        notes.append(
+            f"{share:.0%} of the fixes taken while driving were dropped; {lost[cause]:,} were "
+            f"{cause}."
+        )
+        if not misfit:  # Or else that is the cause, and it names its own mend.
+            notes[-1] += f" {_ADVICE.get(cause) or _why_short(fixes, interval_s)}"
+    notes += misfit
+    if not n_trips:
+        idle = "They are fixes while parked, or repeats. Give traces of vehicles that drive."
+        why = " ".join(notes) or idle
+        raise InputError(f"The traces hold no trip of {MIN_SLOTS} slots on these roads. {why}")
+    return notes
+
+
+def _clashes(fixes: Fixes, count: int, driving: int) -> list[str]:
     """A sentence if vehicles are often in two places at once. If it is the rule, refuse them."""
-    share = dropped[cleaning.CLASH] / _driving(fixes, dropped)
-    if share < MANY_CLASHES:
+    if count < MANY_CLASHES * driving:
         return []
-    found = f"{share:.0%} of the fixes put a vehicle in two places at once"
+    found = f"{count:,} of the {len(fixes):,} fixes put a vehicle in two places at once"
     if not (fixes.time_s[np.isfinite(fixes.time_s)] % 60).any():
         return [
-            f"The times lack seconds, so {found}. One fix a minute is kept, and it can be a "
+            f"The times lack seconds, and {found}. One fix a minute is kept, which can be a "
             "minute's drive off. Export the times with their seconds."
         ]
-    if share > LARGE_LOSS:
+    if count > TOO_MANY_CLASHES * driving:
         raise InputError(f"{found}. {_ADVICE[cleaning.CLASH]}")
     return [f"{found}, and were dropped. {_ADVICE[cleaning.CLASH]}"]
 
 
-def large_loss(fixes: Fixes, dropped: Mapping[str, int], interval_s: float) -> list[str]:
-    """A sentence if much of the driving is lost. Parked fixes and plain repeats are no loss."""
-    lost = {cause: dropped[cause] for cause in (*_ADVICE, cleaning.SHORT)}
-    del lost[cleaning.CLASH]  # They have a sentence of their own.
-    share, cause = sum(lost.values()) / _driving(fixes, dropped), max(lost, key=lost.__getitem__)
-    if share < LARGE_LOSS:
-        return []
-    return [
-        f"{share:.0%} of the fixes taken while driving were dropped; {lost[cause]:,} were {cause}. "
-        + (_ADVICE.get(cause) or _why_short(fixes, interval_s))
-    ]
-
-
-def no_trip(fixes: Fixes, dropped: Mapping[str, int], interval_s: float) -> str:
-    """Why the fixes gave no trip at all."""
-    opening = f"The traces hold no trip of {MIN_SLOTS} slots on these roads."
-    if loss := large_loss(fixes, dropped, interval_s):
-        return f"{opening} {loss[0]}"
-    return f"{opening} They are fixes while parked, or repeats. Give traces of vehicles that drive."
-
-
-def bad_fit(fixes: Fixes, matcher: Matcher, off_m: float) -> list[str]:
+def _bad_fit(fixes: Fixes, matcher: Matcher, off_m: float) -> list[str]:
     """A sentence if the fixes lie too far from their routes: `off_m` is the median distance."""
-    if off_m <= GOOD_FIT_M:
-        return []
     if (shift_m := _shift_m(fixes, matcher)) is not None:
         east, north = shift_m
         return [
             f"The traces look shifted from the roads by about {abs(east):.0f} m "
             f"{'west' if east < 0 else 'east'} and {abs(north):.0f} m "
-            f"{'south' if north < 0 else 'north'}, so their routes are wrong. {_CHECK_CRS}"
+            f"{'south' if north < 0 else 'north'}, so their routes are wrong. Convert them "
+            "to WGS 84 (from GCJ-02, in China), or give their crs (--crs)."
         ]
-    if not BAD_FIT_M < off_m < np.inf:
+    if off_m <= BAD_FIT_M:
         return []
     return [
         f"The traces fit the roads badly: half the fixes are over {off_m:.0f} m from their matched "
         "route, so many routes may be wrong. Check that the roads are complete and have their "
         "bends, and that the fixes are raw GPS in the same datum (crs, --crs)."
     ]
-
-
-_ADVICE = {
-    cleaning.IMPOSSIBLE: "Check lat_column (--lat-column) and lon_column (--lon-column).",
-    cleaning.FAR: "Give roads that cover where the vehicles drive.",
-    cleaning.CLASH: (
-        "Either the clock restarts with each trip or day, or several vehicles share an id. Name a "
-        "column of full dates and times with time_column (--time-column), or of each vehicle's id "
-        "with vehicle_column (--vehicle-column)."
-    ),
-    cleaning.JUMP: (
-        "Check that each vehicle has its own id (vehicle_column, --vehicle-column) and that the "
-        "times' unit is right (time_format, --time-format)."
-    ),
-}
-
-
-def _driving(fixes: Fixes, dropped: Mapping[str, int]) -> int:
-    return max(len(fixes) - dropped[cleaning.PARKED] - dropped[cleaning.REPEAT], 1)
 
 
 def _sample(fixes: Fixes, size: int) -> tuple[np.ndarray, np.ndarray]:

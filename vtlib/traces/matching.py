@@ -54,7 +54,8 @@ def match(
 
     Trips end at gaps, stops of three minutes, fare changes and wherever no route joins two fixes.
     A slot takes the node nearest to the vehicle's place on its matched route. `Trips.dropped`
-    counts every fix that was left out, by cause.
+    counts every fix that was left out, by cause. Large losses and a bad fit to the roads warn, and
+    are kept in `Trips.notes`.
 
     With `on_ground`, a slot keeps its place on the route, and takes the nearest node of that route.
     The trips' `roads` then have a node at least every 120 m, for kilometres around the traces.
@@ -77,14 +78,8 @@ def match(
         np.concatenate, zip(*columns, strict=True)
     )
     del columns
-    notes = losses.clashes(fixes, dropped)
-    loss = losses.large_loss(fixes, dropped, interval_s)
-    # Fixes that are dropped for lying far from the roads fit them worst of all.
-    poor = not len(off_m) or (loss and np.median(off_m) <= losses.GOOD_FIT_M)
-    notes += losses.bad_fit(fixes, matcher, np.inf if poor else float(np.median(off_m)))
-    if not len(where):
-        raise InputError(" ".join([losses.no_trip(fixes, dropped, interval_s), *notes]))
-    for note in (notes := notes + loss):
+    notes = losses.review(fixes, matcher, dropped, off_m, interval_s, len(vehicle))
+    for note in notes:
         warnings.warn(note, AuditWarning, stacklevel=2)
     node, placed_km = where, None
     if on_ground:
