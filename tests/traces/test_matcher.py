@@ -21,7 +21,9 @@ def test_distances_to_the_roads_are_shapelys(city):
     points = np.random.default_rng(0).uniform(-1600, 1600, (2000, 2))
     true_m = shapely.distance(shapely.multilinestrings(lines_of(city)), shapely.points(points))
     matcher = Matcher(city)
-    assert matcher.distance_m(points) == pytest.approx(np.where(true_m > 150, np.inf, true_m), abs=0.01)
+    assert matcher.distance_m(points) == pytest.approx(
+        np.where(true_m > 150, np.inf, true_m), abs=0.01
+    )
     assert (matcher.near(points) == (true_m <= 150)).all()
 
 

@@ -136,7 +136,8 @@ def test_a_u_turn_in_mid_block_is_followed_out_and_back(spacing_m, fix_s):
     trips = vt.match(vt.read_traces(table), line(spacing_m, 10), on_ground=True)
     assert len(trips) == 1 and not trips.dropped
     true_m = 1550 - 10 * np.abs(trips.time_s - trips.time_s[0] - 150)
-    assert trips.lat_lon[1] * 111_195 == pytest.approx(true_m, abs=15 if spacing_m > 200 else 50)
+    slack_m = 15 if spacing_m > 200 else 100  # With a junction 50 m on, it may have turned there.
+    assert trips.lat_lon[1] * 111_195 == pytest.approx(true_m, abs=slack_m)
 
 
 def warned(table, roads):

@@ -14,7 +14,10 @@ CENTRE = (46.5, 11.0)
 
 def network(xy_km, pairs, **options):
     return vt.RoadNetwork.from_edges(
-        np.arange(len(xy_km)), *from_plane_km(CENTRE, np.array(xy_km)), *np.transpose(pairs), **options
+        np.arange(len(xy_km)),
+        *from_plane_km(CENTRE, np.array(xy_km)),
+        *np.transpose(pairs),
+        **options,
     )
 
 

@@ -64,11 +64,15 @@ def review(
     `off_m` is how far some fixes lie from their routes. Parked fixes and repeats are no loss.
     """
     driving = max(len(fixes) - dropped[cleaning.PARKED] - dropped[cleaning.REPEAT], 1)
-    lost = {c: dropped[c] for c in (cleaning.SHORT, cleaning.FAR, cleaning.JUMP, cleaning.IMPOSSIBLE)}
+    lost = {
+        c: dropped[c] for c in (cleaning.SHORT, cleaning.FAR, cleaning.JUMP, cleaning.IMPOSSIBLE)
+    }
     share, cause = sum(lost.values()) / driving, max(lost, key=lost.__getitem__)
     median_m = float(np.median(off_m)) if len(off_m) else 0.0
     notes = _clashes(fixes, dropped[cleaning.CLASH], driving)
-    misfit = _bad_fit(fixes, matcher, median_m) if median_m > GOOD_FIT_M or share > LARGE_LOSS else []
+    misfit = (
+        _bad_fit(fixes, matcher, median_m) if median_m > GOOD_FIT_M or share > LARGE_LOSS else []
+    )
     if share > LARGE_LOSS:
         notes.append(
             f"{share:.0%} of the fixes taken while driving were dropped; {lost[cause]:,} were "
