@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 # own index for the CPU build. Where pip is set up with other sources, it keeps to those.
 # Set TORCH_INDEX to choose the index yourself, or to nothing for pip's usual one.
 TORCH_INDEX ?= $$(test "$$(uname)" = Linux && ! nvidia-smi -L >/dev/null 2>&1 \
-	&& ! $(BIN)/pip config list | grep -qE 'index|find-links' \
+	&& ! $(BIN)/pip config list | grep -E 'index|find-links' >/dev/null \
 	&& echo https://download.pytorch.org/whl/cpu)
 
 .PHONY: demo test check lab setup lock

@@ -37,6 +37,7 @@ dependencies:
   - pytorch-cpu>=2.6,<2.14
   - pytorch_geometric>=2.7
   - pyyaml>=6
+  - randomgen>=2.1
   - requests>=2.32
   - scipy>=1.15
   - seaborn-base>=0.13

@@ -106,7 +106,7 @@ def leuven_match(streets: InMemMap, xy_km: np.ndarray) -> np.ndarray:
 
 
 class Sample:
-    """Drives as a receiver records them, each as a vehicle of its own, and where they truly were."""
+    """Drives as a receiver records them, each as its own vehicle, and where they truly were."""
 
     def __init__(self, roads: vt.RoadNetwork, driven: list[Drive], fix_s: int) -> None:
         # Starting on a whole minute makes our slots fall on the fixes.
