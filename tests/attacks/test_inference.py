@@ -5,9 +5,9 @@ import pytest
 
 import vtlib as vt
 from vtlib.attacks.baselines import kalman_smooth
-from vtlib.attacks.smoother import least_distance
+from vtlib.attacks.inference import least_distance
 from vtlib.attacks.viterbi import viterbi
-from vtlib.mechanisms.inference import forward_backward
+from vtlib.mechanisms.inference import LiveFilter, forward_backward
 from vtlib.mechanisms.likelihood import Likelihood, MoveTerms
 from vtlib.models.mobility import chain_of, first_order, fresh_state, predict
 from vtlib.models.moves import moves_of
@@ -167,3 +167,18 @@ def test_the_kalman_smoother_solves_its_least_squares_problem():
         precision[i : i + 4, i : i + 4] += step.T @ noise @ step
     expected = np.linalg.solve(precision, np.eye(2 * n)[:, ::2] @ seen)[::2]
     assert kalman_smooth(seen, np.array([0, n]), agility) == pytest.approx(expected)
+
+
+def test_the_filter_a_slot_at_a_time_is_the_live_smoother(fleet):
+    history, targets = fleet
+    chain, prior, mechanism = chain_of(history), prior_of(history), vt.Laplace(eps_per_km=5)
+    reports = mechanism.fit(history).obfuscate(targets[:2], 0)
+    likelihood, live = mechanism.likelihood(reports), LiveFilter(chain, prior)
+    whole = dense(
+        forward_backward(chain, prior, likelihood, reports.offsets, live=True), len(prior)
+    )
+    beliefs = [live.START, live.START]
+    for step, trip in itertools.product(range(5), range(2)):  # Two vehicles take turns.
+        slot = reports.offsets[trip] + step
+        states, p = beliefs[trip] = live.step(beliefs[trip], likelihood, slot)
+        assert np.bincount(chain.node[states], p, len(prior)) == pytest.approx(whole[slot])

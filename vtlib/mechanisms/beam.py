@@ -18,6 +18,12 @@ BEAM = 3e-6
 MOST_STATES = 4000
 
 
+class Search(NamedTuple):
+    beam: float
+    most: int  # States kept at a slot.
+    jump: float
+
+
 class Evidence(NamedTuple):
     offsets: np.ndarray
     node: np.ndarray

@@ -10,6 +10,7 @@ from vtlib.mechanisms.beam import (
     JUMP,
     MOST_STATES,
     Evidence,
+    Search,
     add,
     evidence_of,
     load_row,
@@ -52,8 +53,26 @@ def forward_backward(
     `width` multiplies the states that may be kept, and divides the `beam`.
     """
     evidence = evidence_of(likelihood, len(prior), len(chain.move_node))
-    search = beam / width, int(MOST_STATES * width), jump
-    return Beliefs(*_beliefs(chain, prior, evidence, offsets, live, *search))
+    search = Search(beam / width, int(MOST_STATES * width), jump)
+    return Beliefs(*_beliefs(chain, prior, evidence, offsets, live, search, _scratch(chain, prior)))
+
+
+class LiveFilter:
+    """`forward_backward(live=True)`, a slot at a time. It serves any number of vehicles."""
+
+    START = np.empty(0, np.int32), np.empty(0)  # The belief before a trip's first report.
+
+    def __init__(self, chain: Chain, prior: np.ndarray) -> None:
+        self._model, self._scratch = (chain, prior), _scratch(chain, prior)
+
+    def step(
+        self, belief: tuple[np.ndarray, np.ndarray], likelihood: Likelihood, slot: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The chain's states and their probabilities, given one more report."""
+        chain, prior = self._model
+        evidence = evidence_of(likelihood, len(prior), len(chain.move_node))
+        search = Search(BEAM, MOST_STATES, JUMP)
+        return _step(chain, prior, evidence, slot, *belief, search, self._scratch)[:2]
 
 
 def coverage(
@@ -76,6 +95,12 @@ class _Scratch(NamedTuple):
     new: np.ndarray
     new_states: np.ndarray
     place: np.ndarray  # One more than a node's row in a step's table of motions.
+
+
+def _scratch(chain: Chain, prior: np.ndarray) -> _Scratch:
+    n = len(chain.node)
+    lists = np.empty((2, n + 1), np.int32)
+    return _Scratch(np.zeros(n), lists[0], np.zeros(n), lists[1], np.zeros(len(prior), np.int64))
 
 
 @kernel(error_model="numpy")
@@ -174,44 +199,37 @@ def _look_ahead(
 
 
 @kernel(error_model="numpy")
-def _filter(
+def _step(
     chain: Chain,
     prior: np.ndarray,
     evidence: Evidence,
-    first: int,
-    end: int,
-    beam: float,
-    most: int,
-    jump: float,
+    slot: int,
+    states: np.ndarray,
+    alpha: np.ndarray,
+    search: Search,
     s: _Scratch,
-) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray, int]:
-    """One trip forward: each slot's states, their probabilities and its cut; and the restarts."""
-    motions, everywhere = len(chain.standing), np.arange(len(prior)).astype(np.int32)
-    states, alphas = [everywhere[:0]], [np.empty(0)]
-    cuts, restarts = np.zeros(end - first), 0
-    for n in range(end - first):
-        row, blank = load_row(evidence, first + n, True)
-        sources, fit = _back_off(chain, states[-1], alphas[-1], s), USUAL_FIT
-        while True:
-            cuts[n] = beam * fit
-            count = _predict_and_weigh(chain, evidence, blank, sources, cuts[n], s)
-            followed = s.new[s.new_states[:count]].sum()
-            if followed >= fit / 4 or not fit:
-                break
-            # A surprising report may be explained by moves that were cut, so look again.
-            s.new[s.new_states[:count]], fit = 0.0, followed
-        s.old[sources], jumped = 0.0, 0.0
-        for node in everywhere if blank and not n else row:
-            amount = prior[node] * (jump / (1 - jump) if n else chain.starting[node])
-            amount *= blank + evidence.by_node[node]
-            count = add(s.new, s.new_states, count, (node + 1) * motions - 1, amount)
-            jumped += amount
-        restarts += n > 0 and jumped > followed
-        kept, alpha = prune(s.new, s.new_states[:count], beam, most)
-        states.append(kept)
-        alphas.append(alpha)
-        load_row(evidence, first + n, False)
-    return states[1:], alphas[1:], cuts, restarts
+) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """One slot forward: its states, their probabilities, its cut, and whether it is a restart."""
+    (beam, most, jump), motions, begun = search, len(chain.standing), len(states) > 0
+    row, blank = load_row(evidence, slot, True)
+    sources, fit = _back_off(chain, states, alpha, s), USUAL_FIT
+    while True:
+        cut = beam * fit
+        count = _predict_and_weigh(chain, evidence, blank, sources, cut, s)
+        followed = s.new[s.new_states[:count]].sum()
+        if followed >= fit / 4 or not fit:
+            break
+        # A surprising report may be explained by moves that were cut, so look again.
+        s.new[s.new_states[:count]], fit = 0.0, followed
+    s.old[sources], jumped = 0.0, 0.0
+    for node in np.arange(len(prior)).astype(np.int32) if blank and not begun else row:
+        amount = prior[node] * (jump / (1 - jump) if begun else chain.starting[node])
+        amount *= blank + evidence.by_node[node]
+        count = add(s.new, s.new_states, count, (node + 1) * motions - 1, amount)
+        jumped += amount
+    states, alpha = prune(s.new, s.new_states[:count], beam, most)
+    load_row(evidence, slot, False)
+    return states, alpha, cut, begun and jumped > followed
 
 
 @kernel(error_model="numpy")
@@ -256,23 +274,23 @@ def _beliefs(
     evidence: Evidence,
     trips: np.ndarray,
     live: bool,
-    beam: float,
-    most: int,
-    jump: float,
+    search: Search,
+    s: _Scratch,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    n = len(chain.node)
-    lists = np.empty((2, n + 1), np.int32)
-    s = _Scratch(np.zeros(n), lists[0], np.zeros(n), lists[1], np.zeros(len(prior), np.int64))
     offsets = np.zeros(trips[-1] + 1, np.int64)
     nodes, probability, restarts = np.empty(64, np.int32), np.empty(64), 0
     for trip in range(len(trips) - 1):
         first, end = trips[trip], trips[trip + 1]
-        states, alphas, cuts, lost = _filter(
-            chain, prior, evidence, first, end, beam, most, jump, s
-        )
-        restarts += lost
+        states, alphas, cuts = [np.empty(0, np.int32)], [np.empty(0)], np.zeros(end - first)
+        for slot in range(first, end):
+            found = _step(chain, prior, evidence, slot, states[-1], alphas[-1], search, s)
+            kept, alpha, cuts[slot - first], lost = found
+            states.append(kept)
+            alphas.append(alpha)
+            restarts += lost
+        states, alphas = states[1:], alphas[1:]
         if not live:
-            _smooth(chain, prior, evidence, first, states, alphas, cuts, jump, s)
+            _smooth(chain, prior, evidence, first, states, alphas, cuts, search.jump, s)
         for slot in range(first, end):
             weight, count, size = alphas[slot - first], 0, offsets[slot]
             for i, state in enumerate(states[slot - first]):
