@@ -20,6 +20,15 @@ LON_NAMES = (
 )
 Y_NAMES = ("y", "northing", "ycoord")
 X_NAMES = ("x", "easting", "xcoord")
+YES = ("true", "yes", "y", "1", "ja", "wahr", "oui", "vrai", "si", "sí", "vero", "verdadero")
+NO = ("false", "no", "n", "0", "nein", "falsch", "non", "faux", "falso")
+METRES_PER_UNIT = {
+    **dict.fromkeys(("m", "meter", "meters", "metre", "metres"), 1.0),
+    **dict.fromkeys(("km", "kilometer", "kilometers", "kilometre", "kilometres"), 1000.0),
+    **dict.fromkeys(("mi", "mile", "miles"), 1609.344),
+    **dict.fromkeys(("ft", "foot", "feet"), 0.3048),
+    **dict.fromkeys(("yd", "yard", "yards"), 0.9144),
+}
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 

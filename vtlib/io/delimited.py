@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import charset_normalizer
 import pyarrow as pa
@@ -28,21 +29,17 @@ from vtlib.io.table import (
 
 BLOCK_BYTES = 4 * 2**20
 _ENCODINGS = {"utf_8": 0, "utf_16": 2, "utf_32": 4, "cp1252": 0}  # and the bytes of their mark
+# Judged as prose, a table in UTF-8 can pass for Windows-1252. So next to nothing is judged.
+_NOT_PROSE: Any = dict(steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False)
+_NOT_TEXT = "is not text, nor a format that vtlib reads. Save it as CSV in UTF-8."
 _SEPARATORS = "\t;|, "  # the later ones also occur inside numbers and dates
 
 
 def decode(data: bytes, label: str) -> tuple[str, str]:
     """The text and its encoding. Padding and the marks of joined files are left out."""
-    # Tables are not prose: no reading is too messy, and the order above beats the library's own.
-    readings = charset_normalizer.from_bytes(
-        data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False
-    )
-    found = min(readings, key=lambda one: list(_ENCODINGS).index(one.encoding), default=None)
-    if found is None or re.search("\0[\1-\6]|[\1-\6]\0", str(found)[:1024]):
-        raise InputError(
-            f"{label} is not text in UTF-8, -16, -32 or Windows-1252, nor a format that vtlib "
-            "reads. Save it as CSV in UTF-8."
-        )
+    found = charset_normalizer.from_bytes(data, cp_isolation=list(_ENCODINGS), **_NOT_PROSE).best()
+    if found is None:
+        raise InputError(f"{label} {_NOT_TEXT}")
     return str(found).replace("\0", "").replace("\ufeff", "").rstrip("\x1a"), found.encoding
 
 
@@ -53,6 +50,8 @@ def read_delimited(member: Member, is_header: HeaderTest, title_lines: int = 0) 
     first = b"".join(next(blocks, b"").split(b"\n", title_lines)[title_lines:])
     if not first.strip():
         return None
+    if re.search(rb"[\1-\6]", first[:1024]):
+        raise InputError(f"{member.label} {_NOT_TEXT}")
     lines = [line.decode() for line in first.split(b"\n", HEAD_ROWS)[:HEAD_ROWS]]
     heads = {sep: [_split(line, sep) for line in lines] for sep in _SEPARATORS}
     separator = _choose_separator(heads, is_header)
@@ -71,7 +70,7 @@ def _whole_lines(member: Member) -> Iterator[bytes]:
             if data[-2:].isascii() or not (more := member.stream.read(4)):
                 break
             data += more
-        text, encoding = decode(mark + data, member.label)
+        text, encoding = decode(mark + bytes(data), member.label)
         mark = mark or bytes(data[: _ENCODINGS[encoding]])
         block = rest + text.encode()
         cut = _last_break(block) if member.stream.peek(1) else len(block)

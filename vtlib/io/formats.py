@@ -209,7 +209,7 @@ def _features(document: Any, features: list[Any]) -> pd.DataFrame:
     if not any(shapes):
         return frame
     if all(shape.get("type", "Point") == "Point" for shape in shapes):  # several times as fast
-        xy = pd.DataFrame(shape.get("coordinates") or [None, None] for shape in shapes)
+        xy = pd.DataFrame([*(shape.get("coordinates") or ()), None, None][:2] for shape in shapes)
         x, y = (pd.to_numeric(xy[i], errors="coerce") for i in (0, 1))
         return geopandas.GeoDataFrame(frame, geometry=geopandas.points_from_xy(x, y), crs=crs)
     bare = [{"geometry": shape, "properties": {}} for shape in shapes]

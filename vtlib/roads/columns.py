@@ -12,19 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vtlib.errors import InputError
-from vtlib.io.cells import find_column, plain, shown, to_floats, to_text
+from vtlib.io.cells import METRES_PER_UNIT, find_column, plain, shown, to_floats, to_text
 from vtlib.roads import notes
 from vtlib.roads.speed_limits import KPH_PER_UNIT, closed_to_cars, fill_by_class, parse_speed_kph
 
 SHAPE = ("geometry", "wkt", "geom", "thegeom", "wkbgeometry", "geometrywkt", "linestring")
 HIGHWAY = ("highway", "fclass")
-METRES_PER_UNIT = {
-    **dict.fromkeys(("m", "meter", "meters", "metre", "metres"), 1.0),
-    **dict.fromkeys(("km", "kilometer", "kilometers", "kilometre", "kilometres"), 1000.0),
-    **dict.fromkeys(("mi", "mile", "miles"), 1609.344),
-    **dict.fromkeys(("ft", "foot", "feet"), 0.3048),
-    **dict.fromkeys(("yd", "yard", "yards"), 0.9144),
-}
 _LENGTH = ("length", "distance", "len", "dist")
 _SPEED_KPH = ("speedkph", "speedkmh")
 _LIMIT = ("maxspeed", "speedlimit", "speed", "freespeed", "freeflowspeed", "postedspeed")

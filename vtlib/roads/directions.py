@@ -5,32 +5,15 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from vtlib.errors import InputError
-from vtlib.io.cells import flags, shown, to_text
+from vtlib.io.cells import NO, YES, flags, shown, to_text
 from vtlib.roads.columns import HIGHWAY, RoadTable, among
 
 FORWARD, BACKWARD, BOTH, NEITHER, UNSTATED, UNKNOWN = range(6)
-_YES = (
-    "yes",
-    "y",
-    "true",
-    "1",
-    "1.0",
-    "ja",
-    "wahr",
-    "oui",
-    "vrai",
-    "si",
-    "sí",
-    "vero",
-    "verdadero",
-)
-_NO = ("no", "n", "false", "0", "0.0", "nein", "falsch", "non", "faux", "falso")
 _WAYS = {
-    **dict.fromkeys(
-        (*_YES, "+1", "ft", "forward", "with", "oneway", "one-way", "one way"), FORWARD
-    ),
+    **dict.fromkeys((*YES, "1.0", "+1", "ft", "forward", "with"), FORWARD),
+    **dict.fromkeys(("oneway", "one-way", "one way"), FORWARD),
     **dict.fromkeys(("-1", "-1.0", "tf", "reverse", "reversed", "backward", "against"), BACKWARD),
-    **dict.fromkeys((*_NO, "b", "both", "tw", "twoway", "two-way", "two way"), BOTH),
+    **dict.fromkeys((*NO, "0.0", "b", "both", "tw", "twoway", "two-way", "two way"), BOTH),
     **dict.fromkeys(("reversible", "alternating"), BOTH),
     **dict.fromkeys(("", "none", "unknown"), UNSTATED),
 }

@@ -11,14 +11,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vtlib.errors import InputError
-from vtlib.io.cells import Floats, find_column, in_words, plain, shown, to_floats, to_text
+from vtlib.io.cells import (
+    METRES_PER_UNIT,
+    NO,
+    YES,
+    Floats,
+    find_column,
+    in_words,
+    plain,
+    shown,
+    to_floats,
+    to_text,
+)
 from vtlib.io.coordinates import metres_per_unit
 from vtlib.io.table import Chunk, Table
 from vtlib.io.traces.layout import Layout, sample
 from vtlib.io.traces.options import option
 
-_YES = ("true", "t", "yes", "y", "1", "-1", "wahr", "vrai", "vero", "verdadero")
-_NO = ("false", "f", "no", "n", "0", "falsch", "faux", "falso")
+_YES, _NO = (*YES, "t", "-1"), (*NO, "f")
 _NO_FIX = ("v", "void", "invalid", "no fix", "nofix", "no_fix")
 _FIX = ("a", "active", "valid", "ok", "sps", "dgps", "2d", "3d")
 _VALID = ("valid", "isvalid", "validity", "gpsvalid", "fixvalid", "validfix", "positionvalid")
@@ -35,8 +45,6 @@ _SIDES = {"lat": (("n", "north"), ("s", "south")), "lon": (("e", "east"), ("w", 
 _SIDE_NAME = r"{}[a-z]*(dir|direction|hem|hemi|hemisphere|ref)|{}(ind|indicator|hemisphere)?"
 _DEGREES = {"e5": 1e5, "e6": 1e6, "e7": 1e7, "semicircles": 2**31 / 180}  # units to a degree
 _DEGREES |= dict.fromkeys(("rad", "radians"), math.pi / 180)
-_METRES = {"km": 1000, "ft": 0.3048, "feet": 0.3048, "mi": 1609.344, "miles": 1609.344}
-_METRES |= dict.fromkeys(("m", "metres", "meters"), 1)
 _ZONE_IN_NAME = (
     r"(?i:(?<!o)(?:utc|gmt)\s*(?:[-+]\d\d?(?::?\d\d)?)?)"
     r"|(?<=[(\[])(?:[A-Z]{2,4}T|[A-Z][a-z]{3,}/[A-Z][\w/]+|[-+]\d\d:\d\d)(?=[)\]])"
@@ -87,14 +95,14 @@ def coordinate(table: Table, chunk: Chunk, layout: Layout, axis: str, crs: Any) 
     side = _side_column(chunk, layout, axis)
     if unit in _DEGREES:
         values = values / _DEGREES[unit]
-    elif unit in _METRES:
+    elif unit in METRES_PER_UNIT:
         if (metres := metres_per_unit(crs)) is None:
             raise InputError(
                 f"{table.label}: {shown(name)} is a length, not degrees. Set {option('crs')} to "
                 "the projected system of the coordinates, as in EPSG:32633."
             )
-        if not math.isclose(metres, _METRES[unit], rel_tol=1e-5):  # a survey foot is a foot
-            values = values * _METRES[unit] / metres
+        if not math.isclose(metres, METRES_PER_UNIT[unit], rel_tol=1e-5):  # a survey foot is a foot
+            values = values * METRES_PER_UNIT[unit] / metres
     elif "dmm" in unit or (side is not None and crs is None and _in_minutes(chunk, layout)):
         degrees, minutes = np.divmod(np.abs(values), 100)
         values = np.where(minutes < 60, np.sign(values) * (degrees + minutes / 60), np.nan)
