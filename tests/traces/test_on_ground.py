@@ -4,10 +4,12 @@ import shapely
 from scipy.sparse.csgraph import dijkstra
 
 import vtlib as vt
+from vtlib.errors import AuditWarning
 from vtlib.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.roads.pieces import cut_into_pieces, position_km
 from vtlib.roads.subdivide import SPACING_M, subdivide
 from vtlib.traces.fixes import Fixes
+from vtlib.traces.fleet import drives, record
 
 CENTRE = (46.5, 11.0)
 
@@ -66,18 +68,39 @@ def test_both_directions_of_a_street_share_their_new_nodes():
     assert (fine.n_nodes, fine.n_edges) == (11, 20)
 
 
-def test_a_motorway_drive_stays_on_the_motorway():
-    xy_km, pairs = grid(11, 0.2)
-    links = [(0, 121), (121, 0), (121, 122), (122, 121), (122, 110), (110, 122)]
-    roads = network([*xy_km, (-0.3, -0.04), (2.3, -0.04)], [*pairs, *links])
-    trips = vt.match(eastward(-0.04, 2.3), roads, on_ground=True)
-    assert to_plane_km(CENTRE, *trips.lat_lon) == pytest.approx(
-        np.c_[0.4 * np.arange(6), np.full(6, -0.04)], abs=1e-3
-    )
-    at_nodes = to_plane_km(CENTRE, *trips.with_nodes(trips.node).lat_lon)
-    assert at_nodes[:, 1] == pytest.approx(-0.04, abs=1e-3)
-    plain = vt.match(eastward(-0.04, 2.3), roads)
+def test_reports_are_hundreds_of_metres_off_where_junctions_are_5_km_apart():
+    xy_km, pairs = grid(6, 5.0)
+    roads = network(xy_km, pairs, speed_kph=np.full(len(pairs), 90))
+    fixes = vt.simulate_fleet(roads, n_vehicles=10, trips_per_vehicle=3, seed=0)
+    history, targets = vt.match(fixes, roads, on_ground=True).split(10, seed=0)
+    row = vt.evaluate(history, targets, vt.Laplace(eps_per_km=5), "report", seed=0).iloc[0]
+    assert 0.25 < row.eie_km < 0.5 and 0.25 < row.utility_loss_km < 0.5
+    with pytest.warns(AuditWarning, match=r"1,\d+ m from the vehicles on average"):
+        plain = vt.match(fixes, roads)
     assert plain.roads is roads and plain.placed_km is None
+
+
+def shares_off_the_route(roads, fix_s, n_vehicles=30):
+    """Of slots at junctions and on the ground, the share whose node no vehicle of theirs passed."""
+    rng, pieces = np.random.default_rng(0), cut_into_pieces(roads)
+    driven = [d._replace(vehicle=i) for i, d in enumerate(drives(roads, n_vehicles, 3, rng))]
+    routes = []
+    for drive in driven:
+        own = np.isin(pieces.edge, drive.edges)
+        start_m, along_m = pieces.start_m[own], pieces.along_m[own]
+        routes.append(shapely.MultiLineString(list(np.stack([start_m, start_m + along_m], 1))))
+    fixes, shares = record(roads, driven, fix_s, 10, rng), []
+    for on_ground in (False, True):
+        trips = vt.match(fixes, roads, on_ground=on_ground)
+        route = np.repeat([routes[int(name[-4:])] for name in trips.vehicle], trips.lengths)
+        at_km = to_plane_km(roads.centre, trips.roads.lat[trips.node], trips.roads.lon[trips.node])
+        shares.append(np.mean(shapely.distance(route, shapely.points(1000 * at_km)) > 1))
+    return shares
+
+
+def test_on_the_ground_few_slots_leave_the_route_that_was_driven(data):
+    at_junctions, on_ground = shares_off_the_route(vt.read_roads(data / "sf" / "roads"), 15)
+    assert on_ground < 0.02 and on_ground < at_junctions / 2
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,6 @@ def test_exports_that_are_refused(name, message):
 @pytest.mark.parametrize(
     ("name", "options", "message", "n_fixes", "n_dropped"),
     [
-        ("minute.csv", {}, "times lack seconds", 39, 0),
         ("clock_only.csv", {"time_format": "%H:%M:%S"}, "date is missing", 21, 0),
         ("polyline_missing.csv", {}, "50%.*MISSING_DATA", 2, 2),
         ("valid_false.csv", {}, "38%.*'valid'", 13, 8),
@@ -100,5 +99,33 @@ def test_exports_make_their_trips(grid):
 
     route = "n0_0 n1_0 n2_0 n3_0 n4_0 n5_0 n5_1 n5_2 n5_3 n5_4 n5_5"
     assert nodes("valid_false.csv") == nodes("bus_occupancy.csv") == [route]
+    assert nodes("uturn.csv") == ["n0_0 n1_0 n2_0 n3_0 n4_0 n4_0 n3_0 n2_0 n1_0 n0_0"]
     # Slots lie on the clock's multiples of 20 s, and day 4.71 starts 4 s after one.
     assert [len(trip.split()) for trip in nodes("trip_clock.csv")] == [11, 10]
+
+
+def with_own_roads(name):
+    return vt.read_traces(EXPORTS / name / "gps.csv"), vt.read_roads(EXPORTS / name / "roads")
+
+
+def test_times_to_the_minute_warn_once(grid):
+    with pytest.warns(AuditWarning, match="times lack seconds") as caught:
+        vt.match(vt.read_traces(EXPORTS / "minute.csv"), grid)
+    assert len(caught) == 1
+
+
+def test_a_shifted_datum_is_named():
+    with pytest.warns(AuditWarning) as caught:
+        vt.match(*with_own_roads("shifted"))
+    assert "420 m east and 270 m south" in str(caught[-1].message)
+
+
+def test_a_motorway_drive_is_on_the_motorway_or_its_side_streets_are_counted():
+    fixes, roads = with_own_roads("motorway")
+    trips = vt.match(fixes, roads, on_ground=True)
+    assert trips.lat_lon[0] == pytest.approx(46.498921, abs=1e-5) and not trips.dropped
+    assert all(name.startswith(("mW", "mE")) for name in trips.roads.ids[trips.node])
+    with pytest.warns(AuditWarning, match="67% of them off the route.*on_ground=True"):
+        trips = vt.match(fixes, roads)
+    assert " ".join(roads.ids[trips.node]) == "mW n0_0 n1_0 n3_0 n5_0 mE"
+    assert trips.dropped == {"slots kept at a junction that their route does not pass": 4}

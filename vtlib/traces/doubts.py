@@ -42,13 +42,6 @@ def doubts_about(fixes: Fixes, label: str, fare_column: str | None) -> list[str]
         )
     rows = np.flatnonzero(fixes.vehicle == np.bincount(fixes.vehicle).argmax())
     rows = rows[np.argsort(fixes.time_s[rows], kind="stable")]
-    moved = (np.diff(fixes.lat[rows]) != 0) | (np.diff(fixes.lon[rows]) != 0)
-    repeats = moved & (np.diff(fixes.time_s[rows]) == 0)
-    if repeats.sum() > len(rows) / 10 and not (fixes.time_s[rows] % 60).any():
-        doubts.append(
-            f"{label}: the times lack seconds, so several fixes share each minute. Matching keeps "
-            "one of them, which may be up to a minute's drive off. Export the times with seconds."
-        )
     if fare_column and np.count_nonzero(np.diff(fixes.fare[rows])) > max(10, len(rows) / 3):
         doubts.append(
             f"{label}: the column {fare_column!r} changes every few fixes, and each change ends a "

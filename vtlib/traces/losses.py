@@ -15,6 +15,8 @@ from vtlib.traces.trips import MIN_SLOTS
 LARGE_LOSS = 0.2  # Of the fixes taken while driving.
 MANY_CLASHES, TOO_MANY_CLASHES = 0.05, 0.25
 GOOD_FIT_M, BAD_FIT_M = 12.0, 25.0  # The median distance of fixes from their matched routes.
+OFF_ROUTE = "slots kept at a junction that their route does not pass"
+FAR_JUNCTIONS_KM, OFTEN_OFF_ROUTE = 0.15, 1 / 3
 _ADVICE = {
     cleaning.IMPOSSIBLE: "Check lat_column (--lat-column) and lon_column (--lon-column).",
     cleaning.FAR: "Give roads that cover where the vehicles drive.",
@@ -86,6 +88,17 @@ def review(
         why = " ".join(notes) or idle
         raise InputError(f"The traces hold no trip of {MIN_SLOTS} slots on these roads. {why}")
     return notes
+
+
+def coarse_junctions(moved_km: float, off_route: float) -> list[str]:
+    """A sentence if junctions stand badly for the vehicles: by mean distance, or by street."""
+    if moved_km <= FAR_JUNCTIONS_KM and off_route <= OFTEN_OFF_ROUTE:
+        return []
+    return [
+        f"Slots were put at junctions, {1000 * moved_km:,.0f} m from the vehicles on average and "
+        f"{off_route:.0%} of them off the route, and errors are measured from there. To measure "
+        "from where the vehicles were, run an audit, or pass on_ground=True to match."
+    ]
 
 
 def _clashes(fixes: Fixes, count: int, driving: int) -> list[str]:

@@ -18,6 +18,10 @@ from vtlib.traces.viterbi import Routes, decode, turn_graph
 TILE_M = 1500.0
 
 
+def _leg_at(routes: Routes, progress_s: np.ndarray) -> np.ndarray:
+    return np.searchsorted(routes.entered_s[1:-1], progress_s, side="right")
+
+
 class Matcher:
     """An index of `roads`. Given `near_km`, it covers only a kilometre or so round those points."""
 
@@ -45,10 +49,19 @@ class Matcher:
 
     def place_at(self, routes: Routes, progress_s: np.ndarray) -> np.ndarray:
         """The places that lie so far along the routes."""
-        leg = np.searchsorted(routes.entered_s[1:-1], progress_s, side="right")
+        leg = _leg_at(routes, progress_s)
         edge = routes.place[leg].astype(np.int64)
         driven = (progress_s - routes.entered_s[leg]) / self.roads.time_s[edge]
         return edge + np.clip(routes.place[leg] - edge + driven, 1e-6, 1 - 1e-6)
+
+    def n_missed(self, routes: Routes, progress_s: np.ndarray, node: np.ndarray) -> int:
+        """How many of the nodes the routes do not touch, within a few edges of so far along."""
+        leg = _leg_at(routes, progress_s)
+        for step in sorted(range(-8, 9), key=abs):
+            edge = routes.place.take(leg + step, mode="clip").astype(np.int64)
+            missed = (self.roads.tail[edge] != node) & (self.roads.head[edge] != node)
+            leg, node = leg[missed], node[missed]
+        return len(node)
 
     def place(
         self, time_s: np.ndarray, xy_km: np.ndarray, offsets: np.ndarray | None = None

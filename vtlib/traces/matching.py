@@ -35,13 +35,14 @@ TILE_M = 5000.0  # Roads are subdivided by tiles so wide that they say nothing o
 
 
 class Slots(NamedTuple):
-    """Matched trips before they are given nodes."""
+    """A batch of matched trips."""
 
     vehicle: np.ndarray  # One a trip, as are the next two.
     start_s: np.ndarray
     lengths: np.ndarray
-    place: np.ndarray  # One a slot, as are the next two: an edge plus the share of it driven.
+    place: np.ndarray  # One a slot, as are the next three: an edge plus the share of it driven.
     xy_km: np.ndarray
+    node: np.ndarray  # The nearest junction, if that was asked for.
     fix_gap_s: np.ndarray
     off_m: np.ndarray  # How far a sample of the fixes lie from their routes.
     dropped: Counter[str]
@@ -53,9 +54,9 @@ def match(
     """Turn GPS fixes into trips with one node every `interval_s` seconds.
 
     Trips end at gaps, stops of three minutes, fare changes and wherever no route joins two fixes.
-    A slot takes the node nearest to the vehicle's place on its matched route. `Trips.dropped`
-    counts every fix that was left out, by cause. Large losses and a bad fit to the roads warn, and
-    are kept in `Trips.notes`.
+    A slot takes the node nearest to the vehicle's place on its matched route, which may lie on
+    another street. `Trips.dropped` counts those slots, and every fix that was left out, by cause.
+    Large losses, a bad fit to the roads and distant junctions warn, and are kept in `Trips.notes`.
 
     With `on_ground`, a slot keeps its place on the route, and takes the nearest node of that route.
     The trips' `roads` then have a node at least every 120 m, for kilometres around the traces.
@@ -68,10 +69,11 @@ def match(
     matcher, order = Matcher(roads, whereabouts_km(fixes, roads)), sort_order(fixes)
     losses.check_coverage(fixes, matcher)
     dropped: Counter[str] = Counter()
-    columns = []
-    for slots in _batches(fixes, order, matcher, interval_s):
+    columns, moved_km = [], 0.0
+    for slots in _batches(fixes, order, matcher, interval_s, snap=not on_ground):
         dropped += slots.dropped
-        where = slots.place if on_ground else roads.snap(slots.xy_km)
+        where = slots.place if on_ground else slots.node
+        moved_km += 0.0 if on_ground else np.hypot(*(roads.xy_km[where] - slots.xy_km).T).sum()
         tiles = np.unique(tiles_of(1000 * slots.xy_km[::MIN_SLOTS], TILE_M))
         columns.append((*slots[:3], where, slots.fix_gap_s, slots.off_m, tiles))
     vehicle, start_s, lengths, where, fix_gap_s, off_m, tiles = map(
@@ -79,6 +81,7 @@ def match(
     )
     del columns
     notes = losses.review(fixes, matcher, dropped, off_m, interval_s, len(vehicle))
+    notes += losses.coarse_junctions(moved_km / len(where), dropped[losses.OFF_ROUTE] / len(where))
     for note in notes:
         warnings.warn(note, AuditWarning, stacklevel=2)
     node, placed_km = where, None
@@ -124,7 +127,7 @@ def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterat
 
 
 def _batches(
-    fixes: Fixes, order: np.ndarray, matcher: Matcher, interval_s: float
+    fixes: Fixes, order: np.ndarray, matcher: Matcher, interval_s: float, snap: bool = False
 ) -> Iterator[Slots]:
     """Match a few vehicles at a time, on every core, and yield the batches in order."""
     max_gap_s = longest_gap_s(fixes, order)
@@ -132,7 +135,7 @@ def _batches(
     def work(rows: np.ndarray) -> Slots:
         dropped: Counter[str] = Counter()
         stretches = clean(fixes, rows, matcher.roads, matcher.near, max_gap_s, dropped)
-        return _resample(stretches, matcher, interval_s, dropped)
+        return _resample(stretches, matcher, interval_s, snap, dropped)
 
     changes = np.flatnonzero(np.diff(fixes.vehicle[order])) + 1
     batches = np.split(order, changes[np.diff(changes // BATCH_FIXES, prepend=0) > 0])
@@ -147,7 +150,7 @@ def _batches(
 
 
 def _resample(
-    stretches: Stretches, matcher: Matcher, interval_s: float, dropped: Counter[str]
+    stretches: Stretches, matcher: Matcher, interval_s: float, snap: bool, dropped: Counter[str]
 ) -> Slots:
     time_s = stretches.time_s
     routes = matcher.routes(stretches.offsets, time_s, stretches.xy_m)
@@ -166,8 +169,9 @@ def _resample(
     keep = lengths >= MIN_SLOTS
     dropped[SHORT] += int((last - first + 1)[~keep].sum())
     vehicle = stretches.vehicle[np.searchsorted(stretches.offsets, first[keep], "right") - 1]
+    node = np.empty(0, np.int32)
     if not keep.any():
-        empty = np.empty(0), np.empty((0, 2)), np.empty(0, np.uint8)
+        empty = np.empty(0), np.empty((0, 2)), node, np.empty(0, np.uint8)
         return Slots(vehicle, start_s[keep], lengths[keep], *empty, off_m, dropped)
 
     # One clock that rises through the batch lets a single interpolation serve every trip.
@@ -184,4 +188,7 @@ def _resample(
     gaps = np.minimum(gap_s + 1e-3, 255).astype(np.uint8)
     place = matcher.place_at(routes, driven_s)
     xy_km = position_km(matcher.pieces, place)
-    return Slots(vehicle, start_s, lengths, place, xy_km, gaps, off_m, dropped)
+    if snap:
+        node = matcher.roads.snap(xy_km)
+        dropped[losses.OFF_ROUTE] += matcher.n_missed(routes, driven_s, node)
+    return Slots(vehicle, start_s, lengths, place, xy_km, node, gaps, off_m, dropped)
