@@ -18,6 +18,7 @@ from vtlib.cache import PACKAGE
 from vtlib.errors import InputError
 from vtlib.progress import TERMINAL, WARNING
 from vtlib.run.places import data_dir
+from vtlib.store import scratch_folder
 
 # Imported before the kernel exists, tqdm draws others' bars as text too, which a terminal can show.
 _LAUNCH = (
@@ -80,7 +81,7 @@ def execute(
     logging.getLogger("papermill").setLevel(logging.ERROR)  # The notebook checks its own keys.
     target.parent.mkdir(parents=True, exist_ok=True)
     paths = [str(path).replace("{", "{{").replace("}", "}}") for path in (source, target)]
-    with tempfile.TemporaryDirectory(prefix="vtlib-") as scratch:
+    with scratch_folder(Path(tempfile.gettempdir())) as scratch:
         try:
             papermill.execute_notebook(
                 *paths,
@@ -90,7 +91,7 @@ def execute(
                 progress_bar=False,
                 stderr_file=terminal or Terminal(),
                 start_timeout=300,
-                kernel_manager_class=_manager(scratch),
+                kernel_manager_class=_manager(str(scratch)),
             )
         except papermill.PapermillExecutionError as error:
             if error.ename == InputError.__name__:
