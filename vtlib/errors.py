@@ -11,6 +11,7 @@ _KEYS = {  # The parameters whose flags have other names.
     "eps": "eps_per_km",
     "interval": "interval_s",
     "mechanism": "mechanisms",
+    "no_map": "with_map",
     "risk": "risks",
     "targets": "n_targets",
 }

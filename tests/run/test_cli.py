@@ -15,7 +15,7 @@ import standin
 from click.testing import CliRunner
 
 from vtlib.roads.geo import haversine_km
-from vtlib.run.audit import AuditParams
+from vtlib.run.audit_params import AuditParams
 from vtlib.run.cli import main
 from vtlib.run.places import shipped
 from vtlib.traces.fleet import simulate_fleet

@@ -16,7 +16,7 @@ FORWARDED: dict[str, tuple[str, ...]] = {
     "plots.paper_charts": ("paper.charts",),
     "plots.paper_maps": ("paper.maps",),
     "study": (),
-    "study.audit": ("run.audit",),
+    "study.audit": ("run.audit_params", "compat.audit"),
     "study.evaluate": ("compat.evaluate",),
     "study.frontier": ("evaluation.frontier",),
     "study.report": ("run.report",),

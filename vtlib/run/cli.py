@@ -85,7 +85,8 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables.")
 @click.option("--place", metavar="NAME", help="Download this place's roads from OpenStreetMap.")
 @click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
-@click.option("--mechanism", "mechanisms", metavar="NAME", multiple=True, help="[default: laplace]")
+@click.option("--mechanism", "mechanisms", metavar="SPEC", multiple=True, help="[default: laplace]")
+@click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
 @click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help="[default: 5, 7.5, 10]")
 @click.option("--attack", "attacks", metavar="NAME", multiple=True, help="[default: all seven]")
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
@@ -101,14 +102,21 @@ def audit(pairs: tuple[str, ...], **options: Any) -> None:
 
     Without traces the fleet is simulated, and without roads the city is too. --mechanism, --eps,
     --attack and --traces can be repeated.
+
+    \b
+    A SPEC is NAME, NAME(key=value, ...) or file.py:Name(key=value, ...), which runs
+    that file. A+B applies A and then B, and a list of values is a sweep:
+      --mechanism "trim(ends_km=0.2)+round(decimals=[2, 3])"
     """
-    from vtlib.run.audit import AuditParams
+    from vtlib.run.audit_params import AuditParams
     from vtlib.run.places import shipped
     from vtlib.run.report import Findings
 
-    for key in ("mechanisms", "attacks"):
-        options[key] = ",".join(options[key]) if options[key] else None
-    params = AuditParams.checked(given(pairs, options))
+    options["attacks"] = ",".join(options["attacks"]) or None
+    values = given(pairs, options)
+    if values.get("released"):
+        values.setdefault("mechanisms", [])
+    params = AuditParams.checked(values)
     _execute([shipped("notebooks") / "audit.ipynb"], params)
     click.echo(textwrap.fill(" ".join(Findings.load(params.out_dir).answer()), 100))
     click.echo(f"Report: {params.out_dir / 'report.html'}")

@@ -21,11 +21,11 @@ def reader_options(command: Command) -> Command:
     """The options of `read_traces`, under the names of its arguments."""
     return _with(
         command,
-        ("--vehicle-column", "NAME", "For a column with an unusual name."),
+        ("--vehicle-column", "NAME", "A column with an unusual name, or file, folder or sheet."),
         ("--time-column", "NAME", None),
         ("--lat-column", "NAME", None),
         ("--lon-column", "NAME", None),
-        ("--fare-column", "NAME", "Each change in it starts a new trip."),
+        ("--fare-column", "NAME", "Each change in it starts a new trip. Or none."),
         ("--columns", "NAME,...", "Names for a file without a header."),
         ("--time-format", "FORMAT", "day-first, month-first, s, ms or strptime's."),
         ("--timezone", "ZONE", "Of times without an offset.  [default: UTC]"),

@@ -153,6 +153,10 @@ class SceneParams(pydantic.BaseModel):
     def reader_options(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in READER_OPTIONS}
 
+    def other_inputs(self) -> dict[str, list[Path]]:
+        """The files that results depend on beside roads and traces, by kind."""
+        return {}
+
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
@@ -244,7 +248,8 @@ def _like(key: str, default: Any, value: Any) -> Any:
 def read_params(path: Path) -> dict[str, Any]:
     """The keys of a YAML file, not yet checked."""
     try:
-        values = yaml.safe_load(path.read_bytes())
+        text = path.read_bytes()
+        values, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -253,6 +258,9 @@ def read_params(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}{where} is not valid YAML. Write `key: value` lines.") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} holds no parameters. Write `key: value` lines.")
+    keys = [key.value for key, _ in tree.value] if values else []
+    if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last.
+        raise InputError(f"{path} gives {twice[0]} more than once. Keep one of those lines.")
     return values or {}
 
 

@@ -32,6 +32,13 @@ def data_dir() -> Path:
     return Path(os.path.expanduser(os.environ.get("VTLIB_DATA") or home() / "data")).absolute()
 
 
+def locate_code(path: str) -> Path:
+    """The place of a file that a spec names. Nothing in the data folder is run unasked."""
+    given = Path(os.path.expanduser(path))
+    options = (Path.cwd() / given, notebook_dir() / given, home() / given)
+    return next((option for option in options if os.path.exists(option)), options[0])
+
+
 def locate(path: str) -> Path:
     """An input's place. A relative one is in the data folder, unless it exists only from here."""
     given = Path(os.path.expanduser(path))

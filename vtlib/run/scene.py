@@ -242,7 +242,9 @@ def _trips(
 
 
 def _signature(files: list[Path]) -> list[tuple[str, str]]:
-    return [(file.name, _checksum(file)) for file in files]  # A name can be a vehicle's.
+    """Each file's content and name. Its name, or a folder's, can be a vehicle's."""
+    root = os.path.commonpath([file.absolute().parent.parent for file in files]) if files else ""
+    return [(file.absolute().relative_to(root).as_posix(), _checksum(file)) for file in files]
 
 
 def _checksum(file: Path) -> str:
@@ -261,10 +263,11 @@ def _sha256(file: Path, version: tuple[int, ...]) -> str:
 
 
 def input_checksums(params: SceneParams) -> dict[str, str]:
-    """The SHA-256 of each input file, under `roads/NAME` or `traces/NAME`."""
+    """The SHA-256 of each input file, under `roads/NAME`, `traces/NAME` and so on."""
     roads = road_path(params)
     found: dict[str, str] = {}
-    for kind, files in (("roads", _files(roads) if roads else []), ("traces", trace_paths(params))):
+    inputs = {"roads": _files(roads) if roads else [], "traces": trace_paths(params)}
+    for kind, files in (inputs | params.other_inputs()).items():
         root = os.path.commonpath([file.parent for file in files]) if files else ""
         found |= {f"{kind}/{f.relative_to(root).as_posix()}": _checksum(f) for f in files}
     return found
