@@ -36,6 +36,8 @@ from .roads.network import RoadNetwork as RoadNetwork
 from .roads.read import read_roads as read_roads
 from .roads.search import reachable as reachable
 from .run.audit import Audit as Audit
+from .run.protect import protect as protect
+from .run.protector import Protector as Protector
 from .run.scene import Scene as Scene
 from .run.study import Study as Study
 from .traces.city import simulate_city as simulate_city

@@ -11,6 +11,7 @@ import click
 
 from vtlib.errors import InputError
 from vtlib.run.options import given, reader_options, running_options
+from vtlib.run.protect_command import protect
 
 
 def _spell_out(error: Any) -> tuple[str, int]:
@@ -146,3 +147,6 @@ def init(folder: Path) -> None:
     copied = copy_shipped(folder.expanduser().absolute())
     quoted = f'"{folder}"' if " " in str(folder) else folder
     click.echo(f"Copied {len(copied)} files. Open them with: jupyter lab {quoted}")
+
+
+main.add_command(protect)

@@ -1,0 +1,139 @@
+"""A fitted mechanism as plain arrays: its settings, its roads and its models, but no trip."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any, NoReturn
+
+import numpy as np
+
+from vtlib.cache import digest
+from vtlib.errors import InputError
+from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.chain import OnFixes, OnSlots, joined
+from vtlib.mechanisms.names import KINDS
+from vtlib.mechanisms.stream import on_nodes
+from vtlib.mechanisms.transprotect import TransProtect
+from vtlib.models.learned import remembered
+from vtlib.models.mobility import Chain, chain_of
+from vtlib.models.moves import Moves, moves_of
+from vtlib.models.predictor.model import Predictor
+from vtlib.models.prior import prior_of
+from vtlib.models.service import Service
+from vtlib.roads.network import RoadNetwork
+from vtlib.store import Arrays, pack, unpack
+from vtlib.traces.trips import Trips
+
+KIND, VERSION = "mechanism", 1
+MODELS = {  # What each mechanism learns from history. No more than that is saved.
+    "lp": ("prior", "service"),
+    "remapped-laplace": ("prior", "service"),
+    "decoy": ("prior", "mobility"),
+    "transprotect": ("prior", "service"),  # And its predictor.
+}
+
+
+class NoHistory(Trips):
+    """Roads with no trips on them. It stands in where models are given, or none is needed."""
+
+    @classmethod
+    def on(cls, roads: RoadNetwork, interval_s: float = 20.0, models: str = "") -> Trips:
+        made = cls.from_nodes(roads, [], interval_s=interval_s)
+        vars(made)["fingerprint"] = digest(roads.fingerprint, interval_s, models)
+        return made
+
+    @property
+    def parts(self) -> NoReturn:  # type: ignore[override]
+        raise InputError("The mechanism learns from trips, and has none. Give history (--history).")
+
+
+def parts_of(mechanism: Mechanism) -> Iterator[Mechanism]:
+    """Every mechanism inside this one, and itself unless it is a mere chain."""
+    if type(mechanism) in (OnFixes, OnSlots):
+        for link in mechanism.links:  # type: ignore[attr-defined]
+            yield from parts_of(link)
+        return
+    if isinstance(base := getattr(mechanism, "base", None), Mechanism):
+        yield from parts_of(base)
+    yield mechanism
+
+
+def models_of(part: Mechanism) -> tuple[str, ...]:
+    """Those of its nearest built-in class."""
+    names = {kind: name for name, kind in KINDS.items()}
+    return next((MODELS.get(names[kind], ()) for kind in type(part).__mro__ if kind in names), ())
+
+
+def needs_history(part: Mechanism) -> bool:
+    return bool(models_of(part)) or "fit" in part._overridden()
+
+
+def needs_roads(part: Mechanism) -> bool:
+    return on_nodes(part) or needs_history(part)
+
+
+def to_arrays(mechanism: Mechanism) -> Arrays:
+    notes: dict[str, Any] = {"version": VERSION, "mechanism": _described(mechanism)}
+    parts, groups = list(parts_of(mechanism)), dict[str, Any]()
+    if any(map(needs_roads, parts)):
+        history, wanted = mechanism.history, {name for part in parts for name in models_of(part)}
+        build = {
+            "prior": lambda: {"share": prior_of(history)},
+            "service": lambda: _as_arrays(mechanism._used_service()),
+            "moves": lambda: moves_of(history)._asdict(),
+            "mobility": lambda: chain_of(history)._asdict(),
+        }
+        groups = {name: build[name]() for name in sorted(wanted)}
+        groups["roads"], notes["interval_s"] = history.roads.to_arrays(), history.interval_s
+        for n, part in enumerate(part for part in parts if isinstance(part, TransProtect)):
+            groups |= {f"predictor{n}": part.predictor.to_arrays()} if part.predict else {}
+    arrays = {f"{group}.{name}": a for group, own in groups.items() for name, a in own.items()}
+    return arrays | {"notes": pack(notes)}
+
+
+def from_arrays(arrays: Arrays) -> Mechanism:
+    notes, groups = unpack(arrays["notes"]), dict[str, Any]()
+    if notes["version"] > VERSION:
+        raise InputError(f"The mechanism has version {notes['version']}. Upgrade vtlib to open it.")
+    for name, array in arrays.items():
+        group, _, field = name.partition(".")
+        groups.setdefault(group, {})[field] = array
+    if "roads" not in groups:
+        return _built(notes["mechanism"], iter(()))
+    roads = RoadNetwork.from_arrays(groups["roads"])
+    history = NoHistory.on(roads, notes["interval_s"], digest(*arrays.values()))
+    if "prior" in groups:
+        remembered(history, "prior", lambda: groups["prior"]["share"])
+    for name, kind in (("service", Service), ("moves", Moves), ("mobility", Chain)):
+        if name in groups:
+            model = kind(**groups[name])
+            remembered(history, f"{name} {digest(None)}", lambda model=model: model)  # type: ignore[misc]
+    stored = (groups.get(f"predictor{n}") for n in range(len(arrays)))
+    predictors = (own and Predictor.from_arrays(own, roads) for own in stored)
+    return _built(notes["mechanism"], predictors).fit(history)
+
+
+def _as_arrays(service: Service) -> dict[str, np.ndarray]:
+    return {field.name: getattr(service, field.name) for field in fields(service)}
+
+
+def _described(mechanism: Mechanism) -> Any:
+    """A chain is a list, and any other mechanism its name and settings."""
+    if type(mechanism) in (OnFixes, OnSlots):
+        return [_described(link) for link in mechanism.links]  # type: ignore[attr-defined]
+    if KINDS.get(type(mechanism).name) is not type(mechanism):
+        raise InputError(
+            f"{mechanism.name} is your own code, and a saved file holds no code. Name its file in "
+            "the spec each time, as in mine.py:Mine."
+        )
+    settings = mechanism.settings()
+    base = {"base": _described(settings.pop("base"))} if "base" in settings else {}
+    return {"name": type(mechanism).name, "settings": settings} | base
+
+
+def _built(described: Any, predictors: Iterator[Any]) -> Mechanism:
+    if isinstance(described, list) and described:  # An empty chain would send the truth.
+        return joined([_built(link, predictors) for link in described])
+    kind: Any = KINDS[described["name"]]
+    base = [_built(described["base"], predictors)] if "base" in described else []
+    given = {"predictor": next(predictors)} if kind is TransProtect else {}
+    return kind(*base, **described["settings"], **given)
