@@ -134,7 +134,7 @@ def test_a_stray_fix_does_not_shorten_what_is_trimmed():
     assert len(made.rows) + made.withheld["fixes that trim does not send"] == len(raw)
 
 
-@pytest.mark.parametrize("spec", ["paper-laplace", "decoy", "round+remapped-laplace", "lp+none"])
+@pytest.mark.parametrize("spec", ["paper-laplace", "decoy", "round+decoy", "lp(tile_nodes=8)+none"])
 def test_a_fix_off_the_map_is_never_snapped(spec, fleet):
     history, roads = fleet[0], fleet[0].roads
     top = np.argmax(roads.lat)

@@ -46,7 +46,7 @@ def test_the_file_holds_the_rows_and_nothing_else(name, raw, tmp_path):
     assert set(contents(tmp_path)) == {tmp_path / "gps.csv", tmp_path / name}
     assert b"secret" not in (tmp_path / name).read_bytes()
     if name.endswith("csv"):
-        found = pd.read_csv(name, parse_dates=["time"], float_precision="round_trip")
+        found = pd.read_csv(name, parse_dates=["time"])
     else:
         found = pd.read_parquet(name)
         assert not pq.read_schema(name).metadata

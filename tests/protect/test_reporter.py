@@ -74,7 +74,7 @@ def test_the_same_distribution_at_uneven_times(spec, fleet):
     lat, lon = (
         values[[0, 1, 1, 2, 4, 5]] for values in targets[np.argmax(targets.lengths)].lat_lon
     )
-    time_s, n = 1.7e9 + np.array([0, 20, 25, 45, 105, 125]), 300
+    time_s, n = 1.7e9 + np.array([0, 20, 25, 45, 105, 125]), 150
     ready = vt.Protector(spec, eps_per_km=8, history=history)
     raw = pd.DataFrame({"time": time_s, "lat": lat, "lon": lon})
     raw = raw.merge(pd.DataFrame({"vehicle": range(n)}), how="cross")

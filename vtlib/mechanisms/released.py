@@ -19,6 +19,7 @@ from vtlib.mechanisms.pairing import pair_up
 from vtlib.models.learned import remembered
 from vtlib.ragged import groups
 from vtlib.traces.fixes import Fixes
+from vtlib.traces.key import with_key
 from vtlib.traces.read import read_traces
 from vtlib.traces.reports import Release
 from vtlib.traces.tracks import Tracks, times_of
@@ -37,12 +38,13 @@ class Released(Anonymiser):
     Args:
         source: `Fixes`, or whatever `read_traces` takes, with its `options`.
         raw: The raw `Fixes` or `Trips`, to check at once that the file pairs up with them.
+        key: The key that `protect` wrote or returned, if the vehicle column holds its pseudonyms.
         lag_s: How much later than the truth the rows are stamped. By default it is learned.
         name: Its name in the results, to tell several files apart.
     """
 
     name = "released"
-    _not_settings = ("source", "raw", "name", "options")
+    _not_settings = ("source", "raw", "key", "name", "options")
     _stands_alone = True
 
     def __init__(
@@ -50,6 +52,7 @@ class Released(Anonymiser):
         source: Any,
         raw: Fixes | Trips | None = None,
         *,
+        key: Any = None,
         lag_s: float | None = None,
         name: str = "released",
         **options: Any,
@@ -60,7 +63,7 @@ class Released(Anonymiser):
             raise InputError(f"These fixes are read already, so leave out {listed(list(options))}.")
         self.lag_s, self.name = None if lag_s is None else float(lag_s), str(name)
         fixes = source if isinstance(source, Fixes) else read_traces(source, **options)
-        self._hold(_by_vehicle(fixes))
+        self._hold(_by_vehicle(fixes if key is None else with_key(fixes, key)))
         if not self._rows:
             raise InputError("The released file holds no usable position. Check its columns.")
         lost = sum(fixes.dropped.values()) + len(fixes) - sum(map(len, self._rows.values()))

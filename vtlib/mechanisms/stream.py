@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from vtlib.errors import InputError
 from vtlib.mechanisms import deployed
+from vtlib.mechanisms.anonymiser import FromFunction
 from vtlib.mechanisms.base import OFF_MAP_KM, Mechanism, Reporter
 from vtlib.mechanisms.laplace import Laplace, planar_laplace
 from vtlib.mechanisms.less_often import LessOften
@@ -54,7 +55,7 @@ def step_of(link: Mechanism, rng: Rng) -> Step:
     own = link._overridden()
     if on_nodes(link) and ("obfuscate" not in own or {"report", "start"} & own):
         return _through_nodes(link, rng)
-    if not link._as_built():
+    if not link._as_built() or isinstance(link, FromFunction):
         raise InputError(
             f"{link.name} cannot take one fix at a time: it is written for all of a vehicle's "
             "fixes at once, and may use later ones. Protect a file with it."
