@@ -1,0 +1,90 @@
+"""What `protect` must hold on San Francisco: a whole file, a live stream, and its own audit.
+
+    python benchmarks/protect.py [file] [stream] [audit]
+
+Times are processor seconds, on all threads together.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import city_params
+
+import vtlib as vt
+from vtlib.run.places import data_dir
+from vtlib.run.scene import load_scene
+
+EPS_PER_KM = 5.5
+STREAMED = 1000
+
+
+def file() -> None:
+    """The command, from the archive to a file, with the imports and the reading."""
+    for name in ("sent.parquet", "sent.csv"):
+        with tempfile.TemporaryDirectory() as folder:
+            words = f"-m vtlib protect --mechanism drift --eps {EPS_PER_KM} --traces".split()
+            paths = [data_dir() / "sf" / "traces", "--out", Path(folder, name)]
+            start_s = time.perf_counter()
+            child = subprocess.Popen([sys.executable, *words, *paths])
+            _, status, used = os.wait4(child.pid, 0)
+            assert status == 0
+            print(f"{name}: {_cost(used)}, {time.perf_counter() - start_s:.0f} s by the clock")
+
+
+def _cost(used: resource.struct_rusage) -> str:
+    peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"{used.ru_utime + used.ru_stime:.0f} s, {peak_bytes / 1e9:.2f} GB"
+
+
+def stream(history: vt.Trips, targets: vt.Trips) -> None:
+    """One cab's real fixes, a minute apart, and trips with a fix every 20 s."""
+    real = next(iter(targets.tracks.values()))[["time_s", "lat", "lon"]][:STREAMED].tolist()
+    time_s = 20.0 * np.arange(targets.n_slots) + 3600 * targets.owner
+    slots = np.c_[time_s, *targets.lat_lon][:STREAMED].tolist()
+    for spec in ("laplace", "drift", "laplace+filter", "drift+filter"):
+        ready = vt.Protector(spec, eps_per_km=EPS_PER_KM, history=history)
+        for label, fixes in (("compiling", real[:20]), ("every 20 s", slots), ("real fixes", real)):
+            report, spent_ms = ready.reporter(), []
+            for fix in fixes:
+                start_s = time.process_time()
+                report(*fix)
+                spent_ms.append(1000 * (time.process_time() - start_s))
+            if label != "compiling":
+                mean, slow = np.mean(spent_ms), np.quantile(spent_ms, 0.99)
+                print(f"{spec}, {label}: {mean:.3f} ms a report, {slow:.3f} at the 99th percentile")
+
+
+def audit(history: vt.Trips, targets: vt.Trips) -> None:
+    """By name a mechanism reports in every slot. After `+none` it runs on the real fixes."""
+    fixes, tables = vt.read_traces(data_dir() / "sf" / "traces"), []
+    for name in ("laplace", "drift"):
+        with tempfile.TemporaryDirectory() as folder:
+            out, key = Path(folder, "sent.parquet"), Path(folder, "key.csv")
+            with warnings.catch_warnings(action="ignore", category=vt.AuditWarning):
+                vt.protect(fixes, name, eps_per_km=EPS_PER_KM, seed=0, out=out, key=key)
+            released = vt.Released(out, key=key, name=f"{name}, released")
+        ways = [*vt.mechanisms_of([name, f"{name}+none"], EPS_PER_KM), released]
+        tables.append(vt.strongest(vt.evaluate(history, targets, ways, "smoother", seed=0)))
+    columns = ["mechanism", "attack_fit", "eie_km", "eie_low_km", "eie_high_km", "loss_km"]
+    print(pd.concat(tables)[columns].round(3).to_string(index=False))
+
+
+def main(parts: list[str]) -> None:
+    if "file" in parts:
+        file()
+    for part in (stream, audit):
+        if part.__name__ in parts:
+            scene = load_scene(city_params("sf"), on_ground=True)
+            part(scene.history, scene.targets)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["file", "stream", "audit"])
