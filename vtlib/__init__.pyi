@@ -19,6 +19,7 @@ from .mechanisms.anonymiser import Anonymiser as Anonymiser
 from .mechanisms.base import Guarantee as Guarantee
 from .mechanisms.base import Mechanism as Mechanism
 from .mechanisms.decoy import Decoy as Decoy
+from .mechanisms.drift import Drift as Drift
 from .mechanisms.geoind import check_geo_ind as check_geo_ind
 from .mechanisms.laplace import Laplace as Laplace
 from .mechanisms.laplace import PaperLaplace as PaperLaplace

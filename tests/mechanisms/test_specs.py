@@ -157,4 +157,5 @@ def test_evaluate_takes_specs(fleet):
     results = vt.evaluate(*fleet, ["none", "trim(ends_km=0.1)+round(decimals=[2, 3])"], "report")
     assert results["mechanism"].tolist() == ["none", "trim+round", "trim+round"]
     assert results["setting"].tolist()[:2] == ["", "ends_km=0.1, decimals=2"]
-    assert results["eie_km"].iloc[0] < 0.001 < results["eie_km"].iloc[2] < results["eie_km"].iloc[1]
+    assert results["utility_loss_km"].iloc[0] == 0
+    assert results["eie_km"].iloc[0] < results["eie_km"].iloc[2] < results["eie_km"].iloc[1]

@@ -61,6 +61,7 @@ def make_reports(mechanism: Mechanism, targets: Trips, rng: np.random.Generator)
     """The first half: what the recipient gets, and what the service makes of it."""
     reports, true, served, sent_share = mechanism._observe(targets, rng)
     columns = {"sent_share": sent_share} | mechanism.diagnostics_of(targets, reports)
+    columns |= mechanism.trip_guarantee()._asdict()
     return (
         {f"reports.{name}": array for name, array in reports.to_arrays().items()}
         | {"true": _places(true), "served": _places(served)}

@@ -18,7 +18,7 @@ LEAST_COVERAGE = 0.8  # Below it on validation vehicles, an attacker has the wro
 _ALWAYS = (  # Empty where they do not apply, so that programs can count on them.
     *("eliminated_share", "unreachable_share", "truth_eliminated_share", "coverage_90"),
     *("h_changed_share", "eliminated_low", "eliminated_high", "restarts"),
-    *("validation_coverage_90", "sent_share"),
+    *("validation_coverage_90", "sent_share", "point_eps_per_km", "shift_eps_per_km"),
 )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from vtlib.cache import digest
-from vtlib.errors import InputError
+from vtlib.errors import InputError, positive
 from vtlib.mechanisms.estimated import EstimatedLikelihood
 from vtlib.mechanisms.likelihood import Likelihood, RowMemo, stack
 from vtlib.models.configured import Configured, check_type
@@ -26,15 +26,23 @@ from vtlib.traces.trips import Trips
 
 Reporter = Callable[[int], int]
 Randomness = np.random.Generator | int | None
+HOLDS = ("proved", "checked")
 OFF_MAP_KM = 0.5  # A fix this far from the roads has no node to stand for it, so it is withheld.
 
 
 class Guarantee(NamedTuple):
-    """Geo-indistinguishability for one report; N reports give N times ε."""
+    """Geo-indistinguishability for one report, given the trip so far. See `TripGuarantee`."""
 
     status: Literal["proved", "checked", "violated", "unknown"]
     eps_per_km: float
     reason: str  # The argument, or the witness.
+
+
+class TripGuarantee(NamedTuple):
+    """How well all of a trip's reports together can tell it from another. NaN where none holds."""
+
+    point_eps_per_km: float  # The other differs in any one position.
+    shift_eps_per_km: float  # The other is the whole trip, shifted.
 
 
 class Observed(NamedTuple):
@@ -60,12 +68,13 @@ class Mechanism(Configured):
     eps_per_km: float = math.nan
     _run_slots = 400_000  # How much history an estimated likelihood is worth running on.
     _on_fixes = False  # Whether it runs on the real fixes, and so cannot be tried on made-up trips.
+    _composes = False  # Whether a report depends on no earlier position, given the earlier reports.
     _run_seed = 0
     _run_service: Service | None = None
     _under_report: Reporter | None = None
     _harmless = Configured._harmless | {
         *("eps_per_km", "fit", "unaware", "likelihood", "guarantee", "ranges"),
-        *("report_probability", "diagnostics_of"),
+        *("report_probability", "diagnostics_of", "trip_guarantee"),
     }
 
     def fit(self, history: Trips) -> Self:
@@ -246,6 +255,22 @@ class Mechanism(Configured):
 
     def _guarantee(self) -> Guarantee:
         return Guarantee("unknown", math.nan, "The mechanism states no guarantee.")
+
+    def trip_guarantee(self, duration_s: float = 600) -> TripGuarantee:
+        """The guarantee of a trip this long. On real fixes, a shift's depends on their number."""
+        n_reports = math.ceil(positive("duration_s", duration_s) / self.history.interval_s)
+        return self._over(math.nan if self._on_fixes else n_reports)
+
+    def _over(self, n_reports: float) -> TripGuarantee:
+        """For that many slots or, if it is NaN, for real fixes at any times."""
+        ours = self._as_built() and "guarantee" not in self._overridden()
+        if ours and self.guarantee().status in HOLDS:
+            return self._trip_guarantee(n_reports)
+        return TripGuarantee(math.nan, math.nan)
+
+    def _trip_guarantee(self, n_reports: float) -> TripGuarantee:
+        eps = self.guarantee().eps_per_km if self._composes else math.nan
+        return TripGuarantee(eps, n_reports * eps)
 
     def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
         """Further columns for the results: by name, a number, or one a slot to be averaged."""

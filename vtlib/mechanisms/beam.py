@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from vtlib.compiled import kernel
-from vtlib.mechanisms.likelihood import Likelihood, MoveTerms
+from vtlib.mechanisms.likelihood import Drifting, Likelihood, MoveTerms
+from vtlib.models.mobility import Chain
+from vtlib.ragged import span, unsigned
 
 JUMP = 1e-5
 # States below this share of the likeliest one are dropped. A coarser beam hardly changes the error,
 # but trims the tails of a belief, so its credible sets hold the truth too seldom.
 BEAM = 3e-6
 MOST_STATES = 4000
+_STEADY = Drifting(np.empty((0, 2)), np.empty((0, 2)), 0.0, 0.0, 0.0)
 
 
 class Search(NamedTuple):
@@ -32,11 +35,14 @@ class Evidence(NamedTuple):
     terms: MoveTerms
     by_node: np.ndarray  # The current slot's row, spread out and scaled to a peak of 1.
     by_move: np.ndarray
+    drifting: Drifting  # With no steps, if the noise does not drift.
 
 
 def evidence_of(likelihood: Likelihood, n_nodes: int, n_moves: int) -> Evidence:
     none = np.zeros(len(likelihood.offsets), np.int64), np.empty(0), np.empty(0)
-    keep, offsets, move, value = likelihood.moves or (np.ones(n_moves, np.float32), *none)
+    usual = (np.zeros if likelihood.drifting else np.ones)(n_moves, np.float32)
+    keep, offsets, move, value = likelihood.moves or (usual, *none)
+    step_km, xy_km, *others = likelihood.drifting or _STEADY
     return Evidence(
         likelihood.offsets.astype(np.int64),
         np.asarray(likelihood.node, np.int32),
@@ -45,6 +51,7 @@ def evidence_of(likelihood: Likelihood, n_nodes: int, n_moves: int) -> Evidence:
         MoveTerms(keep, offsets, move.astype(np.int32), value.astype(np.float32)),
         np.zeros(n_nodes),
         np.zeros(n_moves),
+        Drifting(np.array(step_km, order="C"), np.array(xy_km, order="C"), *others),
     )
 
 
@@ -63,6 +70,25 @@ def load_row(evidence: Evidence, slot: int, on: bool) -> tuple[np.ndarray, float
     for i in range(terms.offsets[row], terms.offsets[row + 1]):
         evidence.by_move[terms.move[i]] = terms.value[i] * scale
     return evidence.node[first:end], 0.0
+
+
+@kernel(fastmath=True)
+def load_moves(evidence: Evidence, slot: int, chain: Chain, states: np.ndarray) -> None:
+    """Where noise drifts, work out `by_move` for the moves that leave these states."""
+    step_km, xy_km, kept, eps_per_km, blur_km = evidence.drifting
+    if not len(step_km):
+        return
+    done = np.zeros(len(xy_km), np.bool_)
+    for state in states:
+        node = chain.node[state]
+        if not done[node]:
+            done[node] = True
+            x = step_km[slot, 0] + kept * xy_km[node, 0]
+            y = step_km[slot, 1] + kept * xy_km[node, 1]
+            for move in span(chain.move_offsets, node):
+                end = unsigned(chain.move_node[move])
+                km = np.sqrt((x - xy_km[end, 0]) ** 2 + (y - xy_km[end, 1]) ** 2 + blur_km**2)
+                evidence.by_move[move] = np.exp(np.float32(eps_per_km * (blur_km - km)))
 
 
 @kernel(error_model="numpy")

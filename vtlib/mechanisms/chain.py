@@ -13,8 +13,8 @@ import pandas as pd
 
 from vtlib.errors import InputError
 from vtlib.mechanisms.anonymiser import Anonymiser, FromFunction
-from vtlib.mechanisms.base import Guarantee, Mechanism, Reporter
-from vtlib.mechanisms.guarantees import of_chain
+from vtlib.mechanisms.base import Guarantee, Mechanism, Reporter, TripGuarantee
+from vtlib.mechanisms.guarantees import adds_no_noise, of_chain
 from vtlib.mechanisms.less_often import LessOften
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.configured import Configured, check_type
@@ -96,6 +96,12 @@ class Composite(Mechanism):
             modules += theirs
         return modules
 
+    def _trip_guarantee(self, n_reports: float) -> TripGuarantee:
+        """That of the first noisy link, for as many reports as reach it."""
+        first = next(i for i, link in enumerate(self.links) if not adds_no_noise(link))
+        stride = math.prod(map(_every, self.links[:first]))
+        return self.links[first]._over(float(np.ceil(n_reports / stride)))
+
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.links))
 
@@ -169,7 +175,8 @@ class OnSlots(Composite):
         forgetful = len(noisy) == 1 and getattr(noisy[0], "_forgetful", False)
         if forgetful or noisy == [self.links[-1]]:
             own = noisy[0].likelihood(given)
-            if own.moves is None and (noisy[0]._as_built() or noisy[0] is self.links[-1]):
+            by_node = own.moves is None and own.drifting is None
+            if by_node and (noisy[0]._as_built() or noisy[0] is self.links[-1]):
                 return _blanked(own._replace(row=own.row[latest]), reports.sent)
         return _blanked(self._learned_likelihood(reports), reports.sent)
 

@@ -38,6 +38,7 @@ class Decoy(Mechanism):
     """
 
     name = "decoy"
+    _composes = True
 
     def __init__(self, *, eps_per_km: float, mix: float = 1e-4) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from vtlib.mechanisms.base import Guarantee, Mechanism
+from vtlib.mechanisms.base import HOLDS, Guarantee, Mechanism
 from vtlib.mechanisms.deployed import Coarse, Deployed, Pseudonym, Unchanged
 from vtlib.mechanisms.less_often import LessOften
 
-HOLDS = ("proved", "checked")
 _STOP = (
     "Trips are cut from the true positions: a vehicle that stays within 75 m for three minutes "
     "ends its trip, and one that strays a metre further does not."
@@ -20,7 +19,7 @@ def of_chain(links: Sequence[Mechanism], *, on_fixes: bool) -> Guarantee:
     Links before it must move all points alike, and links after it must see its reports alone. And
     no link may choose its silences or pseudonyms by the true positions.
     """
-    noisy = [i for i, link in enumerate(links) if not _adds_no_noise(link)]
+    noisy = [i for i, link in enumerate(links) if not adds_no_noise(link)]
     if not noisy:
         reason = "No link adds fresh noise to each report, so some report rules out a close point."
         return Guarantee("violated", math.nan, reason)
@@ -78,5 +77,5 @@ def _ours(link: Mechanism) -> bool:
     return link.built_in() and all(map(_ours, parts))
 
 
-def _adds_no_noise(link: Mechanism) -> bool:
+def adds_no_noise(link: Mechanism) -> bool:
     return isinstance(link, Deployed | LessOften) and link._as_built()

@@ -13,6 +13,7 @@ from vtlib.mechanisms.beam import (
     Search,
     add,
     evidence_of,
+    load_moves,
     load_row,
     prune,
 )
@@ -212,6 +213,7 @@ def _step(
     """One slot forward: its states, their probabilities, its cut, and whether it is a restart."""
     (beam, most, jump), motions, begun = search, len(chain.standing), len(states) > 0
     row, blank = load_row(evidence, slot, True)
+    load_moves(evidence, slot, chain, states)
     sources, fit = _back_off(chain, states, alpha, s), USUAL_FIT
     while True:
         cut = beam * fit
@@ -253,6 +255,7 @@ def _smooth(
         row, blank = load_row(evidence, first + n, True)
         for node in row:
             jumped += prior[node] * evidence.by_node[node] * s.new[(node + 1) * motions - 1]
+        load_moves(evidence, first + n, chain, states[n - 1])
         sources = _back_off(chain, states[n - 1], alphas[n - 1], s)
         _look_ahead(chain, evidence, blank, sources, cuts[n], s)
         beta = np.full(len(states[n - 1]), jumped * jump / (1 - jump))

@@ -36,7 +36,7 @@ class Laplace(Mechanism):
 
     name = "laplace"
     _on_points = True  # Its variants only make sense on nodes.
-    _forgetful = True  # A report depends on no earlier one.
+    _forgetful = _composes = True  # A report depends on no earlier one.
 
     def __init__(self, *, eps_per_km: float) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)

@@ -44,7 +44,7 @@ class LessOften(Mechanism):
         return fixes[fixes.groupby(leg).cumcount() % self.every == 0]
 
     def _likelihood(self, reports: Trips) -> Likelihood:
-        fresh = reports.step % self.every == 0
+        fresh = reports.step % self.every == 0 if reports.sent_mask is None else reports.sent
         certain = np.ones(fresh.sum(), np.float32)
         rows = np.arange(reports.n_slots)
         return Likelihood(offsets_of(fresh), reports.node[fresh], certain, rows, exact=True)

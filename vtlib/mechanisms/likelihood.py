@@ -28,6 +28,20 @@ class MoveTerms(NamedTuple):
     value: np.ndarray
 
 
+class Drifting(NamedTuple):
+    """For noise of which a share is `kept` from slot to slot, and the rest is planar Laplace.
+
+    After a move from u to v, a report's likelihood is that of the noise added, which is the slot's
+    `step_km` less (v - kept·u). It takes the place of the row, except where a track starts.
+    """
+
+    step_km: np.ndarray  # One a slot: the report, less `kept` times the one before.
+    xy_km: np.ndarray  # Of the nodes.
+    kept: float
+    eps_per_km: float
+    blur_km: float
+
+
 class Likelihood(NamedTuple):
     """Slot n's row is `row[n]`: the probability of its report given each true node.
 
@@ -40,6 +54,7 @@ class Likelihood(NamedTuple):
     row: np.ndarray
     exact: bool
     moves: MoveTerms | None = None
+    drifting: Drifting | None = None
 
     def at(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
         """One slot's nodes and values."""

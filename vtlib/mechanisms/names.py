@@ -3,6 +3,7 @@
 from vtlib.errors import one_of
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.decoy import Decoy
+from vtlib.mechanisms.delta_set import DeltaSet
 from vtlib.mechanisms.deployed import (
     H3,
     Cell,
@@ -14,10 +15,14 @@ from vtlib.mechanisms.deployed import (
     Trim,
     Unchanged,
 )
+from vtlib.mechanisms.drift import Drift
+from vtlib.mechanisms.filtered import Filtered
+from vtlib.mechanisms.graph_exponential import GraphExponential
 from vtlib.mechanisms.laplace import Laplace, PaperLaplace
 from vtlib.mechanisms.less_often import LessOften
 from vtlib.mechanisms.lp.tiles import LP
 from vtlib.mechanisms.remapped import RemappedLaplace
+from vtlib.mechanisms.repeating import Clustering, Predictive
 from vtlib.mechanisms.transprotect import TransProtect
 
 _BASES: dict[str, type[Laplace | LP]] = {c.name: c for c in (Laplace, PaperLaplace, LP)}
@@ -28,6 +33,7 @@ KINDS: dict[str, type[Mechanism]] = {  # All that a spec can name.
     for kind in (
         *(*_BASES.values(), *_OTHERS.values(), TransProtect, LessOften),
         *(Unchanged, Round, Cell, H3, Offset, Coarse, Trim, Split, Pseudonym),
+        *(Drift, Filtered, Clustering, Predictive, GraphExponential, DeltaSet),
     )
 }
 

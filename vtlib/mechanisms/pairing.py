@@ -57,7 +57,7 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
                 f"purpose, give vt.Released lag_s={lag_s:.0f}."
             )
     strangers = [names[i] for i in np.flatnonzero(likeness < 0.2)]
-    notes = _period_notes(pairs, lag_s)
+    notes = _period_notes(pairs, raw, lag_s)
     if strangers and np.nanmedian(likeness) > 0.8:
         notes.append(
             f"The released rows of {len(strangers)} vehicle(s), such as {listed(strangers[:3])}, "
@@ -221,11 +221,16 @@ def _lag_s(pairs: _Pairs, rows: np.ndarray, rough_s: float) -> float:
     return 0.0 if 0 in tied_s else float(tied_s[np.argmin(np.abs(tied_s - best_s))])
 
 
-def _period_notes(pairs: _Pairs, lag_s: float) -> list[str]:
+def _period_notes(pairs: _Pairs, raw: Tracks, lag_s: float) -> list[str]:
     start_s, end_s = pairs.time_s.min() - lag_s - NEAR_S, pairs.time_s.max() - lag_s + NEAR_S
-    outside = (pairs.raw_s < start_s) | (pairs.raw_s > end_s)
-    moving = np.r_[False, np.abs(np.diff(pairs.fixes)) > 0.03]  # Parked fixes may be withheld.
-    share = (outside & moving).sum() / max(moving.sum(), 1)
+    n_outside = n_moving = 0
+    for fixes in raw.values():
+        lat, lon = fixes["lat"], fixes["lon"]
+        # Parked fixes may be withheld.
+        moving_s = fixes["time_s"][1:][haversine_km(lat[:-1], lon[:-1], lat[1:], lon[1:]) > 0.03]
+        n_outside += np.count_nonzero((moving_s < start_s) | (moving_s > end_s))
+        n_moving += len(moving_s)
+    share = n_outside / max(n_moving, 1)
     message = (
         f"{share:.0%} of the raw driving is outside the released file's period, and would count as "
         f"silence, which looks private. {pairs.periods} Give raw traces of the same period."

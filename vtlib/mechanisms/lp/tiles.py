@@ -42,6 +42,7 @@ class LP(Mechanism):
         self.eps_per_km = positive("eps_per_km", eps_per_km)
         self.tile_nodes = whole("tile_nodes", tile_nodes, 2)
         self.gamma_km = gamma_km if gamma_km == math.inf else positive("gamma_km", gamma_km)
+        self._composes = gamma_km == math.inf
         if tile_nodes > MAX_LOCATIONS:
             raise InputError(
                 f"tile_nodes can be at most {MAX_LOCATIONS}, not {tile_nodes}. For a guarantee "
