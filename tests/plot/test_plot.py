@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up_results import row
+from made_up_risks import risk_rows
 from matplotlib.figure import Figure
 
 import vtlib as vt
@@ -46,7 +47,9 @@ def ringed(ax):
 def test_each_shows_itself_or_takes_axes_and_leaves_matplotlib_alone(city, trial, results):
     before = dict(mpl.rcParams.copy()), plt.get_fignums()
     given = {"roads": city, "trip": trial, "belief": trial, "loss_curve": CURVE}
-    calls = [(name, given.get(name, results)) for name in vt.plot.__all__] + [("errors", trial)]
+    given["risks"] = pd.DataFrame(risk_rows("laplace", 5, 0.5))
+    drawn = sorted(set(vt.plot.__all__) - {"explore"})
+    calls = [(name, given.get(name, results)) for name in drawn] + [("errors", trial)]
     for name, argument in calls:
         draw, ax = getattr(vt.plot, name), Figure().subplots()
         assert draw(argument)._repr_png_().startswith(b"\x89PNG")

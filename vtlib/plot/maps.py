@@ -51,7 +51,7 @@ def trip(
         reports = trips.reports if reports is None else reports
         trips, estimates = trips.truth, trips.estimates if estimates is None else estimates
     check_type("trips", trips, Trips, "Give targets, or a trial from results.trial(...).")
-    true = trips[_position("index", index, len(trips))]
+    true = trips[position("index", index, len(trips))]
     layers = []
     for what, given, name, look in (
         ("reports", reports, "Reported", _REPORTED),
@@ -104,8 +104,8 @@ def belief(
     path_km, marks = np.empty((0, 2)), []
     if isinstance(beliefs, Trial):
         truth, reports = beliefs.truth, beliefs.reports
-        n_slots = truth.lengths[_position("index", index, len(truth))]
-        step = _position("step", n_slots // 2 if step is None else step, n_slots)
+        n_slots = truth.lengths[position("index", index, len(truth))]
+        step = position("step", n_slots // 2 if step is None else step, n_slots)
         slot, path_km = truth.offsets[index] + step, truth[index].xy_km
         marks = [(truth.xy_km[slot], "True position", _TRUE)]
         marks += [(reports.xy_km[slot], "Its report", _REPORTED | {"ms": 9})] * int(
@@ -140,7 +140,7 @@ def _weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes, and their probabilities."""
     if isinstance(beliefs, Beliefs):
-        node, weight = beliefs.at(_position("step", slot or 0, len(beliefs.offsets) - 1))
+        node, weight = beliefs.at(position("step", slot or 0, len(beliefs.offsets) - 1))
         fits = node.max() < roads.n_nodes
     else:
         node, weight = np.arange(roads.n_nodes), beliefs
@@ -153,7 +153,7 @@ def _weights(
     return node, weight / weight.sum()
 
 
-def _position(name: str, value: int, count: int) -> int:
+def position(name: str, value: int, count: int) -> int:
     if whole(name, value, 0) >= count:
         raise InputError(f"{name} counts from 0 and must be below {count}, not {value}.")
     return int(value)

@@ -1,0 +1,172 @@
+"""What the interactive map shows, as JSON. Positions are whole metres in the roads' plane."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.spatial import KDTree
+
+from vtlib.errors import InputError
+from vtlib.evaluation.cell import attacked
+from vtlib.evaluation.frame import Results
+from vtlib.evaluation.frontier import strongest
+from vtlib.evaluation.trial import Trial
+from vtlib.models.configured import check_type, listed
+from vtlib.plot.maps import position, streets_km
+from vtlib.plot.names import attack_name, dagger, setting_names
+from vtlib.traces.trips import Trips
+
+MOST_SLOTS = 120  # Of one trip.
+MOST_PIECES = 60_000  # Of street.
+MOST_DOTS, DOTS_A_SLOT = 100_000, (12, 80)  # Of belief. A dot is about 10 bytes.
+HELD = 0.9  # The share of a belief that its dots hold.
+_RANKS = {
+    "typical": 0.5,
+    "tracked most closely": 0,
+    "tracked least closely": 1,
+    "closer than most": 0.25,
+    "less close than most": 0.75,
+}
+Json = dict[str, Any]
+
+
+def map_data(
+    results: pd.DataFrame,
+    trips: int | Sequence[int] | None = None,
+    *,
+    first: str | None = None,
+    credit: str | None = None,
+) -> Json:
+    """Some trips under every setting. The map opens on the setting named `first`."""
+    check_type("results", results, Results, "Give the table that vt.evaluate returned.")
+    front = strongest(results)
+    if front.empty:
+        raise InputError("The results have no row whose attack sees reports alone.")
+    front.index = setting_names(front)
+    names = setting_names(results)
+    order = sorted(names[names.isin(front.index)].unique(), key=lambda name: name != first)
+    if (
+        not front.index.is_unique
+        or len({t[0].truth.fingerprint for t in results._each_trials()}) > 1
+    ):
+        raise InputError("The rows had different targets. Select those of one call of evaluate.")
+
+    def trial_of(row: pd.Series) -> Trial:
+        return results[results["row_id"] == row["row_id"]].iloc[:1].trial()
+
+    opening = trial_of(front.loc[order[0]])
+    truth = opening.truth
+    if trips is None:
+        chosen = _spread_of_trips(truth, opening.errors_km)
+    else:
+        chosen = {position("trips", i, len(truth)): f"Trip {i}" for i in listed("trips", trips)}
+    spans = [truth.offsets[i] + np.arange(min(truth.lengths[i], MOST_SLOTS)) for i in chosen]
+    slots = np.concatenate(spans)
+    n_dots = int(np.clip(MOST_DOTS // (len(slots) * len(order)), *DOTS_A_SLOT))
+
+    settings = []
+    for name in order:
+        best, own = front.loc[name], results[names == name]
+        trial = trial_of(best)
+        believers = own[own["coverage_90"].notna() & (own["attack"] != "given-candidates")]
+        believer, dots = None, {}
+        if len(believers):
+            row = believers.sort_values(["aware", "eie_km"], ascending=[False, True]).iloc[0]
+            believer, dots = attack_name(row) + dagger(row), _dots(trial_of(row), slots, n_dots)
+        reported_km = np.where(trial.reports.sent[:, None], trial.reports.xy_km, np.nan)
+        shown = [
+            seen(reported_km[span], trial.estimates.xy_km[span])
+            | {"belief": [dots[slot] for slot in span] if dots else None}
+            for span in spans
+        ]
+        about = {"name": name + dagger(best), "attack": attack_name(best), "believer": believer}
+        settings.append(about | {"overconfident": bool(dagger(best)), "trips": shown})
+    return {
+        "streets": lines(_near(streets_km(truth.roads), truth.xy_km[slots])),
+        "interval_s": truth.interval_s,
+        "credit": credit,
+        "trips": [
+            {
+                "name": name,
+                "true": metres(truth.xy_km[span]),
+                "cut": bool(truth.lengths[i] > len(span)),
+            }
+            for (i, name), span in zip(chosen.items(), spans, strict=True)
+        ],
+        "settings": settings,
+    }
+
+
+def metres(xy_km: np.ndarray) -> list[list[int] | None]:
+    return [None if np.isnan(x) else [round(1000 * x), round(1000 * y)] for x, y in xy_km.tolist()]
+
+
+def seen(reported_km: np.ndarray, estimated_km: np.ndarray) -> Json:
+    return {"reported": metres(reported_km), "estimated": metres(estimated_km), "belief": None}
+
+
+def lines(streets: np.ndarray) -> list[list[int]]:
+    """`streets_km` joined into lines: each is its first point, then the step to each next one."""
+    if not len(streets):
+        return []
+    pieces = shapely.multilinestrings(np.round(1000 * streets.astype(float)))
+    merged = shapely.simplify(shapely.get_parts(shapely.line_merge(pieces)), 2)
+    points = (shapely.get_coordinates(line).astype(int) for line in merged)
+    return [np.diff(line, axis=0, prepend=0).ravel().tolist() for line in points]
+
+
+def _near(streets: np.ndarray, xy_km: np.ndarray) -> np.ndarray:
+    """The pieces of street that are nearest to these points."""
+    if len(streets) <= MOST_PIECES:
+        return streets
+    away_km = KDTree(xy_km).query(streets.mean(axis=1))[0]
+    away_km -= np.linalg.norm(streets[:, 1] - streets[:, 0], axis=1) / 2
+    return streets[np.argsort(away_km, kind="stable")[:MOST_PIECES]]
+
+
+def ranked_trips(error_km: pd.Series, lengths: pd.Series) -> pd.Index:
+    """The longer half of the trips, from the least error to the greatest."""
+    return error_km[lengths >= lengths.median()].sort_values(kind="stable").index
+
+
+def _spread_of_trips(truth: Trips, errors_km: np.ndarray) -> dict[int, str]:
+    mean_km = pd.Series(errors_km).groupby(truth.owner).mean()
+    ranked, chosen = ranked_trips(mean_km, pd.Series(truth.lengths)), {}
+    for words, rank in _RANKS.items():
+        trip = int(ranked[min(int(rank * len(ranked)), len(ranked) - 1)])
+        chosen.setdefault(trip, f"Trip {len(chosen) + 1}: {words}")
+    return chosen
+
+
+def _dots(trial: Trial, slots: np.ndarray, n_dots: int) -> dict[int, list[int]]:
+    """The belief at these slots. The attack runs again, on the reports under their pseudonyms."""
+    reports, sending = trial.reports, trial.sending
+    setup, kept = sending.setup, np.isin(reports.vehicle, reports.vehicle[reports.owner[slots]])
+    mechanism = sending.mechanism._fitted(setup.history, sending.seed, setup.service)
+    beliefs = attacked(setup, mechanism, trial.attack, reports[kept], sending.seed)[1].beliefs
+    assert beliefs is not None
+    among_kept, found = np.cumsum(kept[reports.owner]) - 1, {}
+    for slot in slots.tolist():
+        node, probability = beliefs.at(among_kept[slot])
+        off_km = reports.roads.xy_km[node] - trial.truth.xy_km[slot]
+        found[slot] = dots_of(1000 * off_km, probability, n_dots).ravel().tolist()
+    return found
+
+
+def dots_of(xy_m: np.ndarray, probability: np.ndarray, most: int) -> np.ndarray:
+    """The fewest places that hold `HELD` of a belief, as rows of x, y and thousandths.
+
+    If they are too many, neighbours merge. Leaving some out would make a wide belief look sharp.
+    """
+    order = np.argsort(-probability, kind="stable")
+    order = order[: np.searchsorted(np.cumsum(probability[order]), HELD) + 1]
+    xy_m, probability = xy_m[order], probability[order].astype(float)
+    group, cell_m = np.arange(len(order)), 30.0
+    while group.max() >= most:
+        column, row = ((xy_m - xy_m.min(axis=0)) // cell_m).astype(np.int64).T
+        group, cell_m = np.unique(column << 32 | row, return_inverse=True)[1], cell_m * 1.3
+    weight = np.bincount(group, probability)
+    x, y = (np.bincount(group, probability * axis) / weight for axis in xy_m.T)
+    return np.round(np.c_[x, y, np.maximum(1000 * weight, 1)]).astype(int)

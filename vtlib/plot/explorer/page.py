@@ -1,0 +1,76 @@
+"""The interactive map as HTML that loads nothing from anywhere."""
+
+import base64
+import functools
+import hashlib
+import html
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from vtlib.store import FORMAT_VERSION, atomic
+
+
+def templates(*folders: Path) -> jinja2.Environment:
+    """Templates in which all text is escaped. They can include the map's."""
+    found = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([*folders, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    found.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    found.globals |= {"format_version": FORMAT_VERSION, "policy": _policy}
+    return found
+
+
+@functools.cache
+def scripts() -> tuple[str, ...]:
+    """BokehJS, and the map's own script."""
+    from bokeh.resources import Resources
+
+    bokeh = Resources(mode="inline", components=["bokeh", "bokeh-api"], log_level="warn").js_raw
+    return *bokeh, Path(__file__).with_name("map.js").read_text("utf-8")
+
+
+def _policy(allowed: tuple[str, ...]) -> str:
+    """A content security policy under which these scripts alone run, and nothing is fetched."""
+    hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in allowed)
+    sources = " ".join(f"'sha256-{each.decode()}'" for each in hashes) or "'none'"
+    return f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {sources}"
+
+
+def write_page(path: Path, page: str) -> Path:
+    with atomic(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace", newline="\n")
+    return path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explorer:
+    """An interactive map. It holds true positions."""
+
+    data: dict[str, Any]
+
+    def html(self) -> str:
+        page = templates().get_template("alone.html.jinja")
+        return page.render(map=self.data, scripts=scripts())
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it as one HTML file."""
+        return write_page(Path(path), self.html())
+
+    def _repr_html_(self) -> str:
+        # In a frame, it needs no extension and cannot meet the notebook's own scripts or styles.
+        return (
+            '<div><iframe title="Map of trips and attacks" sandbox="allow-scripts" '
+            f'style="width:100%;height:720px;border:0" srcdoc="{html.escape(self.html())}">'
+            "</iframe></div>"
+        )
+
+    def __repr__(self) -> str:
+        n_trips, n_settings = len(self.data["trips"]), len(self.data["settings"])
+        return f"<Map of {n_trips} trip(s) under {n_settings} setting(s): show it, or save(path)>"
