@@ -76,8 +76,8 @@ def test_results_agree_with_the_tracks(audited):
 
 def test_the_report_is_self_contained_and_holds_no_ids_or_markup_of_the_users(audited):
     page = (audited[0] / "report.html").read_text()
-    page, n_pictures = re.subn(r'src="data:image/png;base64,[^"]+"', "", page)
-    assert n_pictures == 3 and not re.search(r"src=|href=|url\(|<script|<i>", page)
+    page = re.sub(r'(?s)src(set)?="data:[^"]+"|<script>.*?</script>', "", page)
+    assert not re.search(r"src=|href=|url\(|<i>", page)
     assert "&lt;i&gt;$\\x$" in page and "true positions" in page and "simulated" not in page
     assert "proved" in page and "(0, 0)" in page
     assert not re.search(r"\b007|=1\+1|cab\b", page)

@@ -1,5 +1,6 @@
 """Street maps. Positions are km east and north of the network's centre, as in `roads.xy_km`."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -161,7 +162,7 @@ def position(name: str, value: int, count: int) -> int:
 
 def window_around(xy_km: np.ndarray, margin_km: float = 0.2, aspect: float = 1.0) -> Window:
     """The smallest window, `aspect` times as wide as high, with a margin around these points."""
-    low, high = xy_km.min(axis=0) - margin_km, xy_km.max(axis=0) + margin_km
+    low, high = np.nanmin(xy_km, axis=0) - margin_km, np.nanmax(xy_km, axis=0) + margin_km
     (x, y), half = (low + high) / 2, max((high[0] - low[0]) / aspect, high[1] - low[1]) / 2
     return float(x - half * aspect), float(x + half * aspect), float(y - half), float(y + half)
 
@@ -217,10 +218,12 @@ def trip_map(
     ):
         draw_streets(ax, streets, window)
         ax.plot(*true_km.T, ".-", color=INK, lw=1.5, label="True" if ax is left else None)
-        _draw_errors(ax, true_km, points, name, look)
-        error_m = 1000 * np.linalg.norm(points - true_km, axis=1).mean()
-        ax.set_title(f"{name}: {error_m:,.0f} m off on average")
+        sent = ~np.isnan(points[:, 0])
+        _draw_errors(ax, true_km[sent], points[sent], name, look)
+        off_m = 1000 * np.linalg.norm(points - true_km, axis=1)[sent]
+        off = f"{off_m.mean():,.0f} m off on average" if sent.any() else "nothing"
+        ax.set_title(f"{name}: {off}")
         ax.label_outer()
     figure.legend(loc="outside lower center", ncols=3)
-    figure.suptitle(plain(title))
+    figure.suptitle(plain(textwrap.fill(title, 90)))
     return figure

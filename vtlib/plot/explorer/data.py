@@ -82,7 +82,7 @@ def map_data(
             for span in spans
         ]
         about = {"name": name + dagger(best), "attack": attack_name(best), "believer": believer}
-        settings.append(about | {"overconfident": bool(dagger(best)), "trips": shown})
+        settings.append(about | {"trips": shown})
     return {
         "streets": lines(_near(streets_km(truth.roads), truth.xy_km[slots])),
         "interval_s": truth.interval_s,

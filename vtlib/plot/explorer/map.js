@@ -36,7 +36,7 @@
     layers[name] = source;
   }
   layer("streets", "line", { color: "#cfcfcf", line_width: 1.2 });
-  layer("reports", "scatter", { marker: "x", size: 6, color: ORANGE, alpha: 0.6 });
+  layer("reports", "scatter", { marker: "x", size: 7, color: ORANGE, line_width: 1.5 });
   layer("guesses", "line", { color: BLUE, line_width: 1.5, alpha: 0.6 });
   layer("route", "line", { color: INK, line_width: 2 });
   layer("belief", "scatter", { size: { field: "size" }, color: PINK, alpha: 0.5, line_width: 0 });
