@@ -55,6 +55,7 @@ def test_a_file_scores_as_the_mechanism_that_made_it(scene, raw, tmp_path):
         (lambda rows: rows.assign(time=rows["time"].dt.floor("min")), -30, 4),
     ],
 )
+@pytest.mark.filterwarnings("error::vtlib.errors.AuditWarning")
 def test_the_lag_is_learned_from_history(scene, raw, change, lag_s, within_s):
     assert Released(change(raw)).fit(scene[0])._lag_s == pytest.approx(lag_s, abs=within_s)
 

@@ -62,7 +62,7 @@ class Released(Anonymiser):
         if isinstance(source, Fixes) and options:
             raise InputError(f"These fixes are read already, so leave out {listed(list(options))}.")
         self.lag_s, self.name = None if lag_s is None else float(lag_s), str(name)
-        fixes = source if isinstance(source, Fixes) else read_traces(source, **options)
+        fixes = source if isinstance(source, Fixes) else _read(source, options)
         self._hold(_by_vehicle(fixes if key is None else with_key(fixes, key)))
         if not self._rows:
             raise InputError("The released file holds no usable position. Check its columns.")
@@ -116,9 +116,8 @@ class Released(Anonymiser):
             return self
         twin._hold({name: rows for name, rows in self._rows.items() if name in known})
         twin._notes = []
-        return Mechanism.fit(
-            twin, self.history
-        )  # It forgets all that was worked out from the rest.
+        # Fitting forgets all that was worked out from the rest.
+        return Mechanism.fit(twin, self.history)
 
     def _public(self) -> Mechanism:
         return self._for_attacks
@@ -150,6 +149,13 @@ class Released(Anonymiser):
     def __repr__(self) -> str:
         n_rows = sum(map(len, self._rows.values()))
         return f"<Released {self.name!r}: {n_rows:,} rows of {len(self._rows):,} vehicles>"
+
+
+def _read(source: Any, options: dict[str, Any]) -> Fixes:
+    """These rows are never matched, so fares and times without seconds do no harm."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*the times lack seconds", AuditWarning)
+        return read_traces(source, **options | {"fare_column": "none"})
 
 
 def _raw_tracks(raw: Any) -> Tracks:
