@@ -24,8 +24,8 @@ def joined(parts: Sequence[Beliefs]) -> Beliefs:
 
 
 def beliefs_of(slot: np.ndarray, node: np.ndarray, p: np.ndarray, restarts: int) -> Beliefs:
-    """From probabilities in any order. Those of one slot and node are added."""
-    table = csr_array((p, (slot, node)))
+    """From probabilities in any order. Those of one slot and node are added, and all rescaled."""
+    table = csr_array((p / np.bincount(slot, p)[slot], (slot, node)))
     offsets, nodes = table.indptr.astype(np.int64), table.indices.astype(np.int32)
     return Beliefs(offsets, nodes, table.data, restarts)
 
