@@ -18,6 +18,7 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VTLIB_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("VTLIB_QUIET", "1")
+        patch.delenv("MPLBACKEND", raising=False)  # Kernels would inherit it, and show no figure.
         yield
 
 
