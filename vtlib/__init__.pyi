@@ -15,6 +15,9 @@ from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.frontier import strongest as strongest
 from .evaluation.latex import to_latex as to_latex
+from .evaluation.recommend import recommend as recommend
+from .evaluation.risks import risks as risks
+from .evaluation.search import search_eps as search_eps
 from .mechanisms.anonymiser import Anonymiser as Anonymiser
 from .mechanisms.base import Guarantee as Guarantee
 from .mechanisms.base import Mechanism as Mechanism

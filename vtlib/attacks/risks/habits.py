@@ -1,0 +1,139 @@
+"""What repeated visits under one pseudonym give away: its habitual places, and its home."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from vtlib.attacks.risks.candidates import OWN, Candidates
+from vtlib.attacks.risks.halts import OPENING, Reading
+from vtlib.attacks.risks.seen import apart_km
+from vtlib.compiled import kernel
+from vtlib.ragged import groups
+
+MOST_HALTS = 60  # Of one pseudonym: the longest.
+RECURS = 300.0  # How much likelier a habitual site is than one among a halt's candidates at large.
+TEMPER = 0.5  # Visits by the same route repeat their errors.
+# How much a long stay counts; and whether a home is the likeliest site, the middle of the visits to
+# it, or the middle of those that the tracker followed. History chooses.
+HOME_WAYS = list(product((0.3, 0.0), ("site", "visits", "followed")))
+Weigh = Callable[[np.ndarray], tuple[Candidates, np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Habits:
+    """`support[h, s]` is the log odds that halt h gives for s being a place that recurs."""
+
+    halts: np.ndarray
+    owner: np.ndarray  # Each halt's pseudonym.
+    support: csr_array
+    totals: csr_array  # By pseudonym.
+    report_owner: np.ndarray
+
+    @classmethod
+    def of(cls, reading: Reading, pseudonyms: np.ndarray, weigh: Weigh, n_sites: int) -> "Habits":
+        seen, halts = reading.seen, reading.halts
+        owner = seen.owner[halts["first"]]
+        worth = np.isin(owner, pseudonyms) & ((halts["sure"] > 0.2) | (halts["form"] == OPENING))
+        halts, owner = halts[worth], owner[worth]
+        order = np.lexsort((halts["from_s"] - halts["to_s"], owner))
+        rank = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
+        kept = np.sort(order[rank < MOST_HALTS])
+        halts, owner = halts[kept], owner[kept]
+        found, _, likelihood = weigh(halts)
+        row, column = np.nonzero(found.valid)
+        # The reports' own points count for the nearest site, unless that is out of reach.
+        inside = (column >= OWN) | found.valid[row, OWN]
+        row, column = row[inside], column[inside]
+        shares = np.exp(likelihood[row, column]), (row, found.site[row, column])
+        support = csr_array(shares, shape=(len(halts), n_sites))
+        support.data = np.log1p(RECURS * support.data)
+        number = np.arange(len(halts))
+        whose = csr_array((np.ones(len(halts)), (owner, number)), (len(seen.opens), len(halts)))
+        return cls(halts, owner, support, whose @ support, seen.owner)
+
+    def pull(self, entries: np.ndarray, found: Candidates) -> np.ndarray:
+        """For each candidate, the log of how much the pseudonym's other halts point to it."""
+        if not len(entries) or not len(self.halts):
+            return np.zeros(found.valid.shape)
+        total = _read(self.totals, self.report_owner[entries["first"]], found.site)
+        keys, wanted = (4 * e["first"] + e["form"] for e in (self.halts, entries))
+        order = np.argsort(keys)
+        own = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+        total -= _read(self.support, own, found.site) * (keys[own] == wanted)[:, None]
+        total = np.where(found.valid, total, 0)
+        most = total.max(axis=1, keepdims=True)
+        return np.log(0.01 + -np.expm1(-most / 20) * np.exp(TEMPER * (total - most)))
+
+    def homes(
+        self,
+        pseudonyms: np.ndarray,
+        way: tuple[float, str],
+        visits_km: np.ndarray,
+        followed: np.ndarray,
+        sites_km: np.ndarray,
+        radius_km: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each pseudonym's most visited place, and the weight of its visits."""
+        (power, middle), halts = way, self.halts
+        weight = np.clip((halts["to_s"] - halts["from_s"]) / 3600, 0.1, 24) ** power
+        weight *= 1 + 1e-3 * np.log1p(halts["to_s"] - halts["from_s"])  # It settles a tie.
+        xy_km, sure = np.full((len(pseudonyms), 2), np.nan), np.zeros(len(pseudonyms))
+        by_owner = dict(groups(self.owner))
+        for i, own in enumerate(map(by_owner.get, pseudonyms.tolist())):
+            if own is None:
+                continue
+            near = apart_km(visits_km[own, None], visits_km[own]) <= max(0.15, self._scatter_km)
+            weights = near @ weight[own]
+            visits, sure[i] = own[near[np.argmax(weights)]], weights.max()
+            if middle == "followed" and followed[visits].any():
+                visits = visits[followed[visits]]
+            xy_km[i] = np.median(visits_km[visits], axis=0)
+            if middle == "site" and len(visits) > 1 and (rows := self.support[own]).nnz:
+                total = rows.sum(axis=0)
+                best = np.unique(self.support[visits].indices)
+                if len(best):
+                    chances = softmax(TEMPER * total[best])
+                    xy_km[i] = best_point_km(sites_km[best][None], chances[None], radius_km)[0]
+        return xy_km, sure
+
+    _scatter_km = 0.25
+
+
+def _read(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.reshape(matrix[np.repeat(rows, columns.shape[1]), columns.ravel()], columns.shape)
+
+
+@kernel(fastmath=True)
+def best_point_km(xy_km: np.ndarray, chances: np.ndarray, radius_km: float) -> np.ndarray:
+    """For each row of weighted points, a point that has most of the weight within the radius.
+
+    It climbs a soft disc from the best of the points, so that near misses count for something.
+    """
+    found = np.empty((len(xy_km), 2))
+    for row in range(len(xy_km)):
+        likely = np.flatnonzero(chances[row] >= 2e-3 * chances[row].max())
+        x, y, most = 0.0, 0.0, -1.0
+        for trial in range(len(likely) + 6):
+            tried = trial < len(likely)
+            at_x, at_y = (
+                (xy_km[row, likely[trial], 0], xy_km[row, likely[trial], 1]) if tried else (x, y)
+            )
+            total = sum_x = sum_y = 0.0
+            for k in likely:
+                off = (
+                    (xy_km[row, k, 0] - at_x) ** 2 + (xy_km[row, k, 1] - at_y) ** 2
+                ) / radius_km**2
+                held = 1 / (1 + off * off)
+                total += chances[row, k] * (held if tried else held * held)
+                sum_x += chances[row, k] * held * held * xy_km[row, k, 0]
+                sum_y += chances[row, k] * held * held * xy_km[row, k, 1]
+            if not tried:
+                x, y = sum_x / total, sum_y / total
+            elif total > most:
+                x, y, most = at_x, at_y, total
+        found[row, 0], found[row, 1] = x, y
+    return found

@@ -1,0 +1,236 @@
+"""The attack on places: where trips start and end, where vehicles stop, and where they live.
+
+It finds halts in the reports, and weighs the sites near each by the reports, the roads and
+history. Then it adds the tracker's beliefs, and the other visits under the same pseudonym.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from vtlib.attacks.risks.candidates import (
+    MOST_SITES,
+    Candidates,
+    candidates_of,
+    evidence,
+    plain_km,
+)
+from vtlib.attacks.risks.habits import HOME_WAYS, Habits, best_point_km
+from vtlib.attacks.risks.halts import MOMENT, STAY, HaltFinder, Reading, entry_for
+from vtlib.attacks.risks.known import END, KINDS, START, STOP, Known, Sample
+from vtlib.attacks.risks.net import Net, fit_choice, log_shares
+from vtlib.attacks.risks.seen import Seen, apart_km
+from vtlib.attacks.risks.sites import Sites
+from vtlib.attacks.risks.tracking import Tracked, track, tracker_of
+from vtlib.mechanisms.base import Mechanism
+from vtlib.ragged import groups
+
+LESSON_EVENTS, RIVALS = 2500, 23  # Of each kind; and the wrong sites that each is learned against.
+BLEND_SLOTS, BLEND_EVENTS = 4000, 900
+LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
+TRUST = np.array([1.0, 0.2, 0.0, 0.3])  # With no cases: in the sites, two beliefs, and habit.
+ENTRIES_AT_ONCE = 1000
+
+
+class PlaceAttack:
+    """Fitted on `lesson`: vehicles of history, of which `strangers` marks those that validate."""
+
+    def __init__(
+        self,
+        public: Mechanism,
+        lesson: Known,
+        strangers: np.ndarray,
+        radius_km: float,
+        seed: int | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self.history, self.radius_km = public.history, radius_km
+        self.finder = HaltFinder.fit(lesson, Sites.of(self.history), rng)
+        reading = self.finder.read(lesson.seen)
+        driving_s = BLEND_SLOTS * self.history.interval_s
+        held = lesson.sample(rng, driving_s=driving_s, n_events=BLEND_EVENTS, among=strangers)
+        cases = _cases(lesson, reading, held, rng)
+        off_km = [apart_km(plain_km(reading, e, k), true) for k, (e, true) in enumerate(cases)]
+        usual_km = max(np.quantile(np.r_[own, 0], 0.9) for own in off_km)
+        self.reach_km = float(1.3 * usual_km + 0.08)
+        self.cell_km = self.reach_km * float(np.sqrt(np.pi / MOST_SITES))
+        self.sites = self.finder.sites.thinned(self.cell_km)
+        self.nets = [self._learned(reading, kind, *cases[kind], rng) for kind in KINDS]
+        # Nearer, the reports say it all. Further, they are no better than the middle of the map.
+        true_km = np.concatenate([true for _, true in cases])
+        blind_km = np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2
+        worth = radius_km / 2 < usual_km and np.median(np.concatenate(off_km)) < min(
+            blind_km, LOST_KM
+        )
+        self.tracker = tracker_of(public, seed) if worth else None
+        self.trust, self.home_way = np.tile(TRUST, (3, 1)), HOME_WAYS[0]
+        diary = Diary(self, reading, held.watched)
+        self._blend(diary, held.events, lesson)
+        self._choose_home_way(diary, lesson)
+
+    def read(self, seen: Seen, watched: np.ndarray) -> "Diary":
+        """A diary of the stretches whose reports are `watched`. It draws on all the others too."""
+        return Diary(self, self.finder.read(seen), watched)
+
+    def candidates(self, reading: Reading, entries: np.ndarray, kind: int) -> Candidates:
+        return candidates_of(reading, entries, kind, self.sites, self.reach_km)
+
+    def evidence(self, reading: Reading, entries: np.ndarray, found: Candidates) -> np.ndarray:
+        return evidence(reading, entries, found, self.history, self.sites, self.reach_km)
+
+    def _learned(
+        self,
+        reading: Reading,
+        kind: int,
+        entries: np.ndarray,
+        true_km: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Net:
+        """Rivals drawn evenly give the same odds as all would (McFadden 1978)."""
+        found = self.candidates(reading, entries, kind)
+        answer, close = self._nearest(found, true_km)
+        luck = rng.random(found.valid.shape) + ~found.valid
+        luck[np.arange(len(answer)), answer] = -1
+        found = found.only(np.argsort(luck, axis=1)[:, : RIVALS + 1])
+        features = self.evidence(reading, entries, found)
+        return fit_choice(features[close], found.valid[close], 0 * answer[close], rng)
+
+    def _nearest(self, found: Candidates, true_km: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each case's right candidate, and whether that is close enough to learn from."""
+        off_km = np.where(found.valid, apart_km(found.xy_km, true_km[:, None]), np.inf)
+        return off_km.argmin(axis=1), off_km.min(axis=1) <= self.cell_km + 0.15
+
+    def _blend(self, diary: "Diary", events: np.ndarray, lesson: Known) -> None:
+        """Learn how far to trust each clue, for moments, stays and silences apart."""
+        at, cases = entry_for(events, diary.entries, lesson), []
+        for kind in KINDS:
+            own = (events["kind"] == kind) & (at >= 0)
+            entries = diary.entries[at[own]]
+            found, clues = diary.clues(entries, kind)
+            answer, close = self._nearest(found, events["xy_km"][own])
+            cases.append((np.where(close, _sort(entries), -1), clues, found.valid, answer))
+
+        def loss(trust: np.ndarray, sort: int) -> tuple[float, np.ndarray]:
+            total, slope = 2 * ((trust - TRUST) ** 2).sum(), 4 * (trust - TRUST)
+            for sorts, *rest in cases:
+                clues, valid, answer = (array[sorts == sort] for array in rest)
+                shares, rows = log_shares(clues @ trust, valid), np.arange(len(answer))
+                total -= shares[rows, answer].sum()
+                slope += np.einsum("nk,nkf->f", np.exp(shares), clues) - clues[rows, answer].sum(0)
+            return total, slope
+
+        bounds = [(0, None)] * len(TRUST)
+        self.trust = np.array(
+            [minimize(loss, TRUST, (s,), jac=True, bounds=bounds).x for s in range(3)]
+        )
+
+    def _choose_home_way(self, diary: "Diary", lesson: Known) -> None:
+        homes = lesson.homes()
+        asked = np.flatnonzero(np.isin(lesson.vehicle, list(homes)))
+        asked = np.intersect1d(asked, diary.pseudonyms)
+
+        def missed_km(way: tuple[float, str]) -> float:
+            xy_km, sure = diary.homes(asked, way)
+            surest = {v: own[np.argmax(sure[own])] for v, own in groups(lesson.vehicle[asked])}
+            off_km = [apart_km(xy_km[at], homes[vehicle]) for vehicle, at in surest.items()]
+            return float(np.minimum(off_km, 2 * self.radius_km).sum())
+
+        self.home_way = min(HOME_WAYS, key=missed_km)
+
+
+class Diary:
+    """One answer for each moment: what the vehicle was doing, and where.
+
+    An entry's place depends on the reports alone, and is worked out when it is first looked up.
+    """
+
+    def __init__(self, attack: PlaceAttack, reading: Reading, watched: np.ndarray) -> None:
+        self.attack, self.reading, self.watched = attack, reading, watched
+        self.entries = reading.entries(watched)
+        self.pseudonyms = np.unique(reading.seen.owner[watched])
+
+    @cached_property
+    def tracked(self) -> Tracked | None:
+        if (tracker := self.attack.tracker) is None:
+            return None
+        longest_gap_s = max(3 * self.attack.finder.usual_gap_s, 120)
+        wanted = self.watched & ~self.reading.inside(3)
+        return track(tracker, self.reading.seen, wanted, min(longest_gap_s, 900))
+
+    @cached_property
+    def habits(self) -> Habits:
+        return Habits.of(self.reading, self.pseudonyms, self._weighed, len(self.attack.sites.xy_km))
+
+    def _weighed(
+        self, entries: np.ndarray, kind: int = STOP
+    ) -> tuple[Candidates, np.ndarray, np.ndarray]:
+        """The candidates and their log probabilities: as they are, and if all were as popular."""
+        attack, found = self.attack, self.attack.candidates(self.reading, entries, kind)
+        scores, n_popular = np.zeros((2, *found.valid.shape)), attack.sites.popularity.shape[1]
+        for first in range(0, len(entries), ENTRIES_AT_ONCE):
+            rows = slice(first, first + ENTRIES_AT_ONCE)
+            some = Candidates(*(array[rows] for array in found))
+            features = attack.evidence(self.reading, entries[rows], some)
+            scores[0, rows][some.valid] = attack.nets[kind](features[some.valid])
+            features[..., -n_popular:] = features[:, :12, -n_popular:].mean(axis=1, keepdims=True)
+            scores[1, rows][some.valid] = attack.nets[kind](features[some.valid])
+        return found, log_shares(scores[0], found.valid), log_shares(scores[1], found.valid)
+
+    def clues(self, entries: np.ndarray, kind: int) -> tuple[Candidates, np.ndarray]:
+        """The candidates, and for each the logs that `trust` weighs."""
+        found, shares, _ = self._weighed(entries, kind)
+        ends = np.zeros((2, *shares.shape))
+        if self.tracked is not None:
+            blur_km = max(0.04, self.attack.cell_km / 2)
+            for side, at in enumerate((entries["first"], entries["last"])):
+                ends[side] = np.log(self.tracked.density(at, found.xy_km, blur_km) + 1e-3)
+        own, other = {START: ends[::-1], END: ends, STOP: [ends.mean(axis=0)] * 2}[kind]
+        habit = self.habits.pull(entries, found)
+        return found, np.stack([np.maximum(shares, -30), own, other, habit], axis=-1)
+
+    def places_km(self, entries: np.ndarray, kind: int) -> np.ndarray:
+        """Where a trip began or ended in each entry, or where the vehicle stood."""
+        found, clues = self.clues(entries, kind)
+        scores = np.einsum("nkf,nf->nk", clues, self.attack.trust[_sort(entries)])
+        chances = softmax(np.where(found.valid, scores, -1e4), axis=1) if len(scores) else scores
+        return best_point_km(found.xy_km, chances, self.attack.radius_km)
+
+    @cached_property
+    def _visits_km(self) -> np.ndarray:
+        return self.places_km(self.habits.halts, STOP)
+
+    def homes(
+        self, pseudonyms: np.ndarray, way: tuple[float, str] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each of these watched pseudonyms' home, and how sure that is. NaN if it never halts."""
+        if not len(pseudonyms):
+            return np.empty((0, 2)), np.empty(0)
+        halts, way = self.habits.halts, way or self.attack.home_way
+        followed = np.zeros(len(halts), bool)
+        if self.tracked is not None:
+            followed = np.maximum(*self.tracked.slot[[halts["first"], halts["last"]]]) >= 0
+        sites_km, radius_km = self.attack.sites.xy_km, self.attack.radius_km
+        return self.habits.homes(pseudonyms, way, self._visits_km, followed, sites_km, radius_km)
+
+
+def _sort(entries: np.ndarray) -> np.ndarray:
+    """0 for a moment, 1 for a stay that holds reports, and 2 for a silence."""
+    reported = (entries["form"] == STAY) & (entries["last"] - entries["first"] > 1)
+    return np.where(entries["form"] == MOMENT, 0, np.where(reported, 1, 2))
+
+
+def _cases(
+    lesson: Known, reading: Reading, held: Sample, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each kind: the entries that answer for some true events, and their true places."""
+    events = lesson.events[rng.permutation(len(lesson.events))]
+    is_held = np.isin(*(e["from_s"] + 1j * e["vehicle"] for e in (events, held.events)))
+    if is_held.mean() < 0.5 if len(events) else False:
+        events = events[~is_held]
+    events = np.concatenate([events[events["kind"] == kind][:LESSON_EVENTS] for kind in KINDS])
+    entries = reading.entries(lesson.around(events))
+    at = entry_for(events, entries, lesson)
+    chosen = ((events["kind"] == kind) & (at >= 0) for kind in KINDS)
+    return [(entries[at[own]], events["xy_km"][own]) for own in chosen]
