@@ -37,11 +37,12 @@ def page_frontier(
     look: dict[str, Any] = {"color": INK, "linestyle": ":", "linewidth": 1.2}
     limits = [ax.axhline(min_error_km, **look)] if min_error_km else []
     limits += [ax.axvline(max_loss_km, **look)] if max_loss_km else []
-    keys, labels = [*keys, *limits[:1]], labels + ["your limit"] * bool(limits)
+    keys, labels = [*keys, *limits[:1]], labels + ["limit"] * bool(limits)
     labels = [textwrap.fill(label, 36 if narrow else 26) for label in labels]
     figure.legend(keys, labels, loc="outside lower left" if narrow else "outside right upper")
     key_in = sum(0.07 + 0.15 * len(label.splitlines()) for label in labels)
     figure.set_size_inches((3.3, 3.3 + key_in) if narrow else (7, max(3.6, key_in + 0.3)))
     ax.set(xlabel="Service's loss (km)", ylabel="Best attack's mean error (km)")
     ax.autoscale_view()
+    ax.set_xlim(left=-0.02 * ax.get_xlim()[1])  # A setting that costs nothing shows whole.
     return figure

@@ -1,5 +1,6 @@
 """Settings and figures in words, alike in every chart, map and report."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -23,7 +24,7 @@ def mechanism_name(row: Any) -> str:
     """A row's mechanism, with all its settings but ε."""
     values = [f"{s}={row[c]:g}" for c, s in (("k", "K"), ("alpha", "α")) if _is_number(row.get(c))]
     if isinstance(setting := row.get("setting"), str) and setting:
-        values.append(setting)
+        values.append(re.sub(r"(?<==)(-?\d+)\.0(?=,|$)", r"\1", setting))
     return f"{row['mechanism']} ({', '.join(values)})" if values else str(row["mechanism"])
 
 

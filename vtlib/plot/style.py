@@ -23,7 +23,7 @@ from vtlib.store import atomic
 PALETTE = sns.color_palette("colorblind").as_hex()
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = PALETTE
 INK, STREET = "#222222", "#d0d0d0"
-# For other names. These are from Paul Tol's muted scheme, so none is mistaken for a built-in's.
+# For deployed mechanisms and other names. These are from Paul Tol's muted scheme.
 _OTHERS = ("#332288", "#117733", "#882255", "#999933", "#44aa99", "#aa4499", "#cc6677")
 
 _LOOKS = {
@@ -52,6 +52,16 @@ _LOOKS = {
     "predictive": (BROWN, ">"),
     "graph-exponential": (PINK, "d"),
     "delta-set": (INK, "<"),
+    "none": (INK, "X"),
+    "released": (INK, "D"),
+    "round": (_OTHERS[0], "s"),
+    "cell": (_OTHERS[1], "s"),
+    "h3": (_OTHERS[4], "h"),
+    "coarse": (_OTHERS[3], "D"),
+    "offset": (_OTHERS[2], ">"),
+    "trim": (_OTHERS[6], "d"),
+    "split": (_OTHERS[5], "p"),
+    "pseudonym": (_OTHERS[4], "v"),
 }
 RC: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),

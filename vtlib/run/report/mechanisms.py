@@ -22,27 +22,27 @@ DOES = {
     "trim": "sends nothing while parked, nor along the first and last {ends_km} of a trip",
     "split": "cuts the track into pieces of {piece_s} under fresh pseudonyms, {gap_s} apart",
     "pseudonym": "takes a fresh pseudonym for each {per}, and moves no position",
-    "less-often": "sends only one report in {every}",
+    "less-often": "sends only one position in {every}, and holds back the rest",
     "laplace": _NOISE,
-    "paper-laplace": "sends a random junction, nearer ones more often, within a fixed range",
+    "paper-laplace": "sends a random point of the roads nearby, almost whatever ε is",
     "remapped-laplace": f"{_NOISE}, and sends the place near that which suits the service best",
     "lp": "draws each report from a table that is worked out to cost the service least",
     "transprotect": "limits each report to the {k} most plausible and useful places",
-    "decoy": "sends the positions of an imaginary vehicle that drives plausibly near the real one",
+    "decoy": "sends random places near the vehicle that join up into a plausible drive",
     "drift": "adds a random shift of about {noise} that changes slowly, so it does not average out",
     "filter": "smooths those reports on the vehicle, and sends what suits the service best",
     "clustering": f"repeats its report until the vehicle has gone {{radius_km}}, and then {_NOISE}",
     "predictive": f"repeats a report that is within about {{threshold_km}}, and else {_NOISE}",
-    "graph-exponential": "sends a random junction, those nearer by road more often",
+    "graph-exponential": "sends a random point of the roads, those nearer by road more often",
     "delta-set": "adds noise that is shaped to cover the places where the vehicle could well be",
 }
 _RELEASED = (
-    "is a file of what an anonymiser sent. The attacker learned its ways from other vehicles"
+    "is a file of what your own system sent, whose ways the attacker learns from other vehicles"
 )
-_OWN = "runs your own code, which vtlib has tested but cannot explain"
-_DERIVED: dict[str, Callable[[Mapping[str, Any]], str]] = {
-    "noise": lambda values: distance(2 / values["eps_per_km"]),
-    "step": lambda values: distance(111.2 / 10 ** values["decimals"]),
+_OWN = "runs your own code, which vtlib attacks but cannot explain"
+_DERIVED: dict[str, tuple[str, Callable[[float], float]]] = {  # Distances, from a setting.
+    "noise": ("eps_per_km", lambda eps: 2 / eps),
+    "step": ("decimals", lambda decimals: 111.2 / 10**decimals),
 }
 Link = tuple[str, Mapping[str, Any]]  # A sentence with fields, and the settings that fill them.
 
@@ -54,7 +54,8 @@ def explained(front: pd.DataFrame, made: Mapping[str, Mechanism]) -> list[tuple[
     """
     tried: dict[tuple[str, tuple[str, ...]], list[list[Link]]] = {}
     for name, row in front.iterrows():
-        by_name = _by_name(row["mechanism"], row.dropna().to_dict())
+        values = row.dropna().to_dict()
+        by_name = ((DOES.get(part, _OWN), values) for part in row["mechanism"].split("+"))
         links = list(_links(made[str(name)]) if name in made else by_name)
         tried.setdefault((row["mechanism"], tuple(text for text, _ in links)), []).append(links)
     return [
@@ -70,20 +71,13 @@ def _links(mechanism: Mechanism) -> Iterator[Link]:
         own = getattr(mechanism, "_function", type(mechanism))
         said = inspect.cleandoc(getattr(own, "func", own).__doc__ or "").split("\n\n")[0]
         yield f"{_OWN} (it says: “{{said}}”)" if said else _OWN, {"said": " ".join(said.split())}
-    elif hasattr(mechanism, "links"):
-        for link in mechanism.links:
-            yield from _links(link)
     else:
         values = mechanism.settings()
-        inner = [value for value in values.values() if isinstance(value, Mechanism)]
-        wraps = inner and mechanism.name.startswith(f"{inner[0].name}+")
-        yield from _links(inner[0]) if wraps else ()
-        name = mechanism.name.removeprefix(f"{inner[0].name}+") if wraps else mechanism.name
-        yield from _by_name(name, {"eps_per_km": mechanism.eps_per_km} | values)
-
-
-def _by_name(name: str, values: Mapping[str, Any]) -> Iterator[Link]:
-    return ((DOES.get(part, _OWN), values) for part in name.split("+"))
+        wrapped = [value for value in values.values() if isinstance(value, Mechanism)]
+        for link in getattr(mechanism, "links", wrapped):
+            yield from _links(link)
+        if does := DOES.get(type(mechanism).name):  # A plain chain adds nothing of its own.
+            yield does, values
 
 
 def _filled(same: tuple[Link, ...]) -> str:
@@ -96,9 +90,10 @@ def _filled(same: tuple[Link, ...]) -> str:
 
 
 def _in_words(field: str, values: Mapping[str, Any]) -> str:
-    if field in _DERIVED:
-        return _DERIVED[field](values)
-    value = values[field]
+    setting, to_km = _DERIVED.get(field, (field, None))
+    value = values.get(setting, "a set amount")
     if isinstance(value, str):
         return value
-    return distance(value) if field.endswith("km") else f"{value:g}{' s' * field.endswith('_s')}"
+    if to_km or field.endswith("km"):
+        return distance(to_km(value) if to_km else value)
+    return f"{value:g}{' s' * field.endswith('_s')}"

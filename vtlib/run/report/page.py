@@ -19,13 +19,7 @@ from vtlib.run.report import sentences, tables, verdicts
 if TYPE_CHECKING:
     from vtlib.run.report.findings import Findings
 
-_LOOKS = {
-    verdicts.EXPOSED: "exposed",
-    verdicts.PARTLY: "partly",
-    verdicts.UNCLEAR: "open",
-    verdicts.UNTESTED: "open",
-    verdicts.GUESSING: "plain",
-}
+_LOOKS = {verdicts.EXPOSED: "exposed", verdicts.CLOSER: "exposed", verdicts.PARTLY: "partly"}
 
 
 def opening(findings: "Findings") -> str:
@@ -42,7 +36,7 @@ def whole(findings: "Findings") -> str:
         shown |= {"map": explorer.data, "scripts": scripts(), "trip": trip}
     if len(front) > 1:
         lines = limits.get("min_error_km"), limits.get("max_loss_km")
-        figures = (page_frontier(findings.results, *lines, narrow=n) for n in (False, True))
+        figures = (page_frontier(front, *lines, narrow=n) for n in (False, True))
         shown["frontiers"] = [_address("svg+xml", _svg(figure)) for figure in figures]
     return _template("page.html.jinja").render(_context(findings) | shown)
 

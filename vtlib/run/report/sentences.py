@@ -25,7 +25,8 @@ Row = Any
 
 
 def named(row: Row) -> str:
-    return setting_name(row) + " per km" * pd.notna(row["eps_per_km"])
+    has_unit = pd.notna(row["eps_per_km"]) and "delta-set" not in row["mechanism"]
+    return setting_name(row) + " per km" * has_unit
 
 
 def seconds(value: float) -> str:
@@ -115,14 +116,13 @@ def promise(row: Row) -> str:
     eps = row["guarantee_eps_per_km"]
     if row["guarantee"] not in ("proved", "checked") or not eps > 0:
         return ""
-    n = max(round(600 / row["interval_s"]), 2)
-    trip_eps = row.get("shift_eps_per_km")
-    trip_eps = trip_eps if pd.notna(trip_eps) else n * eps
-    return (
+    said = (
         f"Under {named(row)}, one report can shift the odds between two places 100 m apart by a "
-        f"factor of {_factor(0.1 * eps)}. Between two ten-minute trips 100 m apart, the factor "
-        f"is {_factor(0.1 * trip_eps)}."
+        f"factor of {_factor(0.1 * eps)}."
     )
+    if pd.notna(trip_eps := row.get("shift_eps_per_km")):
+        said += f" Between two ten-minute trips 100 m apart, it is {_factor(0.1 * trip_eps)}."
+    return said
 
 
 def _factor(exponent: float) -> str:

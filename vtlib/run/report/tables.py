@@ -103,7 +103,7 @@ def guarantees(front: pd.DataFrame) -> pd.DataFrame:
             MECHANISM: name,
             EPS: ", ".join(f"{eps:g}" for eps in rows["eps_per_km"].dropna()),
             "Guarantee": status,
-            "It covers": "one report, not a trip" if status in _HOLDS else "nothing",
+            "It covers": "one report at a time" if status in _HOLDS else "nothing",
             "How it is known": reason,
         }
         for (name, status, reason), rows in front.assign(named=names).groupby(

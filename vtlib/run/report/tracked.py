@@ -25,6 +25,12 @@ def by_setting(results: pd.DataFrame) -> pd.DataFrame:
     front = strongest(results)
     front = front.assign(**{name: np.nan for name in _LATER if name not in front})
     front.index = pd.Index(setting_names(front))
+    # Whatever the others do, the error that is quoted may be an overconfident attack's.
+    wrong = results[results.reindex(columns=["attack_fit"])["attack_fit"] == "overconfident"]
+    doubted = set(map(_key, wrong.to_dict("records")))
+    front.loc[[_key(row) in doubted for row in front.to_dict("records")], "attack_fit"] = (
+        "overconfident"
+    )
     if front.empty:
         raise InputError("No attack saw reports alone. Add one, such as smoother (--attack).")
     asked = setting_names(results).drop_duplicates()

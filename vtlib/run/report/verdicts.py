@@ -13,13 +13,14 @@ MOST = 0.5  # From this share on, a risk is exposed and not partly so.
 ROOM = 0.1  # An interval that reaches this far above the control has not ruled out a leak.
 EXPOSED, PARTLY, UNCLEAR = "Exposed", "Partly exposed", "Unclear"
 GUESSING, UNTESTED = "No better than guessing", "Not tested"
+CLOSER, BEYOND, NO_LIMIT = "Closer than the limit", "Beyond the limit on average", "No limit set"
 
 
 class Words(NamedTuple):
     title: str
     question: str
     finding: str
-    cases: str
+    control: str = "By guessing"
 
 
 WORDS = {
@@ -27,37 +28,32 @@ WORDS = {
         "Trip starts",
         "Can someone tell where a trip began?",
         "finds the start of {share} of trips to within {radius}",
-        "trips",
     ),
     "trip_end": Words(
         "Trip ends",
         "Can someone tell where a trip ended?",
         "finds the end of {share} of trips to within {radius}",
-        "trips",
     ),
     "stop": Words(
         "Stops",
         "Can someone tell where a vehicle stopped?",
         "finds {share} of the stops of three minutes or more to within {radius}",
-        "stops",
     ),
     "home": Words(
         "Homes",
         "Can someone tell where a driver lives?",
         "finds the usual place of departure of {share} of vehicles to within {radius}",
-        "vehicles",
     ),
     "singled_out": Words(
         "Singling out",
         "Can someone pick one driver out of the crowd?",
-        "picks out {share} of vehicles from {crowd:,.0f}, given {sightings:.0f} sightings of each",
-        "tries",
+        "sees a vehicle {sightings:.0f} times, then picks it from {crowd:,.0f} in {share} of tries",
     ),
     "rejoined": Words(
         "Rejoining",
         "Can someone follow a vehicle from one pseudonym to the next?",
-        "names the next pseudonym in {share} of the changes",
-        "changes",
+        "names the next pseudonym after {share} of the changes",
+        "From times alone",
     ),
 }
 Row = Mapping[Any, Any]
@@ -86,9 +82,11 @@ class Verdict(NamedTuple):
         row, baseline = self.row, self.baseline
         if not row["n"]:
             return UNTESTED, row["reason"]
-        if _beats_control(row):
+        if _beats_chance(row):
             level = EXPOSED if row["share"] >= MOST else PARTLY
-            if row["mechanism"] == BASELINE or baseline is None:
+            if row["share_low"] <= row["control"]:
+                return level, "The times of the reports may be enough for that."
+            if baseline is None:
                 return level, ""
             if row["share_high"] >= baseline["share"]:
                 return level, "That is not clearly less than with no protection."
@@ -97,9 +95,9 @@ class Verdict(NamedTuple):
             return EXPOSED, "Guessing may do as well, so the reports are not shown to be the cause."
         if self.overconfident:
             return UNCLEAR, "The attacker has the wrong model, so its failure shows nothing."
-        if row["share_high"] > row["control"] + ROOM:
+        if row["share_high"] > _chance(row) + ROOM:
             return UNCLEAR, "There are too few cases to tell that from guessing, or from a leak."
-        if baseline is not None and not _beats_control(baseline):
+        if baseline is not None and not _beats_chance(baseline):
             return UNCLEAR, "The attack fails with no protection too, so its failure shows nothing."
         return GUESSING, "Guessing does about as well. A better attack may do more."
 
@@ -108,9 +106,7 @@ class Verdict(NamedTuple):
         if level == UNTESTED:
             return reason
         figures = {"share": percent(row["share"]), "radius": distance(row["radius_km"])}
-        finding = self.words.finding.format(**{**row, **figures}).replace(
-            " 1 sightings", " 1 sighting"
-        )
+        finding = self.words.finding.format(**{**row, **figures})
         return f"The attacker {finding}. {reason}".strip()
 
     def line(self) -> str:
@@ -124,8 +120,22 @@ class Verdict(NamedTuple):
         return f"{opening} {'; '.join(figures)}.{doubt}"
 
 
-def _beats_control(row: Row) -> bool:
-    return bool(row["share_low"] > row["control"])
+def _chance(row: Row) -> float:
+    """The control of `rejoined` keeps the reports' times, and those can be a leak themselves."""
+    return float(1 / row["crowd"] if row["risk"] == "rejoined" else row["control"])
+
+
+def _beats_chance(row: Row) -> bool:
+    return bool(row["share_low"] > _chance(row))
+
+
+def of_tracking(best: pd.Series, limit_km: float | None) -> str:
+    """The verdict on the strongest attack's mean error."""
+    if limit_km and best["eie_km"] < limit_km:
+        return CLOSER
+    if best["attack_fit"] == "overconfident" or best["eie_low_km"] < (limit_km or 0):
+        return UNCLEAR
+    return BEYOND if limit_km else NO_LIMIT
 
 
 def share_span(row: Row) -> str:
