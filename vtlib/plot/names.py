@@ -15,7 +15,7 @@ def distance(km: float) -> str:
 
 def percent(share: float) -> str:
     """0% and 100% are kept for none and all."""
-    if 0 < share < 0.005:
+    if 0 < share <= 0.005:
         return "under 1%"
     return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 

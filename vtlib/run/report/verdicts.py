@@ -175,7 +175,10 @@ def leaks(verdicts: Sequence[Verdict]) -> list[str]:
     for level in UNCLEAR, UNTESTED:
         if titles := [v.words.title.lower() for v in verdicts if v.level == level]:
             said.append(f"{level}: {in_a_row(titles)}.")
-    return said if named else ["The attacks tried showed no leak, but better ones may.", *said]
+    if not named and any(verdict.level == GUESSING for verdict in verdicts):
+        titles = [v.words.title.lower() for v in verdicts if v.level == GUESSING]
+        said[:0] = [f"The attacks tried showed no leak of {in_a_row(titles)}, but better ones may."]
+    return said
 
 
 def in_a_row(items: Sequence[str]) -> str:
