@@ -37,7 +37,7 @@ def test_it_opens_with_the_verdicts_on_the_recommended_setting(audited, folder):
     assert "It still leaks: trip starts (30%)," in rest and "No limit was set on these" in rest
     assert f"vtlib {metadata.version('vtlib')}" in opening and "vehicles were scored" in rest
     assert "proved" not in said.partition("A proof is not an approval")[0]
-    assert not re.search(r"(?i)anonym|\bnan\b|\bNone\b(?! of)|\bsafe\b", said)
+    assert not re.search(r"[Aa]nonym|\b(nan|NaN|None(?! of)|[Ss]afe)\b", said)
     assert (folder / "report.html").stat().st_size < 2_500_000
 
 

@@ -117,9 +117,11 @@ def of_settings(
 def _advice(front: pd.DataFrame, found: Any, min_error_km: float | None) -> dict[str, Any]:
     if found is None:  # As in the first release, by the mean error alone.
         row = cheapest(front, min_error_km or 0)
+        errors_km = front.loc[front["attack_fit"] != "overconfident", "eie_km"]
+        nearest = errors_km.idxmax() if len(errors_km) else None
         return {
             "met": row is not None,
-            "setting": front["eie_km"].idxmax() if row is None else row.name,
+            "setting": nearest if row is None else row.name,
             "limits": {"min_error_km": min_error_km},
             "unmet": [],
             "untested": [],
