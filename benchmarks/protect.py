@@ -73,7 +73,7 @@ def audit(history: vt.Trips, targets: vt.Trips) -> None:
             released = vt.Released(out, key=key, name=f"{name}, released")
         ways = [*vt.mechanisms_of([name, f"{name}+none"], EPS_PER_KM), released]
         tables.append(vt.strongest(vt.evaluate(history, targets, ways, "smoother", seed=0)))
-    columns = ["mechanism", "attack_fit", "eie_km", "eie_low_km", "eie_high_km", "loss_km"]
+    columns = ["mechanism", "attack_fit", "eie_km", "eie_low_km", "eie_high_km", "utility_loss_km"]
     print(pd.concat(tables)[columns].round(3).to_string(index=False))
 
 

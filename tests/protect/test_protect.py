@@ -146,6 +146,14 @@ def test_a_fix_off_the_map_is_never_snapped(spec, fleet):
     assert made.rows["time"].tolist() == raw["time"][[0, 1, 5]].tolist()
 
 
+def test_a_filter_withholds_what_reaches_it_off_the_map(fleet):
+    lat, lon = fleet[0].roads.centre
+    raw = driving(1, 20).assign(lat=[lat] * 19 + [lat + 0.1], lon=lon)
+    made = vt.protect(raw, "drift+filter", eps_per_km=10, history=fleet[0], seed=0)
+    assert made.withheld == {protect_stream.NOISE_OFF_MAP: 1}
+    assert made.guarantee.status == "proved" and made.guarantee.eps_per_km > 10
+
+
 def test_a_long_road_is_no_reason_to_snap_from_afar():
     roads = vt.RoadNetwork.from_edges(["a", "b"], [48, 48.2], [11, 11], [0, 1], [1, 0])
     raw = driving(1, 20).assign(lat=48.1, lon=[11.05] + [11] * 19)

@@ -164,4 +164,4 @@ def test_the_output_audits_as_the_mechanism_does(city, tmp_path):
     both = [vt.Laplace(eps_per_km=8), vt.Released(out, key=key)]
     by_name, as_file = vt.evaluate(history, targets, both, "smoother", seed=0).itertuples()
     assert as_file.eie_km == pytest.approx(by_name.eie_km, rel=0.15)
-    assert as_file.loss_km == pytest.approx(by_name.loss_km, rel=0.15)
+    assert as_file.utility_loss_km == pytest.approx(by_name.utility_loss_km, rel=0.15)

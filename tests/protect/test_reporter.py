@@ -10,6 +10,7 @@ from scipy import stats
 import vtlib as vt
 from vtlib.mechanisms.names import KINDS
 from vtlib.roads.geo import to_plane_km
+from vtlib.run import protect_stream
 from vtlib.run.protect_stream import OFF_MAP, STALE
 from vtlib.traces.cleaning import IMPOSSIBLE, tracks_of
 
@@ -22,7 +23,11 @@ EXACT = [  # With one seed these draw nothing, or the same numbers in the same o
 NOISY = [
     *("laplace", "paper-laplace", "remapped-laplace", "decoy", "lp(tile_nodes=8)"),
     *("laplace+transprotect(predict=False)", "less-often(every=2)+laplace+cell(size_km=0.1)"),
+    *("graph-exponential", "delta-set", "laplace+filter"),
 ]
+
+
+REMEMBERING = ["drift", "clustering", "predictive", "drift+filter", "drift+filter+split"]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +38,9 @@ def fixes(city):
 
 
 def test_every_mechanism_is_tried_here():
-    tried = {link.partition("(")[0] for spec in EXACT + NOISY for link in spec.split("+")}
+    tried = {
+        link.partition("(")[0] for spec in EXACT + NOISY + REMEMBERING for link in spec.split("+")
+    }
     assert tried | {"trim"} == set(KINDS)
 
 
@@ -52,6 +59,24 @@ def test_the_same_rows_under_the_same_changes_of_pseudonym(spec, fixes):
     assert reporter.withheld == made.withheld
     np.testing.assert_array_equal(streamed[["lat", "lon"]], whole[["lat", "lon"]])
     np.testing.assert_array_equal(*(pd.factorize(x["vehicle"])[0] for x in (streamed, whole)))
+
+
+@pytest.mark.parametrize("spec", REMEMBERING)
+def test_noise_with_a_memory_is_the_same_from_the_same_draws(spec, fixes, fleet, monkeypatch):
+    monkeypatch.setattr(protect_stream, "new_pseudonym", lambda rng: "p")  # It would draw too.
+    fixes = vt.read_traces(fixes.to_frame()[:120])
+    ready = vt.Protector(spec, eps_per_km=8, history=fleet[0])
+    streamed = list(filter(None, map(ready.reporter(seed=1), fixes.time_s, fixes.lat, fixes.lon)))
+    whole = vt.protect(fixes, ready, seed=1).rows.sort_values("time")
+    np.testing.assert_array_equal([sent[2:] for sent in streamed], whole[["lat", "lon"]])
+
+
+def test_a_filter_carries_nothing_from_one_pseudonym_to_the_next(fleet):
+    ready = vt.Protector("split(piece_s=10, gap_s=0)+filter", history=fleet[0])
+    lat, lon = fleet[1].lat_lon
+    reporter = ready.reporter()
+    for i in range(12):
+        assert reporter(20 * i, lat[i], lon[i])[2:] == ready.reporter()(0, lat[i], lon[i])[2:]
 
 
 @pytest.mark.parametrize(("per", "n_shifts"), [("trip", 3), ("vehicle", 1)])

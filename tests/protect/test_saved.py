@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::vtlib.AuditWarning")
 SPECS = [f"laplace+{name}" if _wraps(kind) else name for name, kind in KINDS.items()]
 SPECS = [spec for spec in SPECS if spec not in ("lp", "laplace+transprotect")] + [
     "lp(tile_nodes=8)",
+    "drift(rho=0.8)+filter+split",
     "laplace+transprotect(k=4, steps=2)",
     "trim(ends_km=0.1)+laplace+transprotect(predict=False)+cell(size_km=0.2)+decoy(mix=0.1)",
 ]
@@ -67,6 +68,12 @@ def test_the_models_do_reveal_a_route_that_was_driven_once(fleet, tmp_path):
     train = fleet[0].parts[0]
     later = np.flatnonzero(train.step > 0)
     assert read_off == set(zip(train.node[later - 1], train.node[later], strict=True))
+
+
+def test_a_filter_that_would_need_the_trips_is_not_saved(fleet, tmp_path):
+    with pytest.raises(vt.InputError, match="straight after the noise"):
+        ready_for("cell+filter", fleet[0]).save(tmp_path / "m.npz")
+    assert not os.listdir(tmp_path)
 
 
 def test_code_is_not_saved(tmp_path):

@@ -1,7 +1,7 @@
 """A fitted mechanism as plain arrays: its settings, its roads and its models, but no trip."""
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,9 +10,11 @@ from vtlib.cache import digest
 from vtlib.errors import InputError
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.chain import OnFixes, OnSlots, joined
+from vtlib.mechanisms.filtered import Filtered
 from vtlib.mechanisms.names import KINDS
 from vtlib.mechanisms.stream import on_nodes
 from vtlib.mechanisms.transprotect import TransProtect
+from vtlib.models.configured import Configured
 from vtlib.models.learned import remembered
 from vtlib.models.mobility import Chain, chain_of
 from vtlib.models.moves import Moves, moves_of
@@ -28,6 +30,8 @@ MODELS = {  # What each mechanism learns from history. No more than that is save
     "lp": ("prior", "service"),
     "remapped-laplace": ("prior", "service"),
     "decoy": ("prior", "mobility"),
+    "delta-set": ("prior", "moves"),
+    "filter": ("prior", "mobility", "service"),
     "transprotect": ("prior", "service"),  # And its predictor.
 }
 
@@ -36,9 +40,12 @@ class NoHistory(Trips):
     """Roads with no trips on them. It stands in where models are given, or none is needed."""
 
     @classmethod
-    def on(cls, roads: RoadNetwork, interval_s: float = 20.0, models: str = "") -> Trips:
+    def on(
+        cls, roads: RoadNetwork, models: str = "", interval_s: float = 20.0, on_ground: bool = True
+    ) -> Trips:
         made = cls.from_nodes(roads, [], interval_s=interval_s)
-        vars(made)["fingerprint"] = digest(roads.fingerprint, interval_s, models)
+        made = replace(made, placed_km=np.empty((0, 2)) if on_ground else None)
+        vars(made)["fingerprint"] = digest(roads.fingerprint, models, interval_s, on_ground)
         return made
 
     @property
@@ -83,11 +90,31 @@ def to_arrays(mechanism: Mechanism) -> Arrays:
             "mobility": lambda: chain_of(history)._asdict(),
         }
         groups = {name: build[name]() for name in sorted(wanted)}
-        groups["roads"], notes["interval_s"] = history.roads.to_arrays(), history.interval_s
+        groups["roads"] = history.roads.to_arrays()
+        notes["slots"] = {
+            "interval_s": history.interval_s,
+            "on_ground": history.placed_km is not None,
+        }
         for n, part in enumerate(part for part in parts if isinstance(part, TransProtect)):
             groups |= {f"predictor{n}": part.predictor.to_arrays()} if part.predict else {}
     arrays = {f"{group}.{name}": a for group, own in groups.items() for name, a in own.items()}
-    return arrays | {"notes": pack(notes)}
+    arrays["notes"] = pack(notes)
+    if any(isinstance(part, Filtered) for part in parts):
+        _check_filters(from_arrays(arrays))
+    return arrays
+
+
+def _check_filters(loaded: Mechanism) -> None:
+    """A filter needs its base's likelihood, which for some is learned anew from the trips."""
+    reports = Trips.from_nodes(loaded.roads, [[0, 0]])
+    for base in (part.base for part in parts_of(loaded) if isinstance(part, Filtered)):
+        try:
+            base.likelihood(reports.with_positions(reports.xy_km))
+        except InputError:
+            raise InputError(
+                f"The filter learns what {base.name} does from history's trips, which are never "
+                "saved. Put +filter straight after the noise, or fit it each time."
+            ) from None
 
 
 def from_arrays(arrays: Arrays) -> Mechanism:
@@ -100,7 +127,7 @@ def from_arrays(arrays: Arrays) -> Mechanism:
     if "roads" not in groups:
         return _built(notes["mechanism"], iter(()))
     roads = RoadNetwork.from_arrays(groups["roads"])
-    history = NoHistory.on(roads, notes["interval_s"], digest(*arrays.values()))
+    history = NoHistory.on(roads, digest(*arrays.values()), **notes["slots"])
     if "prior" in groups:
         remembered(history, "prior", lambda: groups["prior"]["share"])
     for name, kind in (("service", Service), ("moves", Moves), ("mobility", Chain)):
@@ -125,7 +152,7 @@ def _described(mechanism: Mechanism) -> Any:
             f"{mechanism.name} is your own code, and a saved file holds no code. Name its file in "
             "the spec each time, as in mine.py:Mine."
         )
-    settings = mechanism.settings()
+    settings = Configured.settings(mechanism)  # Its constructor's own arguments.
     base = {"base": _described(settings.pop("base"))} if "base" in settings else {}
     return {"name": type(mechanism).name, "settings": settings} | base
 

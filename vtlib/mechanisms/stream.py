@@ -12,8 +12,11 @@ from vtlib.errors import InputError
 from vtlib.mechanisms import deployed
 from vtlib.mechanisms.anonymiser import FromFunction
 from vtlib.mechanisms.base import OFF_MAP_KM, Mechanism, Reporter
+from vtlib.mechanisms.chain import links_of
+from vtlib.mechanisms.filtered import Filtered
 from vtlib.mechanisms.laplace import Laplace, planar_laplace
 from vtlib.mechanisms.less_often import LessOften
+from vtlib.mechanisms.remembering import Remembering
 from vtlib.roads.geo import move, to_plane_km
 from vtlib.roads.network import RoadNetwork
 from vtlib.traces.tracks import PARKED
@@ -44,6 +47,18 @@ def on_nodes(link: Mechanism) -> bool:
     return not link._on_fixes and not (on_points and link._as_built())
 
 
+def stages_of(mechanism: Mechanism) -> list[Mechanism]:
+    """A chain's links. A filter of points comes after its base's, and there stands for itself."""
+    stages = []
+    for link in links_of(mechanism):
+        stages += [*stages_of(link.base), link] if filters_points(link) else [link]  # type: ignore[attr-defined]
+    return stages
+
+
+def filters_points(link: Mechanism) -> bool:
+    return type(link) is Filtered and not on_nodes(link)
+
+
 def nearest_nodes(roads: RoadNetwork, lat: ArrayLike, lon: ArrayLike) -> np.ndarray:
     """Each point's nearest node, or -1 if none is close enough to stand for it."""
     away_km, node = roads.tree.query(to_plane_km(roads.centre, lat, lon))
@@ -51,8 +66,11 @@ def nearest_nodes(roads: RoadNetwork, lat: ArrayLike, lon: ArrayLike) -> np.ndar
 
 
 def step_of(link: Mechanism, rng: Rng) -> Step:
-    """Begin one vehicle's stream through one link of a chain."""
+    """Begin one vehicle's stream through one of `stages_of`."""
     own = link._overridden()
+    thinned = isinstance(link, Filtered) and LessOften in map(type, links_of(link.base))
+    if on_nodes(link) and thinned:
+        raise InputError(f"{link.name} cannot take one fix at a time. Put less-often last.")
     if on_nodes(link) and ("obfuscate" not in own or {"report", "start"} & own):
         return _through_nodes(link, rng)
     if not link._as_built() or isinstance(link, FromFunction):
@@ -83,13 +101,25 @@ def _through_nodes(link: Mechanism, rng: Rng) -> Step:
 
 @singledispatch
 def _step(link: Mechanism, rng: Rng) -> Step:
-    """Noise with a memory steps itself, by `_stream`."""
-    if not hasattr(link, "_stream"):
-        raise InputError(f"{link.name} cannot take one fix at a time. Protect a file with it.")
+    raise InputError(f"{link.name} cannot take one fix at a time. Protect a file with it.")
+
+
+@_step.register
+def _(link: Remembering, rng: Rng) -> Step:
     send = link._stream(rng)
+    return lambda fix: fix.at(*send(fix.time_s, fix.lat, fix.lon))
+
+
+@_step.register
+def _(link: Filtered, rng: Rng) -> Step:
+    piece: tuple[float, ...] = ()
+    follow = link._stream_after()
 
     def step(fix: Fix) -> Fix | None:
-        sent = send(fix.time_s, fix.lat, fix.lon)
+        nonlocal piece, follow
+        if fix.piece != piece:  # Or one pseudonym's reports would carry a trace of another's.
+            piece, follow = fix.piece, link._stream_after()
+        sent = follow(fix.time_s, fix.lat, fix.lon)
         return sent and fix.at(*sent)
 
     return step

@@ -12,14 +12,20 @@ import pandas as pd
 
 from vtlib.errors import AuditWarning, InputError
 from vtlib.mechanisms.base import Guarantee, Mechanism
-from vtlib.mechanisms.chain import links_of
 from vtlib.mechanisms.saved import needs_history, parts_of
-from vtlib.mechanisms.stream import nearest_nodes, on_nodes
+from vtlib.mechanisms.stream import filters_points, nearest_nodes, on_nodes, stages_of
 from vtlib.progress import bar
 from vtlib.ragged import groups
 from vtlib.roads.geo import haversine_km
 from vtlib.run.protect_files import PathLike, checked_targets, write
-from vtlib.run.protect_stream import OFF_MAP, generator, new_pseudonym, rounded, silence_of
+from vtlib.run.protect_stream import (
+    NOISE_OFF_MAP,
+    OFF_MAP,
+    generator,
+    new_pseudonym,
+    rounded,
+    silence_of,
+)
 from vtlib.run.protector import Protector, fixes_of, input_files
 from vtlib.traces.cleaning import IMPOSSIBLE, JUMP_SLACK_M, REPEAT, possible, sort_order, tracks_of
 from vtlib.traces.doubts import LARGE_LOSS
@@ -76,7 +82,7 @@ def protect(
     out, key = checked_targets(out, key, input_files(mechanism, roads, history, traces))
     rng = generator(seed)
     ready = Protector(mechanism, eps_per_km=eps_per_km, roads=roads, history=history, **options)
-    fixes, links = fixes_of(traces, options), links_of(ready.mechanism)
+    fixes, links = fixes_of(traces, options), stages_of(ready.mechanism)
     withheld, pieces, names = Counter(fixes.dropped), {}, {}
     n_rows, n_unmoved, total_km = 0, 0, 0.0
     for vehicle, true in _by_vehicle(fixes, withheld):
@@ -143,7 +149,7 @@ def _sent(
             withheld[OFF_MAP] += int((~on_map).sum())
             rows = rows[on_map]
         if given := len(rows):
-            rows = link._sent(rows, rng)
+            rows = link._filtered_rows(rows) if filters_points(link) else link._sent(rows, rng)  # type: ignore[attr-defined]
             withheld[silence_of(link)] += max(given - len(rows), 0)
     return rows
 
@@ -166,7 +172,7 @@ def _doubts(
             f"{unmoved_share:.0%} of the rows are within {1000 * UNMOVED_KM:g} m of the true "
             "position. If that is not meant, add noise to the mechanism, or lower its ε per km."
         )
-    causes = [OFF_MAP, IMPOSSIBLE, REPEAT]
+    causes = [OFF_MAP, NOISE_OFF_MAP, IMPOSSIBLE, REPEAT]
     cause = max(causes, key=withheld.__getitem__)
     if (share := sum(withheld[cause] for cause in causes) / len(fixes)) >= LARGE_LOSS:
         yield f"{share:.0%} of the fixes were withheld, most as {cause}. Check those rows."

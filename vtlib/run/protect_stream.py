@@ -15,12 +15,13 @@ from randomgen import ChaCha
 
 from vtlib.errors import AuditWarning, InputError, whole
 from vtlib.mechanisms.base import OFF_MAP_KM, Mechanism
-from vtlib.mechanisms.stream import Fix, on_nodes, step_of
+from vtlib.mechanisms.stream import Fix, filters_points, on_nodes, step_of
 from vtlib.traces.cleaning import IMPOSSIBLE, possible
 
 STEPS_PER_DEGREE = 100_000  # Five decimals, or 1.1 m. Lower bits can betray the true position.
 LATEST_S = 1e11  # The year 5138. A larger count is in a smaller unit.
 OFF_MAP = f"fixes over {OFF_MAP_KM:g} km from the map"
+NOISE_OFF_MAP = "fixes that reached the filter off the map"
 STALE = "fixes no later than the vehicle's last"
 
 
@@ -52,6 +53,8 @@ def rounded(lat: Any, lon: Any) -> tuple[Any, Any]:
 
 def silence_of(link: Mechanism) -> str:
     """The cause under which the fixes that a link does not send are counted."""
+    if filters_points(link):
+        return NOISE_OFF_MAP
     return f"fixes that {link.name} does not send"
 
 

@@ -12,6 +12,7 @@ from vtlib.mechanisms.base import Guarantee, Mechanism
 from vtlib.mechanisms.chain import links_of
 from vtlib.mechanisms.guarantees import of_chain
 from vtlib.mechanisms.spec import files_of, mechanisms_of
+from vtlib.mechanisms.stream import stages_of
 from vtlib.roads.network import RoadNetwork
 from vtlib.roads.pieces import cut_into_pieces
 from vtlib.roads.subdivide import subdivide
@@ -61,7 +62,7 @@ class Protector:
 
     def reporter(self, seed: int | None = None) -> Reporter:
         """Begin one vehicle's stream. Call the result with each `time, lat, lon` in turn."""
-        return Reporter(links_of(self.mechanism), generator(seed))
+        return Reporter(stages_of(self.mechanism), generator(seed))
 
     def save(self, path: PathLike) -> None:
         """Write an .npz file for its owner alone: its models hold fragments of history's trips."""
