@@ -38,6 +38,8 @@ def owners(fixes):
     ("names", "together", "ids", "source"),
     [
         ("a b", "", "a b", "file"),
+        ("van_1 van_2 bus_1", "van_1 van_2", "van_1 van_2 bus_1", "file"),
+        ("a_mon a_tue b_mon", "", "a a b", "file"),
         ("a/gps b/gps", "", "a b", "folder"),
         ("a/day1 a/day2 b/day1", "", "a a b", "folder"),
         ("a/May a/June b/May", "", "a a b", "folder"),
@@ -79,6 +81,7 @@ def test_a_doubt_between_folder_and_file_names_both_and_the_option(tmp_path):
         ("2024-05-15 2024-05-16", "", "2024-05-15 2024-05-16"),
         ("trip_1 trip_2", "", "trip_1 trip_2"),
         ("n/a n/b s/c", "", "a b c"),
+        ("a_01 a_02 b_01", "a_01 b_01", "a_01 a_02 b_01"),
         ("n/1 n/2 s/1", "n/1 n/2 s/1", "n/1 n/2 s/1"),
     ],
 )
@@ -95,9 +98,11 @@ def test_sheets_are_vehicles_unless_they_are_periods(tmp_path, sheets, ids):
     assert owners(read_traces(tmp_path)) == ids
 
 
-@pytest.mark.parametrize(("name", "ids"), [("Kennzeichen", ["A", "B"]), ("fleet_no", [0, 1])])
+@pytest.mark.parametrize(
+    ("name", "ids"), [("Kennzeichen", "AB"), ("fleet_no", [0, 1]), ("MMSI", [17, 4])]
+)
 def test_an_unused_column_of_ids_is_named(name, ids):
-    both = pd.concat(drive(i, i, **{name: ids[i]}, route_id=i) for i in (0, 1))
+    both = pd.concat(drive(i, i, **{name: ids[i]}, route_id=i, alt=90 + i) for i in (0, 1))
     with pytest.warns(AuditWarning, match=f"and '{name}' went unused.*--vehicle-column"):
         read_traces(both)
     assert len(read_traces(both, vehicle_column=name).vehicle_ids) == 2
@@ -109,6 +114,16 @@ def test_ids_that_may_number_trips_are_noted():
     assert read_traces(drive(traj_id=3, taxi=1)).notes == ()
 
 
+def test_a_column_that_groups_the_ids_is_named():
+    trips = pd.concat(
+        drive(i, id=i, unit_no=i // 2, zone_id=i // 2, job_id=i % 3) for i in range(4)
+    )
+    with pytest.warns(AuditWarning, match="column 'id'.*may be 'unit_no'"):
+        read_traces(trips)
+    assert len(read_traces(trips, vehicle_column="unit_no").vehicle_ids) == 2
+    assert len(read_traces(trips, vehicle_column="id").vehicle_ids) == 4
+
+
 def test_a_pseudonym_is_the_vehicle_only_where_nothing_else_is():
     alone, beside = (read_traces(drive(pseudonym="p", **more)) for more in ({}, {"id": "a"}))
     assert list(alone.vehicle_ids) == ["p"] and alone.pseudonym is None
@@ -116,13 +131,13 @@ def test_a_pseudonym_is_the_vehicle_only_where_nothing_else_is():
 
 
 def test_files_set_aside_by_name_are_counted_and_notes_are_not(tmp_path):
-    folder = save(tmp_path / "all", ["a", "_b"])
+    folder = save(tmp_path / "all", ["a", "_b", "license", "readme-2"])
     for name in ("README_en.txt", "LICENSE", "license.txt", "_SUCCESS", "license-ABC.txt"):
         (folder / name).write_text("words")
     (folder / "about.xml").write_text("<metadata/>")
     packed = shutil.make_archive(tmp_path / "packed", "gztar", folder)
     for source in (folder, f"{folder}/*", packed):
-        assert sorted(read_traces(source).dropped.values()) == [1, 2]
+        assert sorted(read_traces(source).dropped.values()) == [1, 4]
 
 
 def one(**columns):
@@ -137,6 +152,9 @@ def one(**columns):
         {"lat": -33.5, "lon": 70.75, "GPSLatitudeRef": "south", "lon_hemisphere": "West"},
         {"lat": 33.5, "a": "s", "lon": 70.75, "b": "w"},
         {"lat": -33.5, "lon": -70.75, "heading": "E"},
+        {"lat": 33.5, "lon": 70.75, "lat_ns": "S", "lon_ew": "W"},
+        {"lat": 33.5, "lon": -70.75, "Hemisphere": "S"},
+        {"Lat（°S）": 33.5, "Lon（°W）": 70.75},
         {"Lat (°S)": 33.5, "Lon (deg W)": 70.75},
         {"lat": "3330.0", "lat_dir": "S", "lon": "07045.0", "lon_dir": "W"},
         {"latitudeE7": -335_000_000, "longitudeE7": -707_500_000},
@@ -145,6 +163,12 @@ def one(**columns):
 )
 def test_spellings_of_one_place(place):
     assert one(time=T, **place) == (T, -33.5, -70.75)
+
+
+def test_a_hemisphere_at_the_end_of_a_name():
+    table = pd.DataFrame({"time": [T], "lat_south": 33.5, "Longitude W": 70.75})
+    fixes = read_traces(table, lat_column="lat_south", lon_column="Longitude W")
+    assert (fixes.lat[0], fixes.lon[0]) == (-33.5, -70.75)
 
 
 def test_a_log_may_start_without_a_fix():
@@ -188,7 +212,10 @@ def test_spellings_of_one_time(time, options):
     ("name", "good", "bad"),
     [
         ("Valid", "A", "V"),
+        ("status", "A", "V"),
         ("is_valid", 1.0, 0.0),
+        ("is_valid_fix", "ja", "nein"),
+        ("has_fix", True, False),
         ("gps_valid", True, False),
         ("invalid", "no", "yes"),
         ("fix_quality", 2, 0),
@@ -202,7 +229,7 @@ def test_fixes_that_the_table_rejects(name, good, bad):
 
 
 def test_a_vacant_taxi_is_no_void_fix():
-    assert len(read_traces(drive(status=["V", "A"] * 10))) == 20
+    assert len(read_traces(drive(status=["V", "O"] * 10))) == 20
 
 
 @pytest.mark.parametrize(
@@ -263,6 +290,7 @@ def test_the_advice_mends(place):
         ("time,lat,lon\n15.05.24 08:00,1,2", {"time_format": "%Y %H"}, "does not fit.*'%Y %H'"),
         ("time,lat,lon\n2024-05-15 08:00,1,2", {"time_format": "excel"}, "does not fit"),
         ("time,lat,lon\n2024-05-15 08:00 EDT,1,2", {"timezone": "Europe/Rome"}, "does not use"),
+        ("time,lat,lon\n2024-05-15 08:00,37.5,237.7", {}, "subtract 360"),
         ('<?xml version="1.0"?><kml/>', {}, r"XML \(<kml>\)"),
         (
             '<fcd-export><timestep time="0"><vehicle id="a" x="900" y="950"/></timestep>'

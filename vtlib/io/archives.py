@@ -30,11 +30,9 @@ ARCHIVE_SUFFIXES = (*_PACKED_SUFFIXES, ".zip", ".tar")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 _WHOLE_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson", ".graphml", ".pbf", *WORKBOOK_SUFFIXES)
-_NOTE = "(readme|notice|licen[cs]e|copying|citation)"
-_NEVER_DATA = re.compile(
-    rf"(\.|~\$).*|readme(?![a-z]).*|{_NOTE}(\.\w+)?|_cabs\.txt|_[^.]*", re.IGNORECASE
-)
-_SET_ASIDE = re.compile(rf"_.*|{_NOTE}[-_ ][a-z]+(\.txt|\.md)?", re.IGNORECASE)
+_NOTE = "(readme(?![a-z]).*|notice|licen[cs]e|copying|citation)"
+_NEVER_DATA = re.compile(rf"(?i)(\.|~\$).*|{_NOTE}(\.\w+)?(?<!\.csv)|_cabs\.txt|_[^.]*")
+_SET_ASIDE = re.compile(rf"(?i)_.*|{_NOTE}(\.csv|[-_ ][a-z]+(\.txt|\.md)?)")
 
 
 @dataclass(frozen=True)

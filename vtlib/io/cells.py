@@ -29,14 +29,20 @@ METRES_PER_UNIT = {
     **dict.fromkeys(("ft", "foot", "feet"), 0.3048),
     **dict.fromkeys(("yd", "yard", "yards"), 0.9144),
 }
+_BRACKETS = r"(?<=.)[(\[](.*?)[)\]]"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
 
 def plain(name: str) -> str:
     """A column name less case, accents, punctuation and units: 'Lat. (°)' is 'lat'."""
-    bare = re.sub(r"(?<=.)[(\[].*?[)\]]", "", unicodedata.normalize("NFKD", name[:200]))
+    bare = re.sub(_BRACKETS, "", unicodedata.normalize("NFKD", name[:200]))
     return "".join(filter(str.isalnum, bare.casefold()))
+
+
+def bracketed(name: str) -> str:
+    """What a column's name has in brackets, where its unit usually stands."""
+    return " ".join(re.findall(_BRACKETS, unicodedata.normalize("NFKC", name[:200])))
 
 
 def find_column(header: Sequence[str], names: Iterable[str]) -> int | None:

@@ -12,7 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vtlib.errors import InputError
-from vtlib.io.cells import METRES_PER_UNIT, find_column, plain, shown, to_floats, to_text
+from vtlib.io.cells import (
+    METRES_PER_UNIT,
+    NO,
+    bracketed,
+    find_column,
+    plain,
+    shown,
+    to_floats,
+    to_text,
+)
 from vtlib.roads import notes
 from vtlib.roads.speed_limits import KPH_PER_UNIT, closed_to_cars, fill_by_class, parse_speed_kph
 
@@ -21,10 +30,19 @@ HIGHWAY = ("highway", "fclass")
 _LENGTH = ("length", "distance", "len", "dist")
 _SPEED_KPH = ("speedkph", "speedkmh")
 _LIMIT = ("maxspeed", "speedlimit", "speed", "freespeed", "freeflowspeed", "postedspeed")
-_LIKE_A_SPEED = re.compile("speed|spd|kph|kmh|mph|traveltime|freeflowtime")
-_OTHER_CLASSES = ("facilitytype", "linktypename", "roadclass", "roadtype", "class")
+_LIKE_A_SPEED = re.compile("speed|spd|velocity|vmax|kph|kmh|mph|traveltime|freeflowtime")
+_OTHER_CLASSES = (
+    "facilitytype",
+    "linktypename",
+    "roadclass",
+    "roadtype",
+    "class",
+    "linktype",
+    "type",
+)
 _NOT_ROADS = ("railway", "waterway", "aerialway", "barrier", "power", "manmade", "building")
 _USES = ("alloweduses", "allowedmodes", "modes", "allow")
+_FOR_CARS = ("allowauto", "allowcar", "arauto", "drivable", "driveable", "isdrivable")
 _CARS = {"all", "auto", "car", "cars", "drive", "hov", "hov2", "hov3", "motor_vehicle"}
 _CARS |= {"passenger", "sov", "taxi", "truck", "vehicle"}
 _OTHERS = {"bicycle", "bike", "bus", "ferry", "foot", "none", "parking", "pedestrian", "pt", "rail"}
@@ -58,8 +76,8 @@ class RoadTable:
         if (cells := self.get(names)) is None:
             return np.full(len(self.rows), "", object)
         missing = r"^(nan|na|n/a|null|<na>|<null>|\\n)$"
-        text = pc.replace_substring_regex(pc.utf8_lower(to_text(cells)), missing, "")
-        return text.to_numpy(zero_copy_only=False)
+        text = pc.utf8_lower(pc.utf8_normalize(to_text(cells), "NFKC"))  # full-width letters
+        return pc.replace_substring_regex(text, missing, "").to_numpy(zero_copy_only=False)
 
     def take(self, rows: np.ndarray) -> "RoadTable":
         return replace(self, columns=[c.take(rows) for c in self.columns], rows=self.rows[rows])
@@ -99,7 +117,7 @@ def with_osm_tags(edges: RoadTable) -> RoadTable:
 
 def open_to_cars(edges: RoadTable, dropped: Counter[str], *, raw_ways: bool = False) -> np.ndarray:
     """The rows that a car may drive on. `access` is taken only from ways that nobody filtered."""
-    closed = _closed_by_use(edges)
+    closed = _closed_by_use(edges) | among(edges.words(_FOR_CARS), (*NO, "0.0"))
     for names in (HIGHWAY, _OTHER_CLASSES):
         classes = edges.words(names)
         closed |= among(classes, set(filter(closed_to_cars, set(classes))))
@@ -171,7 +189,7 @@ def _measure(
         return None, 1.0
     *_, unit, column = min(found)
     title, quantity = edges.header[column], "length" if names == _LENGTH else "speed"
-    remark = "".join(re.findall(r"(?<=.)[(\[](.*?)[)\]]", title))
+    remark = bracketed(title)
     named = [word for word in map(plain, [remark, *re.split("[ ,]", remark)]) if word in units]
     if not named and ("/" in remark or 0 < len(remark) < 3):  # Longer ones are no unit: (posted).
         named = [remark]

@@ -14,12 +14,23 @@ _WAYS = {
     **dict.fromkeys(("oneway", "one-way", "one way"), FORWARD),
     **dict.fromkeys(("-1", "-1.0", "tf", "reverse", "reversed", "backward", "against"), BACKWARD),
     **dict.fromkeys((*NO, "0.0", "b", "both", "tw", "twoway", "two-way", "two way"), BOTH),
+    **{"in direction": FORWARD, "in opposite direction": BACKWARD, "both directions": BOTH},
+    **{"indirection": FORWARD, "inoppositedirection": BACKWARD, "bothdirections": BOTH},
     **dict.fromkeys(("reversible", "alternating"), BOTH),
     **dict.fromkeys(("", "none", "unknown"), UNSTATED),
 }
-_ONE_WAY = ("oneway", "isoneway", "directed", "isdirected")
+_ONE_WAY = (
+    "oneway",
+    "isoneway",
+    "directed",
+    "isdirected",
+    "onewaystreet",
+    "onewayflag",
+    "onewayfl",
+)
 _TWO_WAY = ("twoway", "istwoway", "bidirectional", "isbidirectional")
-_MAYBE = ("dirtravel", "traveldir", "trafdir", "direction", "dir")  # Or a compass point.
+# These may as well hold a compass point.
+_MAYBE = ("dirtravel", "traveldir", "trafdir", "direction", "directionality", "dir")
 
 
 def way_of(word: str) -> int:

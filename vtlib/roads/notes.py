@@ -43,8 +43,9 @@ _DOUBTS = {
 }
 _GUESSES = {
     TAKEN_TWO_WAY: (
-        "The roads give no directions, so their streets were taken as two-way. An attacker who "
-        "knows the one-way streets may do better. Add a column oneway, with yes, no or -1."
+        "The roads have no column of directions that vtlib knows, so their streets were taken as "
+        "two-way. An attacker who knows the one-way streets may do better. Add a column oneway, "
+        "with yes, no or -1."
     ),
     TAKEN_LAT_FIRST: (
         "The node table has no header, and was read as latitude, then longitude. "

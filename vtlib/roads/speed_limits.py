@@ -11,10 +11,10 @@ import pandas as pd
 
 KPH_PER_MPH = 1.609344
 KPH_PER_UNIT = {  # Without the stroke of km/h and m/s.
-    **dict.fromkeys(("kph", "kmh", "kmph", "kmhr"), 1.0),
-    **dict.fromkeys(("mph", "mih", "milesperhour"), KPH_PER_MPH),
-    **dict.fromkeys(("ms", "mps", "msec"), 3.6),
-    **dict.fromkeys(("fts", "fps"), 3.6 * 0.3048),
+    **dict.fromkeys(("kph", "kmh", "kmph", "kmhr", "kmh1", "kmperhour"), 1.0),
+    **dict.fromkeys(("mph", "mih", "mihr", "milesh", "milesperhour"), KPH_PER_MPH),
+    **dict.fromkeys(("ms", "mps", "msec", "ms1", "metrespersecond", "meterspersecond"), 3.6),
+    **dict.fromkeys(("fts", "fps", "feetpersecond"), 3.6 * 0.3048),
     **dict.fromkeys(("knots", "kn", "kt"), 1.852),
 }
 _FASTEST_KPH = 200.0
@@ -45,6 +45,7 @@ def parse_speed_kph(tag: str, unit_kph: float = 1.0) -> float:
     A bare number counts in steps of `unit_kph`.
     """
     tag = re.sub(r"(?<=[a-z])/(?=[hs])", "", tag.lower().strip())
+    tag = re.sub(r"\d+(\.\d*)?e[-+]?\d\d?", lambda number: f"{float(number[0]):f}", tag)
     pair = re.fullmatch(r"(\d+),(\d+)(\D*)", tag)
     if pair and not all(re.fullmatch(r"[1-9]\d?[05]", number) for number in pair.groups()[:2]):
         tag = tag.replace(",", ".")  # a decimal comma, not a list of limits such as 50,70

@@ -113,7 +113,7 @@ def ends_of(edges: RoadTable) -> tuple[pa.Array, pa.Array, bool] | None:
     if all(edges.get((name,)) is not None for name in ("u", "from", "to")):
         start, end = to_ids(edges.get(("from",))), to_ids(edges.get(("to",)))
         same = [flags(pc.equal(start, a)) & flags(pc.equal(end, b)) for a, b in ((u, v), (v, u))]
-        if (same[0] | same[1]).all():
+        if (same[0] | same[1]).mean() > 0.5:
             return start, end, True
     return u, v, False
 

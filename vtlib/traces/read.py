@@ -18,11 +18,11 @@ import pyarrow as pa
 from vtlib import limits
 from vtlib.errors import AuditWarning, InputError
 from vtlib.io.archives import ARCHIVE_SUFFIXES, check_file, files_under, is_clutter, members
-from vtlib.io.cells import shown
+from vtlib.io.cells import listed, shown
 from vtlib.io.formats import frame_table
 from vtlib.io.table import Table
 from vtlib.io.traces.identity import Unnamed, name_vehicles
-from vtlib.io.traces.layout import find_layout, names_trips, spare_columns
+from vtlib.io.traces.layout import find_layout, spare_columns, trips_as_vehicles
 from vtlib.io.traces.options import Options, option
 from vtlib.io.traces.rows import Batch, read_batch
 from vtlib.io.traces.sources import TRACE_SUFFIXES, trace_tables
@@ -89,7 +89,9 @@ def read_traces(
         for index, chunk in enumerate(table.chunks):
             if index == 0 or layout is None:
                 layout = find_layout(table, chunk, own_options, layout)
-                trip_ids = trip_ids or (None if vehicle_column else names_trips(layout))
+                trip_ids = trip_ids or (
+                    None if vehicle_column else trips_as_vehicles(chunk, layout)
+                )
                 if layout.header and layout.fare is not None and not fare_column:
                     found_fare = layout.header[layout.fare]
             batch = read_batch(table, chunk, layout, own_options, dropped)
@@ -124,10 +126,13 @@ def read_traces(
             f"If they span more, add a column called date and leave out {option('time_format')}."
         )
     if trip_ids:
-        notes.append(
-            f"Vehicle ids come from the column {shown(trip_ids)}. If it numbers trips, one vehicle "
+        name, wider = trip_ids
+        note = (
+            f"Vehicle ids come from the column {shown(name)}. If it numbers trips, one vehicle "
             "can fall in both the history and the targets."
         )
+        mend = f" The vehicle may be {listed(wider)}. Name it in {option('vehicle_column')}."
+        (doubts if wider else notes).append(note + mend * bool(wider))
     for doubt in doubts:
         warnings.warn(doubt, AuditWarning, stacklevel=2)
     return replace(fixes, notes=(*notes, *doubts))

@@ -108,6 +108,8 @@ def _mend(layout: Layout, crs: Any, x: Floats, y: Floats) -> str:
         return f"Latitude and longitude are swapped: {mend}."
     if crs is not None and str(crs) != "EPSG:4326":
         return f"They do not fit the system {shown(crs)}. Correct {option('crs')}."
+    if in_degrees(y, x - 360).all() and np.ptp(x) < 5:
+        return "If longitudes run from 0 to 360, subtract 360 from those over 180."
     projected = f"If these are projected coordinates, set {option('crs')}, as in EPSG:32633."
     if not apart or not layout.header:
         return projected

@@ -33,7 +33,8 @@ _PERIOD = (
     r"|(?<![a-z])(day|week|month|year|part|chunk|batch|page|trip|track|ride|run|session|shift"
     r"|sheet|tabelle|feuil|hoja|foglio)[-_ =]?\d+"
     r"|(?<![a-z])(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?"
-    r"|oct(ober)?|(nov|dec)(ember)?|(mon|tues|wednes|thurs|fri|satur|sun)day)"
+    r"|oct(ober)?|(nov|dec)(ember)?|(mon|tues|wednes|thurs|fri|satur|sun)day"
+    r"|mon|tue|wed|thu|fri|sat|sun)"
     r"(?![a-z])([-_ ]?20\d\d)?"
 )
 _LABEL = {"folder": "folder names", "file": "file names", "sheet": "sheet names", "path": "paths"}
@@ -65,7 +66,7 @@ def name_vehicles(tables: list[Unnamed], chosen: str | None) -> tuple[list[str],
         names = telling.get(level, as_typed[level]) if level == "folder" else as_typed[level]
     else:
         level, names, doubts = _choose(tables, as_typed, telling)
-        doubts += _unused_columns(tables)
+        doubts = (doubts or _shared_stems(tables, names, level)) + _unused_columns(tables)
     for table, name in zip(tables, names, strict=True):
         for batch in table.batches:
             batch.ids = [name]
@@ -176,6 +177,18 @@ def _crowded(tables: list[Unnamed], names: list[str]) -> str | None:
         if np.count_nonzero(step_m > 200 + 100 * np.diff(time_s[order])) > max(5, len(lat) / 4):
             return name
     return None
+
+
+def _shared_stems(tables: list[Unnamed], names: list[str], level: str) -> list[str]:
+    """A warning if names such as van1_01 and van1_02 could be parts of one vehicle."""
+    stems = [re.sub(r"(?<=.)[-_ .][^-_ .]+$", "", name) for name in names]
+    if not 1 < len(set(stems)) < len(set(names)) or _crowded(tables, stems):
+        return []
+    return [
+        f"Each of {listed(sorted(set(names)), 3)} was taken for a vehicle, but they may be parts "
+        f"of {listed(sorted(set(stems)), 3)}. Set {option('vehicle_column')} to {level} if that is "
+        "right. If not, give each vehicle a folder and set it to folder."
+    ]
 
 
 def _unused_columns(tables: list[Unnamed]) -> list[str]:

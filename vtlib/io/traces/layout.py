@@ -15,6 +15,7 @@ from vtlib.io.cells import (
     LON_NAMES,
     X_NAMES,
     Y_NAMES,
+    bracketed,
     find_column,
     listed,
     plain,
@@ -55,6 +56,8 @@ _LAT += tuple(name + unit for name in ("lat", "latitude") for unit in _UNITS)
 _LON = (*LON_NAMES, *X_NAMES, "positionlongitude", "vehiclex")
 _LON += tuple(name + unit for name in ("lon", "lng", "longitude") for unit in _UNITS)
 _NO_VEHICLE = "trip|route|link|edge|seg|road|street|way|node|zone|stop|lane|point|event|status"
+_NO_VEHICLE += "|valid|fix|quality"
+_MEASURE = "alt|ele|height|speed|head|bear|course|angle|sat|dop|acc|batt|year|month|day|hour|min"
 CLOCK_ONLY = r"^(\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)?\s*([A-Za-z]+|[-+][\d:]+)?|\d{6})$"
 _KEYWORDS = {"vehicle": PLACES, "fare": ("none",)}
 _DECIMAL = r"-?\d{1,3}\.\d+"
@@ -158,7 +161,8 @@ def _named_layout(table: Table, header: list[str], chunk: Chunk, options: Option
     if time is None:
         raise missing("time", "time")
     stated = re.search(
-        r"[_ (\[](s|ms|us|ns|min|h)(?:ec|econds|utes|ours)?[)\]]?$", header[time].lower()
+        r"[_ ](s|ms|us|ns|min|h)(?:ec|econds|utes|ours)?$",
+        f"{header[time]} {bracketed(header[time])}".strip().lower(),
     )
     unit = "s" if plain(header[time]) == "timesteptime" else stated and stated[1]
     unit = options.time_format if options.time_format in (*PER_SECOND, "excel") else unit
@@ -215,23 +219,39 @@ def like_id(name: str) -> bool:
 
 
 def spare_columns(chunk: Chunk, layout: Layout) -> dict[str, set[str]]:
-    """The first values of unused columns that repeat as ids do: words, or under an id's name."""
+    """The first values of unused columns that may be ids: by name, as words, or as they last."""
+    used: tuple[int | None, ...]
     used = (layout.time, layout.date, layout.start, layout.fare, layout.lat, layout.lon)
+    used += (layout.point, layout.polyline, layout.pseudonym)
     spare = {}
     for column, name in enumerate(layout.header):
-        if column not in (*used, layout.point, layout.polyline, layout.pseudonym):
-            words = any(cell[0].isalpha() for cell in sample(chunk, column))
-            if like_id(name) or (words and not re.search(_NO_VEHICLE, plain(name))):
-                values = to_text(chunk.columns[column]).unique()
-                if 2 * len(values) <= len(chunk.columns[column]):
-                    spare[name] = {v for v in values[:20].to_pylist() if v.lower() not in _NO_ID}
+        if column in used or re.search(_NO_VEHICLE, plain(name)):
+            continue
+        cells = to_text(chunk.columns[column]).dictionary_encode()
+        values, first = cells.dictionary, cells.dictionary[:20].to_pylist()
+        runs = np.diff(np.flatnonzero(np.diff(cells.indices, prepend=-1, append=-1)))
+        lasting = len(runs) == len(values) and np.median(runs) > 10 and not set(first) <= _ON_OR_OFF
+        lasting &= all(map(str.isdigit, first)) and not re.search(_MEASURE, plain(name))
+        words = any(value[:1].isalpha() for value in first)
+        if (like_id(name) or words or lasting) and 2 * len(values) <= len(cells):
+            spare[name] = {value for value in first if value.lower() not in _NO_ID}
     return spare
 
 
-def names_trips(layout: Layout) -> str | None:
-    """The vehicle column's name, if it suggests a trip."""
-    name = "" if layout.vehicle is None or not layout.header else layout.header[layout.vehicle]
-    return name if plain(name) in _TRIP_OR_VEHICLE else None
+def trips_as_vehicles(chunk: Chunk, layout: Layout) -> tuple[str, list[str]] | None:
+    """The vehicle column's name if it may number trips, and the columns of ids that group it."""
+    if layout.vehicle is None or not layout.header:
+        return None
+    name = layout.header[layout.vehicle]
+    if plain(name) not in (*_ROW_OR_VEHICLE, *_TRIP_OR_VEHICLE):
+        return None
+    own, wider = to_text(chunk.columns[layout.vehicle]), []
+    for other, cells in zip(layout.header, chunk.columns, strict=False):
+        if like_id(other) or plain(other) in (*_OTHER_OWNERS, "unit"):
+            pairs = pc.binary_join_element_wise(own, to_text(cells), "\0")
+            if 1 < len(to_text(cells).unique()) < len(own.unique()) == len(pairs.unique()):
+                wider.append(other)
+    return (name, wider) if wider or plain(name) in _TRIP_OR_VEHICLE else None
 
 
 def _published_layout(

@@ -16,6 +16,7 @@ from vtlib.io.cells import (
     NO,
     YES,
     Floats,
+    bracketed,
     find_column,
     in_words,
     plain,
@@ -31,18 +32,16 @@ from vtlib.io.traces.options import option
 _YES, _NO = (*YES, "t", "-1"), (*NO, "f")
 _NO_FIX = ("v", "void", "invalid", "no fix", "nofix", "no_fix")
 _FIX = ("a", "active", "valid", "ok", "sps", "dgps", "2d", "3d")
-_VALID = ("valid", "isvalid", "validity", "gpsvalid", "fixvalid", "validfix", "positionvalid")
-# By column: the words that reject a fix, and those that keep it (None: any other).
+_OF = "(gps|gnss|fix|pos|position|loc|location|point)*"
+# By a column's name: the words that reject a fix, and those that keep it (None: any other).
 _VERDICTS: dict[str, tuple[tuple[str, ...], tuple[str, ...] | None]] = {
-    **dict.fromkeys((*_VALID, "gpsvalidity", "locationvalid"), (_NO + _NO_FIX, _YES + _FIX)),
-    **dict.fromkeys(("invalid", "isinvalid"), (_YES, _NO)),
-    **dict.fromkeys(
-        ("fixquality", "gpsquality", "fixtype", "gpsfix"), ((*_NO, *_NO_FIX, "none"), None)
-    ),
-    **dict.fromkeys(("gpsstatus", "fixstatus", "fix"), ((*_NO_FIX, "none"), None)),
+    f"(is|has)?{_OF}(is)?valid(ity)?{_OF}(flag)?": (_NO + _NO_FIX, _YES + _FIX),
+    f"(is)?{_OF}(is)?invalid{_OF}(flag)?": (_YES, _NO),
+    "(gps|fix)+quality|(gps)?fixtype|(has|gps)+fix": ((*_NO, *_NO_FIX, "none"), None),
+    "(gps|fix)+status|fix": ((*_NO_FIX, "none"), None),
 }
 _SIDES = {"lat": (("n", "north"), ("s", "south")), "lon": (("e", "east"), ("w", "west"))}
-_SIDE_NAME = r"{}[a-z]*(dir|direction|hem|hemi|hemisphere|ref)|{}(ind|indicator|hemisphere)?"
+_SIDE_NAME = r"{}[a-z]*(dir|direction|hem|hemi|hemisphere|ref|ns|ew)|{}(ind|indicator|hemisphere)?"
 _DEGREES = {"e5": 1e5, "e6": 1e6, "e7": 1e7, "semicircles": 2**31 / 180}  # units to a degree
 _DEGREES |= dict.fromkeys(("rad", "radians"), math.pi / 180)
 _ZONE_IN_NAME = (
@@ -56,13 +55,18 @@ def rejected(table: Table, chunk: Chunk, layout: Layout) -> dict[str, NDArray[np
     verdicts = dict(_VERDICTS)
     if layout.polyline is not None:  # with points missing, the times of the others are unknown
         verdicts["missingdata"] = (_YES, _NO)
-    if _side_column(chunk, layout, "lat") is not None:  # from NMEA: elsewhere V may be "vacant"
-        verdicts["status"] = (_NO_FIX, None)
+    if (status := find_column(layout.header, ["status"])) is not None:
+        # NMEA's A and V. Beside other letters, V may be a vacant taxi.
+        letters = in_words(chunk.columns[status], ("a", "v", "")).all()
+        if _side_column(chunk, layout, "lat") is not None or (
+            letters and "A" in sample(chunk, status)
+        ):
+            verdicts["status"] = (_NO_FIX, None)
     found = {}
     for column, name in enumerate(layout.header):
-        if plain(name) in verdicts:
+        for pattern in (p for p in verdicts if re.fullmatch(p, plain(name))):
             cause = f"fixes marked as unusable in the column {shown(name)}"
-            found[cause] = _says(table, chunk, layout, column, *verdicts[plain(name)])
+            found[cause] = _says(table, chunk, layout, column, *verdicts[pattern])
     return found
 
 
@@ -115,8 +119,10 @@ def coordinate(table: Table, chunk: Chunk, layout: Layout, axis: str, crs: Any) 
 
 def _unit(name: str) -> str:
     """The unit or hemisphere in a column's name: 'Lon (°W)' has w, and 'latitudeE7' has e7."""
-    if inside := re.search(r"[(\[](.*?)[)\]]", name):
-        return re.sub("^deg(rees)?", "", plain(inside[1]))
+    if inside := bracketed(name):
+        return re.sub("^deg(rees)?", "", plain(inside))
+    if side := re.search("[_ °](s|south|w|west)$", name.lower()):
+        return side[1]
     end = re.search(r"(e[567]|rad|ddmm)$|^(?:x|y|easting|northing)(m|km|ft)$", plain(name))
     return end[1] or end[2] if end else ""
 
@@ -125,9 +131,8 @@ def _side_column(chunk: Chunk, layout: Layout, axis: str) -> int | None:
     """The column of an axis's hemisphere: by its name, or because one follows each coordinate."""
     if layout.lat is None or layout.lon is None:
         return None
-    pattern = _SIDE_NAME.format(
-        f"(gps)?{axis}", "(ns|northsouth)" if axis == "lat" else "(ew|eastwest)"
-    )
+    pair = "(ns|northsouth|hemisphere)" if axis == "lat" else "(ew|eastwest)"
+    pattern = _SIDE_NAME.format(f"(gps)?{axis}", pair)
     for column, name in enumerate(layout.header):
         if re.fullmatch(pattern, plain(name)) and any(map(str.isalpha, sample(chunk, column))):
             return column
