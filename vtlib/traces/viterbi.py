@@ -18,7 +18,7 @@ from vtlib.roads.pieces import NEAR_M, Grid, Pieces, entries_around, project, tw
 from vtlib.traces.cleaning import JUMP_SLACK_M, TOP_SPEED_M_S
 
 GPS_NOISE_M = 11.0
-MAX_STATES = 12
+MAX_STATES = 16
 STATE_SPREAD_M = 60.0  # Edges this much farther from a fix than its nearest are not considered.
 BEAM, BEAM_M = 14.0, 400.0  # In nats, and in metres of detour. The narrower holds.
 RIGHT_ANGLE_M, U_TURN_M, MID_BLOCK_U_TURN_M = 25.0, 150.0, 300.0
@@ -112,7 +112,7 @@ def _states(
 ) -> tuple[int, int]:  # fmt: skip
     """Fill in the points of the nearest edges. Return how many, and the grid's cell."""
     first, end, aside_m, cell = entries_around(grid.cells, grid.offsets, x_m, y_m, cell)
-    count, reach_m = 0, NEAR_M + 1e-6
+    count, reach_m = np.int64(0), NEAR_M + 1e-6
     for k in range(np.uint64(first), np.uint64(end)):
         if grid.from_middle_m[k] - aside_m > reach_m:
             break
@@ -168,7 +168,7 @@ def _step(
             total_m += old.cost_m + new.misfit_m
             if total_m < new.cost_m:
                 new.cost_m, new.origin, new.via, best_m = total_m, i, -1, min(best_m, total_m)
-    horizon_m, size = _horizon_m(states, count, best_m + beam_m), 0
+    horizon_m, size = _horizon_m(states, count, best_m + beam_m), np.int64(0)
 
     def reach(edge: int, cost_m: float, origin: int, before: int, size: int, most_m: float) -> int:
         label = labels[edge]
@@ -220,13 +220,16 @@ def decode(
     n, edges, room = len(time_s), turns.edges, len(turns.onto) + 2 * MAX_STATES
     labels, keys, items = np.zeros(len(edges), _LABEL), np.empty(room), np.empty(room, np.uint32)
     states, starts = np.zeros(MAX_STATES, _STATE), np.zeros(n, np.bool_)
-    longest = np.diff(offsets).max() if n else 0
+    longest = 0
+    for stretch in range(len(offsets) - 1):  # np.diff would take seconds to compile.
+        longest = max(longest, offsets[stretch + 1] - offsets[stretch])
     kept, chosen = np.empty(longest * MAX_STATES, _STATE), np.empty(n, np.int64)
-    paths, legs, n_legs, cell = np.empty(1024, np.int32), np.empty(2 * n + 1), 0, 0
+    zero = np.int64(0)  # For a literal 0, Numba would compile each callee again.
+    paths, legs, n_legs, cell = np.empty(1024, np.int32), np.empty(2 * n + 1), zero, zero
     leg_of, fix_place = np.empty(n, np.int64), np.empty(n)
     for stretch in range(len(offsets) - 1):
         begin, stop = offsets[stretch], offsets[stretch + 1]
-        first, end, n_paths, scale_m = 0, 0, 0, 1.0
+        first, end, n_paths, scale_m = zero, zero, zero, 1.0
         for i in range(begin, stop):
             x_m, y_m, best_m = np.float64(xy_m[i, 0]), np.float64(xy_m[i, 1]), UNREACHED
             gap_s = time_s[i] - time_s[i - 1] if i > begin else 0.0
