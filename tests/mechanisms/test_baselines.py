@@ -118,6 +118,7 @@ def test_delta_set_hides_among_the_fewest_likely_nodes(fleet):
 @pytest.mark.parametrize(
     ("spec", "status", "word"),
     [
+        ("clustering(eps_per_km=10)", "violated", "repeat proves"),
         ("predictive(eps_per_km=10)", "proved", "10 more"),
         ("graph-exponential(eps_per_km=15)", "proved", "road distance only"),
         ("delta-set(eps_per_km=12)", "unknown", "unitless"),

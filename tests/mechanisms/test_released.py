@@ -81,8 +81,8 @@ def shuffled(rows):
             "none of the raw traces' vehicles",
         ),
         (shuffled, "do not follow"),
-        (lambda rows: later(rows, 7200), "time zone: its times are 2 hours later"),
-        (lambda rows: later(rows, -19_800), "time zone: its times are 5.5 hours earlier"),
+        (lambda rows: later(rows, 7200), "time zone: its times are 2 h later"),
+        (lambda rows: later(rows, -19_800), "time zone: its times are 5.5 h earlier"),
         (lambda rows: later(rows, 400 * 86_400), "another period"),
         (lambda rows: rows[rows["time"] < rows["time"].quantile(0.3)], "outside the released"),
         (lambda rows: rows.assign(lat=rows["lon"], lon=rows["lat"]), "swapped"),
@@ -113,6 +113,22 @@ def test_missing_and_mixed_up_vehicles_are_warned_of(scene, raw):
     some = raw["vehicle"].isin(raw["vehicle"].unique()[:4])
     with pytest.warns(AuditWarning, match="do not follow their raw fixes"):
         Released(pd.concat([shuffled(raw[some]), raw[~some]]), vt.read_traces(raw))
+
+
+def test_short_drives_and_wild_fixes_are_not_taken_for_mixed_up_ids(raw):
+    short = raw[raw.groupby("vehicle").cumcount() < 400].assign(
+        vehicle=lambda rows: rows["vehicle"] + (rows.index // 25).astype(str)
+    )
+    rows = noisy(short, 0.002)
+    rows.loc[rows.index[3], "lat"] -= 5
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", AuditWarning)
+        Released(rows, vt.read_traces(short))
+    # A few of them drive alike at some shift of time, which is no sign of a time zone.
+    names = rows["vehicle"].unique()
+    mixed = dict(zip(names, np.random.default_rng(0).permutation(names), strict=True))
+    with pytest.raises(InputError, match="do not follow"):
+        Released(rows.assign(vehicle=rows["vehicle"].map(mixed)), vt.read_traces(short))
 
 
 def test_it_is_known_by_its_content_and_keeps_its_pseudonyms(scene, raw):

@@ -136,7 +136,7 @@ def _checked(name: str, rows: Any, fixes: pd.DataFrame) -> pd.DataFrame:
     rows = rows.dropna(subset=["time", "lat", "lon"])  # A blanked row is a silence.
     if not (rows["lat"].abs().le(90) & rows["lon"].abs().le(360)).all():
         raise InputError(f"{name} returned impossible coordinates. Return degrees, and check lat.")
-    rows = rows.assign(time=pd.to_datetime(rows["time"], utc=True))
+    rows = rows.assign(time=pd.to_datetime(rows["time"], utc=True, cache=False))
     rows = rows.sort_values("time", kind="stable", ignore_index=True)
     for column in {"trip", "pseudonym"} & set(fixes) - set(rows):
         at = nearest_in_time(seconds_of(fixes["time"]), seconds_of(rows["time"]))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from vtlib.errors import InputError
 from vtlib.io.cells import listed
@@ -39,7 +40,8 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     rows = pairs.sample(FINE_ROWS)
     rows = rows[pairs.true(rows, rough_s)[1]]
     likeness = pairs.likeness(rows, rough_s)
-    if not _follows(likeness):
+    # At some shift of time, a few vehicles may drive alike by chance.
+    if not _follows(likeness) or pairs.overlapping(rough_s).mean() < 0.5:
         raise InputError(
             "The released positions do not follow the raw ones of the same vehicle, at any shift "
             f"of time. {pairs.periods} Check that both are of one period, and that the vehicle "
@@ -49,16 +51,18 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     if lag_s is None:
         lag_s = _lag_s(pairs, rows, rough_s)
         if abs(lag_s) > LONGEST_LAG_S:
-            hours = f"{abs(lag_s) / 3600:.4g} hours {'later' if lag_s > 0 else 'earlier'}"
+            hours = f"{abs(lag_s) / 3600:.4g} h {'later' if lag_s > 0 else 'earlier'}"
             cause = "in another time zone" if abs(lag_s) <= WIDEST_S else "of another period"
             raise InputError(
                 f"The released file seems to be {cause}: its times are {hours} than the raw ones. "
                 "Write both with their offset from UTC. If the anonymiser moves times that far on "
                 f"purpose, give vt.Released lag_s={lag_s:.0f}."
             )
-    strangers = [names[i] for i in np.flatnonzero(likeness < 0.2)]
+    # A short drive under noise, or one wild fix, spoils the correlation too, but not the distance.
+    off_km = pairs.off_km(rows, lag_s)
+    odd = (likeness < 0.2) & (off_km > 3 * np.nanmedian(off_km)) | ~pairs.overlapping(lag_s)
     notes = _period_notes(pairs, raw, lag_s)
-    if strangers and np.nanmedian(likeness) > 0.8:
+    if strangers := [names[i] for i in np.flatnonzero(odd)]:
         notes.append(
             f"The released rows of {len(strangers)} vehicle(s), such as {listed(strangers[:3])}, "
             "do not follow their raw fixes as the others' do. If their ids are mixed up, they look "
@@ -82,10 +86,11 @@ class _Pairs:
         self.shift_s = np.cumsum(room_s) - room_s - self.first_s
         self.keys = self.raw_s + self.shift_s[self.raw_owner]
         centre = _common_centre(sent, fixes)
-        self.sent, self.fixes = (
-            _centred(to_plane_km(centre, rows["lat"], rows["lon"]) @ [1, 1j], owner)
-            for rows, owner in ((sent, self.owner), (fixes, self.raw_owner))
-        )
+        seen, true = (to_plane_km(centre, x["lat"], x["lon"]) @ [1, 1j] for x in (sent, fixes))
+        self.sent, self.fixes = _centred(seen, self.owner), _centred(true, self.raw_owner)
+        ends = offsets_of([len(track) for track in released])
+        self.sent_span_s = self.time_s[ends[:-1]], self.time_s[ends[1:] - 1]
+        self.means_apart = (seen - self.sent)[ends[:-1]] - (true - self.fixes)[self.offsets[:-1]]
         self.periods = (
             f"The file runs from {_period(self.time_s)}, and the raw traces from "
             f"{_period(self.raw_s)}."
@@ -118,6 +123,17 @@ class _Pairs:
         """The share of rows whose stamp, less the lag, is that of a raw fix."""
         before, after, time_s = self._before(rows, lag_s)
         return float(np.mean(np.abs(self.raw_s[[before, after]] - time_s).min(axis=0) < 0.01))
+
+    def overlapping(self, lag_s: float) -> np.ndarray:
+        """For each vehicle, whether its rows and its fixes have any period in common."""
+        start_s, end_s = np.subtract(self.sent_span_s, lag_s)
+        return (start_s <= self.last_s + NEAR_S) & (end_s >= self.first_s - NEAR_S)
+
+    def off_km(self, rows: np.ndarray, lag_s: float) -> np.ndarray:
+        """Each vehicle's median distance from released to raw position."""
+        owner = self.owner[rows]
+        km = np.abs(self.sent[rows] - self.true(rows, lag_s)[0] + self.means_apart[owner])
+        return pd.Series(km).groupby(owner).median().reindex(range(len(self.first_s))).to_numpy()
 
     def likeness(self, rows: np.ndarray, lag_s: float) -> np.ndarray:
         """Each vehicle's correlation of released and raw positions. NaN if it hardly shows."""
