@@ -186,13 +186,15 @@ def _rough_lag_s(pairs: _Pairs) -> float:
     """To the minute: the shift at which the positions agree most surely."""
     rows = pairs.sample(COARSE_ROWS)
     sent = pairs.sent[rows]
+    most_km = np.quantile(np.abs(sent), 0.95) + 1e-9  # One wild row must not outweigh the rest.
+    sent = sent * (most_km / np.maximum(np.abs(sent), most_km))
 
     def agreement(lag_s: float) -> tuple[float, float]:
         true, known = pairs.true(rows, lag_s)
         a, b = sent[known], true[known]
         return np.vdot(a, b).real / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30), known.mean()
 
-    if min(agreement(0)) > 0.995:
+    if min(agreement(0)) > 0.99:
         return 0.0
     # A routine repeats each day and week, so a file moved by whole days half fits where it is.
     ends = [pairs.time_s.min() - pairs.raw_s.min(), pairs.time_s.max() - pairs.raw_s.max()]
