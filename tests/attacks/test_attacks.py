@@ -181,3 +181,16 @@ def test_a_report_that_the_assumed_mechanism_never_sends_is_still_a_clue(fleet):
     guessed = vt.Bayes(aware=False).fit(history, defence).estimate(reports)
     assert surprising.sum() > 20
     assert np.median(history.roads.distance_km(guessed.node, reports.node)[surprising]) < 0.3
+
+
+def test_vehitrack_tunes_on_fewer_slots_only_when_the_noise_is_wide():
+    roads = vt.simulate_city(blocks=60, seed=0)
+    history = vt.Trips.from_nodes(roads, list(np.arange(2400).reshape(-1, 20)))
+    entries = {}
+    for eps in (5, 0.5):
+        mechanism = vt.Laplace(eps_per_km=eps).fit(history)
+        attack = vt.VehiTrack1().fit(history, mechanism)
+        rows = mechanism.likelihood(mechanism.obfuscate(history[:3], 0))
+        entries[eps] = np.diff(rows.offsets).mean() * np.array([1, attack._effort])
+    assert entries[5][0] == entries[5][1]
+    assert entries[0.5][0] > 3 * entries[5][0] and entries[0.5][1] < 2 * entries[5][0]

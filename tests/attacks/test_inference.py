@@ -156,17 +156,21 @@ def test_the_estimate_is_the_node_of_least_expected_distance(fleet):
     assert chosen_km == pytest.approx(expected_km.min(axis=1), abs=1e-5)
 
 
-def test_the_kalman_smoother_solves_its_least_squares_problem():
+@pytest.mark.parametrize("gaps", [[], [0, 3, 4, 8]])
+def test_the_kalman_smoother_solves_its_least_squares_problem(gaps):
+    silent = np.isin(np.arange(9), gaps)
     n, agility = 9, 0.3
     seen = np.random.default_rng(0).normal(size=(n, 2)).cumsum(axis=0)
     noise = np.linalg.inv(agility * np.array([[1 / 3, 1 / 2], [1 / 2, 1]]))
     step = np.array([[-1, -1, 1, 0], [0, -1, 0, 1]])
-    precision = np.diag(np.tile([1.0, 0], n))
+    precision = np.diag(np.kron(~silent, [1.0, 0]))
     precision[1, 1] = 1 / (10 * agility)
     for i in range(0, 2 * n - 2, 2):
         precision[i : i + 4, i : i + 4] += step.T @ noise @ step
-    expected = np.linalg.solve(precision, np.eye(2 * n)[:, ::2] @ seen)[::2]
-    assert kalman_smooth(seen, np.array([0, n]), agility) == pytest.approx(expected)
+    expected = np.linalg.solve(precision, np.eye(2 * n)[:, ::2] @ (seen * ~silent[:, None]))[::2]
+    assert kalman_smooth(seen, np.array([0, n]), agility, silent) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_the_filter_a_slot_at_a_time_is_the_live_smoother(fleet):

@@ -135,6 +135,12 @@ def batches(trips: Trips) -> Iterator[Trips]:
     return (trips[a:b] for a, b in zip(firsts, [*firsts[1:], len(trips)], strict=False))
 
 
+def leading(truth: Trips, reports: Trips, share: float) -> tuple[int, int]:
+    """How many trips of each hold that share of the slots. A new pseudonym cuts a trip in two."""
+    n = int(truth.offsets.searchsorted(share * truth.n_slots))
+    return n, int(reports.offsets.searchsorted(truth.offsets[n]))
+
+
 def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -> Likelihood:
     """Scale each row to a peak of 1, and add its `floor` within `FLOOR_KM` of the report.
 

@@ -7,6 +7,8 @@ from vtlib.compiled import kernel
 from vtlib.mechanisms.base import Mechanism
 from vtlib.traces.trips import Trips
 
+STALE = 1e9  # The variance of what a silent slot holds, as a multiple of a report's.
+
 
 class Report(Attack):
     """Believe the report."""
@@ -34,7 +36,7 @@ class Bayes(Attack):
 
 
 class Kalman(Attack):
-    """A constant-velocity Kalman smoother with no map; only its answer is snapped to a node.
+    """A constant-velocity Kalman smoother with no map. Among nodes, its answer is snapped to one.
 
     Its one setting, how much velocity changes relative to the noise, is chosen on validation trips.
     """
@@ -50,12 +52,16 @@ class Kalman(Attack):
         self.agility = min(errors, key=errors.__getitem__)
 
     def locate(self, reports: Trips) -> np.ndarray:
-        seen_km = reports.roads.xy_km[reports.node]
-        return reports.roads.snap(kalman_smooth(seen_km, reports.offsets, self.agility))
+        found_km = kalman_smooth(
+            np.array(reports.xy_km), reports.offsets, self.agility, ~reports.sent
+        )
+        return reports.roads.snap(found_km) if self.history.placed_km is None else found_km
 
 
 @kernel()
-def kalman_smooth(seen: np.ndarray, offsets: np.ndarray, agility: float) -> np.ndarray:
+def kalman_smooth(
+    seen: np.ndarray, offsets: np.ndarray, agility: float, silent: np.ndarray
+) -> np.ndarray:
     """Rauch-Tung-Striebel smoothing of each trip, with the noise's variance as the unit.
 
     Acceleration is white with variance `agility` a slot, and a trip's first velocity has ten times
@@ -64,18 +70,22 @@ def kalman_smooth(seen: np.ndarray, offsets: np.ndarray, agility: float) -> np.n
     place, pace, gain = seen.copy(), np.zeros(seen.shape), np.zeros((len(seen), 4))
     for trip in range(len(offsets) - 1):
         first, end = offsets[trip], offsets[trip + 1]
-        a, b, c = 1.0, 0.0, 10 * agility
+        a, b, c = STALE if silent[first] else 1.0, 0.0, 10 * agility
         for n in range(first + 1, end):
             pa, pb, pc = a + 2 * b + c + agility / 3, b + c + agility / 2, c + agility
-            det = pa * pc - pb * pb
+            det, noise = pa * pc - pb * pb, STALE if silent[n] else 1.0
             gain[n, 0], gain[n, 1] = ((a + b) * pc - b * pb) / det, (b * pa - (a + b) * pb) / det
             gain[n, 2], gain[n, 3] = ((b + c) * pc - c * pb) / det, (c * pa - (b + c) * pb) / det
             for axis in range(2):
                 expected = place[n - 1, axis] + pace[n - 1, axis]
-                surprise = (seen[n, axis] - expected) / (pa + 1)
+                surprise = (seen[n, axis] - expected) / (pa + noise)
                 place[n, axis] = expected + pa * surprise
                 pace[n, axis] = pace[n - 1, axis] + pb * surprise
-            a, b, c = pa / (pa + 1), pb / (pa + 1), pc - pb * pb / (pa + 1)
+            a, b, c = (
+                pa * noise / (pa + noise),
+                pb * noise / (pa + noise),
+                pc - pb * pb / (pa + noise),
+            )
         for n in range(end - 1, first, -1):
             for axis in range(2):
                 off_place = place[n, axis] - place[n - 1, axis] - pace[n - 1, axis]

@@ -9,6 +9,7 @@ import numpy as np
 
 from vtlib.attacks.adaptive.routes import Routed, routed
 from vtlib.attacks.adaptive.tracker import Tracked
+from vtlib.attacks.base import leading
 from vtlib.attacks.inference import Beliefs, beliefs_of, least_distance, middle_km
 from vtlib.mechanisms.inference import coverage
 from vtlib.ragged import owners
@@ -104,29 +105,31 @@ def choose(
 
     All run a heat on some of the trips. Only the best go on to the rest.
     """
-    n = int(truth.offsets.searchsorted(HEAT_SHARE * truth.n_slots))
-    cut = int(reports.offsets.searchsorted(truth.offsets[n]))
+    n, cut = leading(truth, reports, HEAT_SHARE)
 
     @cache
     def heat(way: Way) -> list[Score]:
         return _scores(way, models[way.name], truth[:n], reports[:cut])
 
+    @cache
     def final(way: Way) -> Score:
         if n == len(truth):
             return _best(heat(way))
         rest = _scores(way, models[way.name], truth[n:], reports[cut:])
         return _best(map(_pooled, heat(way), rest))
 
+    def widened(way: Way, held: float) -> Way:
+        if held >= ENOUGH or way.width >= widths[way.name]:
+            return way
+        wider = replace(way, width=4 * way.width)
+        gain = _best(heat(wider)).coverage - _best(heat(way)).coverage
+        return widened(wider, held + gain) if gain >= LEAST_GAIN else way
+
     ways = sorted(map(Way, models), key=lambda way: _best(heat(way)).loss)
     most = HEAT_MARGIN * _best(heat(ways[0])).loss
-    chosen = _best(final(way) for way in ways[:FINALISTS] if _best(heat(way)).loss <= most)
-    way = Way(chosen.way.name)
-    while chosen.coverage < ENOUGH and way.width < widths[way.name]:
-        narrow, way = _best(heat(way)), replace(way, width=4 * way.width)
-        if _best(heat(way)).coverage < narrow.coverage + LEAST_GAIN:
-            break
-        chosen = final(way)
-    return chosen
+    ways = [way for way in ways[:FINALISTS] if _best(heat(way)).loss <= most]
+    chosen = _best(final(widened(way, _best(heat(way)).coverage)) for way in ways)
+    return final(widened(Way(chosen.way.name, chosen.way.width), chosen.coverage))
 
 
 def _best(scores: Iterable[Score]) -> Score:

@@ -1,8 +1,8 @@
 """A model of any mechanism's noise, and how it is learned from history's pairs.
 
-Noise is a report less the position. It is a bias, plus a part that lasts and fades with time, plus
-a part that is new in each report. What the past cannot predict of it may have any shape. A report
-may also be held: repeated, with odds that depend on how far the vehicle has gone and for how long.
+Noise is a report less the position. It is a part that lasts and fades with time, plus a part that
+is new in each report. What the past cannot predict of it may have any shape. A report may also be
+held: repeated, with odds that depend on how far the vehicle has gone and for how long.
 """
 
 from typing import NamedTuple
@@ -52,7 +52,6 @@ class Holding(NamedTuple):
 
 class Noise(NamedTuple):
     lag_s: float  # How much later than the truth a report is stamped.
-    bias_km: np.ndarray
     blur_km2: float  # Of a position about the nodes that stand for it.
     memory: Memory
     first: Shape  # Of the noise in a trip's first report.
@@ -171,13 +170,6 @@ def fit_holding(seen: Seen, noise_km: np.ndarray) -> Holding:
     return min(fitted(False), fitted(True), key=lambda found: found[0])[1]
 
 
-def bias_of(noise_km: np.ndarray) -> np.ndarray:
-    """The mean, where it stands out of the noise. A few vehicles' offsets do not average to 0."""
-    if len(noise_km) and np.hypot(*noise_km.mean(axis=0)) > noise_km.std(axis=0).mean():
-        return np.median(noise_km, axis=0)
-    return np.zeros(2)
-
-
 def fit_noises(
     seen: Seen, noise_km: np.ndarray, lag_s: float, blur_km2: float, rng: np.random.Generator
 ) -> dict[str, Noise]:
@@ -191,14 +183,13 @@ def fit_noises(
     for holds in (False, True) if stale.sum() > LEAST_REPEATS * len(repeats) else (False,):
         holding = fit_holding(seen, noise_km) if holds else None
         fresh = ~repeats if holds else np.ones(len(repeats), bool)
-        bias_km, gap_s = bias_of(noise_km[fresh]), gaps_s(seen.where(fresh))
-        centred_km = noise_km[fresh] - bias_km
-        shape, plain = fit_shape(centred_km, rng), no_memory(centred_km)
+        fresh_km, gap_s = noise_km[fresh], gaps_s(seen.where(fresh))
+        shape, plain = fit_shape(fresh_km, rng), no_memory(fresh_km)
         usual_km2 = plain.lasting_km2 + plain.new_km2
-        noise = Noise(lag_s, bias_km, blur_km2, plain, shape, shape, usual_km2, holding)
+        noise = Noise(lag_s, blur_km2, plain, shape, shape, usual_km2, holding)
         found["held" if holds else "independent"] = noise
-        if memory := fit_memory(centred_km, gap_s):
-            left_km, before_km2 = surprises(centred_km, gap_s, *memory)
+        if memory := fit_memory(fresh_km, gap_s):
+            left_km, before_km2 = surprises(fresh_km, gap_s, *memory)
             later = np.isfinite(gap_s)
             variance = before_km2[later] + memory.new_km2
             usual_km2 = float(np.median(variance))
@@ -218,7 +209,7 @@ def stated_noise(rule: Rule, blur_km2: float, rng: np.random.Generator) -> Noise
         odds = logit(np.clip(rule.repeat(rings_km(scale_km)), SURE, 1 - SURE))
         never = np.zeros(len(RUN_EDGES) + 1), np.zeros(len(AGE_EDGES_S) + 1)
         holding = Holding(rule.from_truth, scale_km, odds, *never)
-    noise = Noise(0.0, np.zeros(2), blur_km2, plain, first, first, plain.lasting_km2, holding)
+    noise = Noise(0.0, blur_km2, plain, first, first, plain.lasting_km2, holding)
     if rule.renewal is None or not 0 < rule.rho < 1:
         return noise
     added_km = rule.renewal(RULE_DRAWS, rng)

@@ -109,6 +109,7 @@ class Pairs:
     def __init__(self, truth: Trips, reports: Trips) -> None:
         self.reports = reports
         self._trip = self._source = truth.owner[reports.offsets[:-1]]
+        self.vehicle = truth.vehicle[self._trip]  # One for each trip of the reports.
         self._nodes = Paths(truth.offsets, truth.time_s, truth.roads.xy_km[truth.node])
         if reports.tracks:
             truth = truth.with_tracks()

@@ -177,9 +177,7 @@ def peaks_of(history: Trips, shifts: Shifts, points_km: np.ndarray, *, own: bool
     return Peaks(km, variance_km2, log_odds)
 
 
-def slide(
-    history: Trips, shifts: Shifts, reports: Trips, seen: Seen, bias_km: np.ndarray, live: bool
-) -> list[Peaks]:
+def slide(history: Trips, shifts: Shifts, reports: Trips, seen: Seen, live: bool) -> list[Peaks]:
     """Each trip's possible shifts. A `live` tracker may use only the reports before the trip."""
     found, lasts_s = {}, ends_s(reports)
     unknown = Peaks(np.zeros((1, 2)), np.array([np.mean(shifts.lengths_km**2) / 2]), np.zeros(1))
@@ -193,7 +191,7 @@ def slide(
                 window = tuple(
                     time_s.searchsorted([reports.start_s[trip] - shifts.horizon_s, until_s])
                 )
-                points_km = xy_km[slice(*window)] - bias_km
+                points_km = xy_km[slice(*window)]
             if window not in solved:
                 own = not shifts.horizon_s
                 solved[window] = (

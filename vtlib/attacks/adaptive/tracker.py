@@ -1,5 +1,6 @@
 """A tracker for one model of the noise, and the models that a mechanism's pairs suggest."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from vtlib.attacks.adaptive.lattice import Clues, infer
 from vtlib.attacks.adaptive.noise import (
     SURE,
     Noise,
-    bias_of,
     fit_lag_s,
     fit_noises,
     gaps_s,
@@ -21,6 +21,7 @@ from vtlib.attacks.adaptive.noise import (
 from vtlib.attacks.adaptive.seen import Pairs, Seen, ends_s, seen_of
 from vtlib.attacks.adaptive.shapes import by_distance, densities, level_of
 from vtlib.attacks.adaptive.slide import Shifts, horizon_s, slide, trip_shifts
+from vtlib.attacks.adaptive.warp import Warp, fit_warp
 from vtlib.attacks.inference import Beliefs, beliefs_of, joined
 from vtlib.cache import stream
 from vtlib.mechanisms.beam import JUMP, Search
@@ -34,12 +35,13 @@ from vtlib.traces.trips import Trips
 BEAM, MOST_STATES = 1e-5, 4000
 RESTART_NODES = 16
 FINE_KM = 0.06
+LASTING_S = 600.0  # Noise that fades more slowly may be one shift.
 ODDS = np.arange(-14.0, 15)  # The log odds of a repeat that time alone gives, as curves are kept.
 
 
 class Tracked(NamedTuple):
     beliefs: Beliefs
-    # The reports less bias and shift, where that leaves them fine enough for the map matcher.
+    # The reports less warp and shift, where that leaves them fine enough for the map matcher.
     fixes: Seen | None
 
 
@@ -56,11 +58,13 @@ def _roaming_km2(history: Trips, gap_s: np.ndarray) -> np.ndarray:
     return remembered(history, "roaming", build) * np.minimum(slots**2, slots**1.7)
 
 
+@dataclass(eq=False)
 class Tracker:
-    def __init__(
-        self, history: Trips, noise: Noise, shifts: Shifts | None = None, *, live: bool = False
-    ) -> None:
-        self.history, self.noise, self.shifts, self.live = history, noise, shifts, live
+    history: Trips
+    noise: Noise
+    shifts: Shifts | None = None
+    warp: Warp | None = None
+    live: bool = False
 
     @cached_property
     def _densities(self) -> np.ndarray:
@@ -95,13 +99,10 @@ class Tracker:
     def clues(self, trips: Trips, seen: Seen, unsure_km2: np.ndarray) -> tuple[Clues, np.ndarray]:
         """The reports as the lattice reads them, and the log of what scaled each trip's likelihood.
 
-        `seen` is free of bias and shift, to within each trip's variance `unsure_km2`.
+        `seen` is free of warp and shift, to within each trip's variance `unsure_km2`.
         """
-        noise, holding, (lasting_km2, new_km2, fading_s) = (
-            self.noise,
-            self.noise.holding,
-            self.noise.memory,
-        )
+        noise, holding = self.noise, self.noise.holding
+        lasting_km2, new_km2, fading_s = noise.memory
         slot, share, blur_km2 = self._placed(trips, seen)
         blur_km2 += unsure_km2[seen.trip]
         r = np.zeros((len(slot), lattice.COLUMNS))
@@ -109,13 +110,12 @@ class Tracker:
         r[:, [lattice.TABLE, lattice.HOLD]] = -1
         fresh = np.ones(len(slot), bool)
         if holding is not None:
-            fresh, follows = ~seen.repeats, seen.run > 0
+            fresh = ~seen.repeats
             curve = np.abs(holding.by_time(seen)[:, None] - ODDS).argmin(axis=1)
             near = seen.time_s <= ends_s(trips)[seen.trip] + trips.interval_s
             near &= seen.time_s >= trips.start_s[seen.trip] - trips.interval_s
-            r[follows & near, lattice.HOLD :] = np.c_[curve, seen.last_km - seen.xy_km][
-                follows & near
-            ]
+            near &= seen.run > 0
+            r[near, lattice.HOLD :] = np.c_[curve, seen.last_km - seen.xy_km][near]
 
         gap_s = gaps_s(seen.where(fresh))
         known_km2 = surprises(np.zeros((len(gap_s), 2)), gap_s, *noise.memory)[1]
@@ -167,14 +167,15 @@ class Tracker:
         seen = noise.seen_in(reports)
         if self.live:
             seen = seen.where(seen.time_s <= ends_s(reports)[seen.trip] + reports.interval_s / 2)
-        return _moved(seen, self.noise.bias_km)
+        return seen
 
     def track(self, reports: Trips, width: float = 1) -> Tracked:
         """Follow each trip under each of its possible shifts, and mix them by how well they fit."""
+        reports = self.warp.undo(reports) if self.warp else reports
         seen, n = self._seen(reports), len(reports)
         trip, shift_km, unsure_km2, odds = np.arange(n), np.zeros((n, 2)), np.zeros(n), np.zeros(n)
         if self.shifts:
-            peaks = slide(self.history, self.shifts, reports, seen, self.noise.bias_km, self.live)
+            peaks = slide(self.history, self.shifts, reports, seen, self.live)
             trip = np.repeat(trip, [len(found.km) for found in peaks])
             shift_km, unsure_km2, odds = map(np.concatenate, zip(*peaks, strict=True))
         offsets, rows = take_rows(seen.offsets, trip)
@@ -229,20 +230,20 @@ def fit_trackers(
     """A tracker for each model that is worth a trial, by name."""
     lag_s = 0.0 if live else fit_lag_s(pairs)  # A live tracker cannot wait for a late report.
     seen = seen_of(pairs.reports, lag_s=lag_s, reach_s=history.interval_s)
-    noise_km, blur_km2 = pairs.noise_km(seen), pairs.blur_km2(seen)
+    noise_km = pairs.noise_km(seen)
+    if warp := fit_warp(seen.xy_km, noise_km, pairs.vehicle[seen.trip]):
+        seen = seen_of(warp.undo(pairs.reports), lag_s=lag_s, reach_s=history.interval_s)
+        noise_km = pairs.noise_km(seen)
+    blur_km2 = pairs.blur_km2(seen)
     noises = fit_noises(seen, noise_km, lag_s, blur_km2, rng)
-    trackers = {name: Tracker(history, noise, live=live) for name, noise in noises.items()}
-    if any(noise.memory.fading_s > 600 for noise in noises.values()):
-        bias_km = bias_of(noise_km)
-        shifts_km = trip_shifts(seen, noise_km - bias_km)
+    found = {name: Tracker(history, noise, None, warp, live) for name, noise in noises.items()}
+    if any(noise.memory.fading_s > LASTING_S for noise in noises.values()):
+        shifts_km = trip_shifts(seen, noise_km)
         rests = fit_noises(seen, noise_km - shifts_km[seen.trip], lag_s, blur_km2, rng)
         lengths_km = np.hypot(*shifts_km[np.isfinite(shifts_km[:, 0])].T)
         horizon = horizon_s(pairs.reports, shifts_km)
-        for name in ("independent", "held"):
-            if name in rests and (horizon or not live):
-                rest = rests[name]._replace(bias_km=bias_km)
-                shifts = Shifts(lengths_km, rest.memory.lasting_km2, horizon)
-                trackers["shifted" if name == "independent" else "shifted and held"] = Tracker(
-                    history, rest, shifts, live=live
-                )
-    return trackers
+        for rest, name in (("independent", "shifted"), ("held", "shifted and held")):
+            if rest in rests and (horizon or not live):
+                shifts = Shifts(lengths_km, rests[rest].memory.lasting_km2, horizon)
+                found[name] = Tracker(history, rests[rest], shifts, warp, live)
+    return found

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.attacks.base import Attack, Guesses, Narrowing, batches
+from vtlib.attacks.base import Attack, Guesses, Narrowing, batches, leading
 from vtlib.compiled import kernel
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.likelihood import Likelihood
@@ -16,6 +16,8 @@ from vtlib.traces.trips import Trips
 
 THRESHOLDS = (1e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 SLACKS = (1.5, 2.0, 3.0, 4.0)  # Vehicles beat their usual times, and snapping adds detours.
+USUAL_REACH_KM = 2.5  # A report under Laplace noise of ε = 5 bears on no node further off.
+FEW_NODES, LEAST_EFFORT = 1000, 1 / 16
 
 
 class Survivors(NamedTuple):
@@ -42,18 +44,31 @@ class VehiTrack1(Attack):
     """Phase 1 as written: the static prior, cut to what the previous possible set can reach.
 
     The threshold `xi` and the `slack` on travel times are chosen on validation trips. When no
-    reachable node explains a report, it restarts from plain Bayes.
+    reachable node explains a report, it restarts from plain Bayes. Wide noise makes every slot
+    dearer, so it then tunes on fewer.
     """
 
     name = "vehitrack-1"
 
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
         truth, reports = self._validation(mechanism)
+        self._effort = self._affordable(reports[:3])
+        n_true, n_reported = leading(truth, reports, self._effort)
+        truth, reports = truth[:n_true], reports[:n_reported]
         likelihood, errors = self.likelihood(reports), {}
         for self.xi, self.slack in itertools.product(THRESHOLDS, SLACKS):
             estimate = self.survivors(reports, likelihood).estimate
             errors[self.xi, self.slack] = history.roads.distance_km(truth.node, estimate).mean()
         self.xi, self.slack = min(errors, key=errors.__getitem__)
+
+    def _affordable(self, reports: Trips) -> float:
+        """The share of the usual number of slots that costs as much as they would at ε = 5."""
+        likelihood, tree = self.likelihood(reports), reports.roads.tree
+        usual = tree.query_ball_point(reports.xy_km, USUAL_REACH_KM, return_length=True).sum()
+        actual = np.diff(likelihood.offsets)[likelihood.row].sum()
+        return float(
+            np.clip(max(usual, FEW_NODES * reports.n_slots) / (actual + 1), LEAST_EFFORT, 1)
+        )
 
     def survivors(self, reports: Trips, likelihood: Likelihood) -> Survivors:
         roads = reports.roads
@@ -70,7 +85,10 @@ class VehiTrack1(Attack):
         restarts = {"restarts": sum(step.restarted for step in steps)}
         narrowed = [Narrowing(step.reachable, step.surviving) for step in steps]
         diagnostics = restarts | self.diagnostics_of(reports)
-        return Guesses(self.estimate(reports), diagnostics, narrowed=narrowed)
+        if self._altered():  # A subclass may answer otherwise.
+            return Guesses(self.estimate(reports), diagnostics, narrowed=narrowed)
+        estimates = reports.with_nodes(np.array([step.estimate for step in steps], np.int32))
+        return Guesses(estimates, diagnostics, narrowed=narrowed)
 
     def steps(self, reports: Trips) -> list[Step]:
         """Every set of every slot, to draw or to count."""

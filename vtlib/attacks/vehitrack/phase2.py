@@ -1,5 +1,6 @@
 """VehiTrack in full: Phase 1's posteriors refined by a bidirectional LSTM (section 3.3)."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
@@ -143,6 +144,7 @@ def _examples(
     phase1: VehiTrack1, trips: Trips, n_slots: int, rng: np.random.Generator
 ) -> tuple[Arrays, np.ndarray]:
     """Obfuscate about `n_slots` slots, drawing a trip again only when all have been used."""
+    n_slots = math.ceil(n_slots * phase1._effort)
     trips = trips.sample(n_slots, rng)
     trips = trips[np.tile(np.arange(len(trips)), np.clip(n_slots // trips.n_slots, 1, MOST_DRAWS))]
     sent = phase1.mechanism.obfuscate(trips, rng)
