@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import real_split
+from common import city_params
 
 import vtlib as vt
 from vtlib.mechanisms.inference import coverage
 from vtlib.mechanisms.likelihood import Rule
 from vtlib.mechanisms.remembering import laplace_draws
+from vtlib.run.scene import load_scene
 
 KINDS = [
     "laplace(eps_per_km=5)",
@@ -97,7 +98,9 @@ def main() -> None:
     parser.add_argument("--files", action="store_true")
     parser.add_argument("--coverage", action="store_true")
     given = parser.parse_intermixed_args()
-    history, targets = real_split(given.city, on_ground=True)
+    params = city_params(given.city).model_copy(update={"n_targets": 100})
+    scene = load_scene(params, on_ground=True)
+    history, targets = scene.history, scene.targets
     print("| Mechanism | Box | Model | Beam | Mean m | Median m | Held | Fit s | Slots/s | Ratio |")
     for mechanism in vt.mechanisms_of(given.specs or (FRONTIER if given.coverage else KINDS)):
         white: vt.Mechanism = mechanism.fit(history)

@@ -18,9 +18,9 @@ def city_params(city: str) -> StudyParams:
     return StudyParams.checked(read_params(study_file(city)) | {"region_radius_km": None})
 
 
-def real_split(city: str, *, on_ground: bool = False) -> tuple[Trips, Trips]:
+def real_split(city: str) -> tuple[Trips, Trips]:
     """History and targets of `sf` or `rome`, from `VTLIB_DATA`."""
-    scene = load_scene(city_params(city), on_ground=on_ground)
+    scene = load_scene(city_params(city))
     return scene.history, scene.targets
 
 

@@ -143,12 +143,11 @@ def test_the_beam_widens_while_that_helps_and_the_least_error_wins(fleet):
         return run
 
     models = {"lost": follow(lambda width: 1), "cramped": follow(lambda width: 4 * width)}
-    widths = dict.fromkeys(models, 64)
-    best = choose(models, truth, truth, widths)
+    best = choose(models, truth, truth)
     assert (best.way.name, best.way.width) == ("cramped", 4)
     assert best.coverage == pytest.approx(15 / 16, abs=0.01)
     assert sum(slots) < 2.5 * truth.n_slots  # The lost one ran only its heat.
-    assert choose({"wrong": follow(lambda width: 2)}, truth, truth, {"wrong": 64}).way.width == 1
+    assert choose({"wrong": follow(lambda width: 2)}, truth, truth).way.width == 1
 
 
 @pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")

@@ -186,3 +186,17 @@ def test_the_filter_a_slot_at_a_time_is_the_live_smoother(fleet):
         slot = reports.offsets[trip] + step
         states, p = beliefs[trip] = live.step(beliefs[trip], likelihood, slot)
         assert np.bincount(chain.node[states], p, len(prior)) == pytest.approx(whole[slot])
+
+
+def test_folding_keeps_a_cramped_search_close_to_the_whole_one(fleet):
+    history, targets = fleet
+    mechanism, n = vt.Laplace(eps_per_km=2).fit(history), history.roads.n_nodes
+    reports = mechanism.obfuscate(targets[:8], 0)
+    model = chain_of(history), prior_of(history), mechanism.likelihood(reports), reports.offsets
+    whole = dense(forward_backward(*model, beam=0, width=1e4), n)
+    dropped, folded = (
+        dense(forward_backward(*model, beam=1e-9, width=0.004, fold=fold), n)
+        for fold in (False, True)
+    )
+    assert whole[folded == 0].sum() < whole[dropped == 0].sum() / 2
+    assert np.abs(folded - whole).sum() < np.abs(dropped - whole).sum()

@@ -34,7 +34,7 @@ def dense(beliefs, n):
 def tracked(history, chain, rule, reports, live=False):
     tracker = Tracker(history, stated_noise(rule, 0.0, np.random.default_rng(0)))
     clues, scaled = tracker.clues(reports, seen_of(reports), np.zeros(1))
-    search = Search(0.0, len(chain.node), 0.0)
+    search = Search(0.0, 2 * len(chain.node), 0.0)
     ((beliefs, evidence),) = infer(chain, prior_of(history), clues, reports.offsets, live, search)
     return dense(beliefs, history.roads.n_nodes), evidence - scaled[0], tracker
 
@@ -55,7 +55,7 @@ def test_with_no_memory_it_is_the_plain_smoother(fleet, live):
     rows = Likelihood(slots * n, nodes, densities(shape)[0, x, y].ravel(), slots[:-1], True)
     prior = prior_of(history)
     plain = forward_backward(
-        chain, prior, rows, reports.offsets, live=live, beam=0, jump=0, width=99
+        chain, prior, rows, reports.offsets, live=live, beam=0, jump=0, width=1e4
     )
     assert found == pytest.approx(dense(plain, n), abs=1e-5)
 

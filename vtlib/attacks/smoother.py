@@ -24,7 +24,6 @@ OWN = "mechanism's own"  # Its `likelihood`, exact or estimated by running it.
 RULE = "stated rule"
 PAIRED_SLOTS, RULE_SLOTS, PROBE_SLOTS = 30_000, 3000, 100
 NARROW_KM = 0.6  # The usual beam suits a likelihood that spreads less than this.
-WIDEST_OWN, WIDEST_LEARNED = 16, 4
 
 
 class Smoother(Attack):
@@ -37,7 +36,7 @@ class Smoother(Attack):
     """
 
     name = "smoother"
-    _way = Way(OWN)
+    _way, _fold = Way(OWN), False
 
     def __init__(self, *, live: bool = False, aware: bool = True) -> None:
         super().__init__(aware=aware)
@@ -51,7 +50,7 @@ class Smoother(Attack):
         return self._way.name + ", map-matched" * (self._way.route_gap_s >= 0)
 
     def fit(self, history: Trips, mechanism: Mechanism, *, seed: int | None = None) -> Self:
-        self._way, self._validated = Way(OWN), None
+        self._way, self._fold, self._validated = Way(OWN), False, None
         super().fit(history, mechanism, seed=seed)
         if self.mechanism is mechanism and "likelihood" not in self._overridden():
             self._adapt(mechanism)
@@ -66,13 +65,14 @@ class Smoother(Attack):
             probe = mechanism.obfuscate(self.history.parts[1].sample(PROBE_SLOTS, rng), rng)
             stated, on_ground = mechanism.likelihood(probe), self.history.placed_km is not None
             # On the ground, a likelihood of moves or of a few exact reports is too sharp.
-            plain = stated.moves is None and probe.sent.all()
+            plain = not (stated.moves or stated.drifting) and probe.sent.all()
             learns = not stated.exact or (on_ground and not plain)
-            if not (learns or rule) and _spread_km(stated, probe) < NARROW_KM:
+            if not (learns or stated.drifting) and _spread_km(stated, probe) < NARROW_KM:
                 return
-            models[OWN] = self._by_likelihood
-        rng = stream(0, "pairs")
-        if rule:
+            if stated.exact or not rule:
+                models[OWN] = self._by_likelihood
+        self._fold, rng = True, stream(0, "pairs")
+        if learns and rule:
             pairs = self._pairs(mechanism, RULE_SLOTS, rng)
             models[RULE] = stated_tracker(self.history, rule(), pairs, rng, live=self.live).track
         elif learns:
@@ -81,8 +81,7 @@ class Smoother(Attack):
             models |= {name: tracker.track for name, tracker in trackers.items()}
 
         def build() -> Arrays:
-            widths = {name: WIDEST_OWN if name == OWN else WIDEST_LEARNED for name in models}
-            best = choose(models, *self._validation(mechanism), widths)
+            best = choose(models, *self._validation(mechanism))
             return {"chosen": pack([asdict(best.way), best.coverage])}
 
         settings = [self.live, self._seed]
@@ -101,7 +100,10 @@ class Smoother(Attack):
 
     def _by_likelihood(self, reports: Trips, width: float) -> Tracked:
         model = chain_of(self.history), self.prior, self.likelihood(reports)
-        return Tracked(forward_backward(*model, reports.offsets, live=self.live, width=width), None)
+        found = forward_backward(
+            *model, reports.offsets, live=self.live, width=width, fold=self._fold
+        )
+        return Tracked(found, None)
 
     def _answer(self, reports: Trips) -> Answer:
         follow = self._by_likelihood if self._way.name == OWN else self._follow

@@ -25,6 +25,7 @@ class Search(NamedTuple):
     beam: float
     most: int  # States kept at a slot.
     jump: float
+    fold: bool = False  # Whether a state beyond those forgets its motion, and is not dropped.
 
 
 class Evidence(NamedTuple):
@@ -117,3 +118,15 @@ def prune(
         least *= 2
     kept = np.flatnonzero(mass >= least)
     return touched[kept], mass[kept] / mass[kept].sum()
+
+
+@kernel()
+def threshold(mass: np.ndarray, least: float, most: int) -> float:
+    """`least`, raised until no more than `most` of the masses reach it, or only the greatest do."""
+    while True:
+        count = above = 0
+        for value in mass:
+            count, above = count + (value >= least), above + (value >= 1.5 * least)
+        if count <= most or not above:
+            return least
+        least = max(1.5 * least, 1e-100)

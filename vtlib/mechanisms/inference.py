@@ -16,6 +16,7 @@ from vtlib.mechanisms.beam import (
     load_moves,
     load_row,
     prune,
+    threshold,
 )
 from vtlib.mechanisms.likelihood import Likelihood
 from vtlib.models.mobility import Chain
@@ -48,13 +49,15 @@ def forward_backward(
     beam: float = BEAM,
     jump: float = JUMP,
     width: float = 1,
+    fold: bool = False,
 ) -> Beliefs:
     """Each slot's posterior given its whole trip or, if `live`, the reports up to it.
 
-    `width` multiplies the states that may be kept, and divides the `beam`.
+    `width` divides the `beam`, and its root multiplies the states that are kept. With `fold`, the
+    others give their mass to their nodes.
     """
     evidence = evidence_of(likelihood, len(prior), len(chain.move_node))
-    search = Search(beam / width, int(MOST_STATES * width), jump)
+    search = Search(beam / width, int(MOST_STATES * width**0.5), jump, fold)
     return Beliefs(*_beliefs(chain, prior, evidence, offsets, live, search, _scratch(chain, prior)))
 
 
@@ -98,13 +101,17 @@ class _Scratch(NamedTuple):
     place: np.ndarray  # One more than a node's row in a step's table of motions.
 
 
+# Python never calls these, and wrappers for so many arrays would double the time to compile.
+_inner = kernel(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def _scratch(chain: Chain, prior: np.ndarray) -> _Scratch:
     n = len(chain.node)
     lists = np.empty((2, n + 1), np.int32)
     return _Scratch(np.zeros(n), lists[0], np.zeros(n), lists[1], np.zeros(len(prior), np.int64))
 
 
-@kernel(error_model="numpy")
+@_inner
 def _back_off(chain: Chain, states: np.ndarray, alpha: np.ndarray, s: _Scratch) -> np.ndarray:
     """Fill `s.old` with the mass that goes on from each state or falls back on it; list those."""
     old, old_states, parent, backoff, count = s.old, s.old_states, chain.parent, chain.backoff, 0
@@ -116,7 +123,7 @@ def _back_off(chain: Chain, states: np.ndarray, alpha: np.ndarray, s: _Scratch) 
     return old_states[:count]
 
 
-@kernel(error_model="numpy")
+@_inner
 def _predict_and_weigh(
     chain: Chain, evidence: Evidence, blank: float, sources: np.ndarray, cut: float, s: _Scratch
 ) -> int:
@@ -156,9 +163,42 @@ def _predict_and_weigh(
     return count
 
 
-@kernel(error_model="numpy")
+@_inner
+def _fold(node: np.ndarray, motions: int, count: int, search: Search, s: _Scratch) -> int:
+    """Give the mass of the unlikely states in `s.new` to those of their nodes that know no motion.
+
+    Dropping them would leave only the busy roads, and so a belief that is too sure.
+    """
+    new, states, mass, peak = s.new, s.new_states, np.empty(count), 0.0
+    for i in range(count):
+        mass[i] = new[states[i]]
+        peak = max(peak, mass[i])
+    least, size = threshold(mass, search.beam * peak, search.most // 2), np.int64(0)
+    for i in range(count):
+        new[states[i]] = 0.0
+    for i in range(count):
+        state = states[i] if mass[i] >= least else (node[states[i]] + 1) * motions - 1
+        if not new[state]:
+            states[size], size = state, size + 1
+        new[state] += mass[i]
+    return size
+
+
+@kernel(inline="always")
+def _worth(ahead: np.ndarray, state: int, node: int, motions: int, fold: bool) -> float:
+    value = ahead[unsigned(state)]
+    return ahead[unsigned((node + 1) * motions - 1)] if fold and value == 0 else value
+
+
+@_inner
 def _look_ahead(
-    chain: Chain, evidence: Evidence, blank: float, sources: np.ndarray, cut: float, s: _Scratch
+    chain: Chain,
+    evidence: Evidence,
+    blank: float,
+    sources: np.ndarray,
+    cut: float,
+    s: _Scratch,
+    fold: bool,
 ) -> None:
     """The transpose of `_predict_and_weigh`: put in `s.old` what `s.new` is worth from there."""
     old, _, ahead, _, place = s
@@ -172,7 +212,11 @@ def _look_ahead(
                 break
             move = unsigned(chain.arc_move[arc])
             fit = blank + keep[move] * by_node[move_node[move]] + by_move[move]
-            total += chain.arc_probability[arc] * fit * ahead[chain.arc_state[arc]]
+            total += (
+                chain.arc_probability[arc]
+                * fit
+                * _worth(ahead, chain.arc_state[arc], move_node[move], motions, fold)
+            )
         if chain.parent[state] < 0 and mass * chain.backoff[state] >= FAN_OUT * cut:
             node, motion, free = state // motions, state % motions, 0.0
             if not place[node]:
@@ -183,14 +227,18 @@ def _look_ahead(
                         fit = (
                             blank + keep[move] * by_node[unsigned(move_node[move])] + by_move[move]
                         )
-                        value = chain.move_weight[move] * fit * ahead[unsigned(end)]
+                        value = (
+                            chain.move_weight[move]
+                            * fit
+                            * _worth(ahead, end, move_node[move], motions, fold)
+                        )
                         worth[n_nodes, chain.move_motion[move]] += value
                 n_nodes = place[node] = n_nodes + 1
             row, move = place[node] - 1, chain.stay_move[node]
             if move >= 0:
                 free = chain.move_weight[move] * chain.momentum[motion, motions - 1]
                 free *= blank + keep[move] * by_node[node] + by_move[move]
-                free *= ahead[node * motions + chain.standing[motion]]
+                free *= _worth(ahead, node * motions + chain.standing[motion], node, motions, fold)
             for next_motion in range(motions):
                 free += chain.momentum[motion, next_motion] * worth[row, next_motion]
             total += chain.backoff[state] * free
@@ -211,7 +259,7 @@ def _step(
     s: _Scratch,
 ) -> tuple[np.ndarray, np.ndarray, float, bool]:
     """One slot forward: its states, their probabilities, its cut, and whether it is a restart."""
-    (beam, most, jump), motions, begun = search, len(chain.standing), len(states) > 0
+    (beam, most, jump, fold), motions, begun = search, len(chain.standing), len(states) > 0
     row, blank = load_row(evidence, slot, True)
     load_moves(evidence, slot, chain, states)
     sources, fit = _back_off(chain, states, alpha, s), USUAL_FIT
@@ -229,12 +277,14 @@ def _step(
         amount *= blank + evidence.by_node[node]
         count = add(s.new, s.new_states, count, (node + 1) * motions - 1, amount)
         jumped += amount
+    if fold:
+        count = _fold(chain.node, motions, count, search, s)
     states, alpha = prune(s.new, s.new_states[:count], beam, most)
     load_row(evidence, slot, False)
     return states, alpha, cut, begun and jumped > followed
 
 
-@kernel(error_model="numpy")
+@_inner
 def _smooth(
     chain: Chain,
     prior: np.ndarray,
@@ -243,11 +293,11 @@ def _smooth(
     states: list[np.ndarray],
     alphas: list[np.ndarray],
     cuts: np.ndarray,
-    jump: float,
+    search: Search,
     s: _Scratch,
 ) -> None:
     """One trip backward: weigh each of `alphas` by the later reports, and by where they stop."""
-    motions, parent, backoff = len(chain.standing), chain.parent, chain.backoff
+    motions, parent, backoff, jump = len(chain.standing), chain.parent, chain.backoff, search.jump
     beta = chain.ending[states[-1]].astype(np.float64)
     alphas[-1] = alphas[-1] * beta
     for n in range(len(states) - 1, 0, -1):
@@ -257,7 +307,7 @@ def _smooth(
             jumped += prior[node] * evidence.by_node[node] * s.new[(node + 1) * motions - 1]
         load_moves(evidence, first + n, chain, states[n - 1])
         sources = _back_off(chain, states[n - 1], alphas[n - 1], s)
-        _look_ahead(chain, evidence, blank, sources, cuts[n], s)
+        _look_ahead(chain, evidence, blank, sources, cuts[n], s, search.fold)
         beta = np.full(len(states[n - 1]), jumped * jump / (1 - jump))
         for i, state in enumerate(states[n - 1]):
             share = 1.0 - chain.ending[state]
@@ -293,7 +343,7 @@ def _beliefs(
             restarts += lost
         states, alphas = states[1:], alphas[1:]
         if not live:
-            _smooth(chain, prior, evidence, first, states, alphas, cuts, search.jump, s)
+            _smooth(chain, prior, evidence, first, states, alphas, cuts, search, s)
         for slot in range(first, end):
             weight, count, size = alphas[slot - first], 0, offsets[slot]
             for i, state in enumerate(states[slot - first]):

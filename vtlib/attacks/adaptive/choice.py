@@ -16,9 +16,9 @@ from vtlib.ragged import owners
 from vtlib.traces.trips import Trips
 
 Follow = Callable[[Trips, float], Tracked]  # Of the reports, and the beam's width.
-LEVEL, ENOUGH, LEAST_GAIN = 0.9, 0.87, 0.01  # Of credible sets: nominal, found, and by widening.
-HEAT_SHARE, HEAT_MARGIN = 0.35, 1.15  # After that share, a model that far behind is out.
-FINALISTS = 2
+LEVEL, LEAST_GAIN = 0.9, 0.01  # Of credible sets, and what widening must add to their coverage.
+ENOUGH = {1: 0.87, 4: 0.83, 16: 0.0}  # By width: the coverage at which the beam is left as it is.
+HEAT_SHARE = 0.4
 ROUTE_GAPS_S = (30.0, 90.0, 200.0, 600.0)
 
 
@@ -32,7 +32,7 @@ class Way:
     """A model of the noise, by name, and how it is used."""
 
     name: str
-    width: float = 1.0
+    width: int = 1
     route_gap_s: float = -1.0  # The map matcher places slots between reports at most so far apart.
     route_trust: float = 0.0  # The share of a belief that its node gets.
 
@@ -98,12 +98,10 @@ def _pooled(first: Score, second: Score) -> Score:
     return Score(replace(first.way, route_trust=trust), error_km, held, n)
 
 
-def choose(
-    models: dict[str, Follow], truth: Trips, reports: Trips, widths: dict[str, float]
-) -> Score:
-    """The way of least error, with a beam as wide as it needs, up to its model's in `widths`.
+def choose(models: dict[str, Follow], truth: Trips, reports: Trips) -> Score:
+    """The way of least error, with a beam as wide as it needs.
 
-    All run a heat on some of the trips. Only the best go on to the rest.
+    All run a heat on some of the trips. Only the best goes on to the rest.
     """
     n, cut = leading(truth, reports, HEAT_SHARE)
 
@@ -119,17 +117,15 @@ def choose(
         return _best(map(_pooled, heat(way), rest))
 
     def widened(way: Way, held: float) -> Way:
-        if held >= ENOUGH or way.width >= widths[way.name]:
+        if held >= ENOUGH[way.width]:
             return way
         wider = replace(way, width=4 * way.width)
         gain = _best(heat(wider)).coverage - _best(heat(way)).coverage
         return widened(wider, held + gain) if gain >= LEAST_GAIN else way
 
-    ways = sorted(map(Way, models), key=lambda way: _best(heat(way)).loss)
-    most = HEAT_MARGIN * _best(heat(ways[0])).loss
-    ways = [way for way in ways[:FINALISTS] if _best(heat(way)).loss <= most]
-    chosen = _best(final(widened(way, _best(heat(way)).coverage)) for way in ways)
-    return final(widened(Way(chosen.way.name, chosen.way.width), chosen.coverage))
+    way = min(map(Way, models), key=lambda way: _best(heat(way)).loss)
+    way = widened(way, _best(heat(way)).coverage)
+    return final(widened(way, final(way).coverage))
 
 
 def _best(scores: Iterable[Score]) -> Score:

@@ -15,7 +15,7 @@ import numpy as np
 from vtlib.attacks.adaptive.shapes import LEAST_KM2, LEVELS, SIZE
 from vtlib.attacks.inference import Beliefs, beliefs_of
 from vtlib.compiled import kernel
-from vtlib.mechanisms.beam import Search
+from vtlib.mechanisms.beam import Search, threshold
 from vtlib.models.mobility import Chain
 from vtlib.ragged import span
 
@@ -82,7 +82,9 @@ def _closeness(c: Clues, slot: int, node: int) -> float:
 
 
 @_inner
-def _weigh(c: Clues, w: _Work, slot: int, n_arcs: int, beta: np.ndarray, worth: np.ndarray) -> int:
+def _weigh(
+    c: Clues, w: _Work, slot: int, n_arcs: int, beta: np.ndarray, worth: np.ndarray, motions: int
+) -> int:
     """Judge each arc by the slot's reports.
 
     Going forward, `beta` is empty: pool the arcs in `w.sums`, and count the states reached. Going
@@ -94,7 +96,9 @@ def _weigh(c: Clues, w: _Work, slot: int, n_arcs: int, beta: np.ndarray, worth: 
     first, end = c.offsets[slot], c.offsets[slot + 1]
     for arc in range(n_arcs):
         row, state = np.uint64(arcs[arc, 0]), np.uint64(arcs[arc, 3])
-        if backward and not place[state]:
+        if backward and not place[state]:  # It was folded.
+            state = np.uint64((arcs[arc, 2] + 1) * motions - 1)
+        if backward and place[state] <= 0:
             continue
         u, v = np.uint64(arcs[arc, 1]), np.uint64(arcs[arc, 2])
         mass, fit = rows[0, row], np.float64(chance[arc])
@@ -230,28 +234,40 @@ def _restart(
 
 @_inner
 def _prune(
-    state_node: np.ndarray, c: Clues, w: _Work, slot: int, count: int, search: Search
+    node: np.ndarray, motions: int, c: Clues, w: _Work, slot: int, count: int, search: Search
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """The states within the beam, their rescaled sums, the scale, and the next step's cut."""
-    merit, peak, total = np.empty(count), 0.0, 0.0
+    """The states within the beam, their rescaled sums, the scale, and the next step's cut.
+
+    An unlikely state is first folded into that of its node which knows no motion.
+    """
+    place, reached, sums = w.place, w.reached, w.sums
+    merit, peak, total, size = np.zeros(2 * count), 0.0, 0.0, count
     for i in range(count):
-        w.place[w.reached[i]] = 0
-        merit[i] = w.sums[i, 0] * _closeness(c, slot, state_node[w.reached[i]])
+        merit[i] = sums[i, 0] * _closeness(c, slot, node[reached[i]])
         peak, total = max(peak, merit[i]), total + merit[i]
-    least, size = max(search.beam, 1e-30) * peak / 1.5, count + search.most
-    while size > search.most and 1.5 * least <= peak:
-        least, size = 1.5 * least, 0
-        for i in range(count):
-            size += merit[i] >= least
-    size = min(size, 2 * search.most)
-    kept, held, n = np.empty(size, np.int32), np.empty((size, 4)), 0
+    floor = max(search.beam, 1e-30) * peak
+    least = threshold(merit[:count], floor, search.most // 2)
     for i in range(count):
-        if merit[i] >= least and n < size:
-            kept[n] = w.reached[i]
+        plain = (node[reached[i]] + 1) * motions - 1
+        if merit[i] < least and reached[i] != plain:
+            if not place[plain]:
+                reached[size], place[plain], size = plain, size + 1, size + 1
+                sums[size - 1, 0] = sums[size - 1, 1] = sums[size - 1, 2] = sums[size - 1, 3] = 0.0
             for k in range(4):
-                held[n, k] = w.sums[i, k] / total
+                sums[place[plain] - 1, k] += sums[i, k]
+            merit[place[plain] - 1] += merit[i]
+            merit[i] = 0.0
+    least = threshold(merit[:size], floor, search.most)
+    room, n = min(size, 2 * search.most), 0
+    kept, held = np.empty(room, np.int32), np.empty((room, 4))
+    for i in range(size):
+        place[reached[i]] = 0
+        if merit[i] >= least and n < room:
+            kept[n] = reached[i]
+            for k in range(4):
+                held[n, k] = sums[i, k] / total
             n += 1
-    return kept, held, total, 0.1 * least / total
+    return kept[:n].copy(), held[:n].copy(), total, 0.1 * least / total
 
 
 @_inner
@@ -300,8 +316,8 @@ def _trip(
         n = _restart(w, motions, n, c.restart[slot], prior, search.jump * mass, km2)
         if not n:  # The trip begins, or all was lost in a silence.
             n = _restart(w, motions, zero, w.everywhere, w.starting, 1.0, km2)
-        count = _weigh(c, w, slot, n, none, none)
-        kept, held, total, cut = _prune(chain.node, c, w, slot, count, search)
+        count = _weigh(c, w, slot, n, none, none, motions)
+        kept, held, total, cut = _prune(chain.node, motions, c, w, slot, count, search)
         mass = unmoved = 0.0
         for i in range(len(kept)):
             mass += held[i, 0]
@@ -327,9 +343,9 @@ def _trip(
         n, top, n_rows = _expand(chain, c, w, slot, states[k - 1], helds[k - 1], cuts[k - 1])
         n = _restart(w, motions, n, c.restart[slot], prior, search.jump * mass, km2)
         for i in range(len(kept)):
-            w.place[kept[i]] = (i + 1) * (held[i, 0] > total * search.beam / 100)
+            w.place[kept[i]] = i + 1 if held[i, 0] > total * search.beam / 100 else -1
         worth = np.zeros(n_rows)
-        _weigh(c, w, slot, n, beta, worth)
+        _weigh(c, w, slot, n, beta, worth, motions)
         for i in range(len(kept)):
             w.place[kept[i]] = 0
         beta = _look_back(chain, w, states[k - 1], top, worth, search.jump)
@@ -350,8 +366,8 @@ def infer(
         np.empty((4, n_sources + min(n_nodes, 2 * search.most) * len(chain.standing))),
         np.empty((room, 4), np.int32),
         np.empty(room, np.float32),
-        np.empty(room, np.int32),
-        np.empty((room, 4)),
+        np.empty(room + n_nodes, np.int32),
+        np.empty((room + n_nodes, 4)),
         np.arange(n_nodes, dtype=np.int32),
         prior * chain.starting,
     )

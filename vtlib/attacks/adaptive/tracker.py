@@ -182,7 +182,7 @@ class Tracker:
         tried, trips = Seen(offsets, *(column[rows] for column in seen[1:])), reports[trip]
         tried = _moved(tried, shift_km[tried.trip])
         clues, scaled = self.clues(trips, tried, unsure_km2)
-        search = Search(BEAM / width, int(MOST_STATES * width), JUMP)
+        search = Search(BEAM / width, int(MOST_STATES * width**0.5), JUMP)
         model = chain_of(self.history), prior_of(self.history)
         parts, evidence = zip(*infer(*model, clues, trips.offsets, self.live, search), strict=True)
         if len(trip) == n:
