@@ -5,7 +5,7 @@ import numpy as np
 SCALE = np.random.default_rng(0).uniform(0.8, 1.2, 200)  # Of everything, in each resample.
 
 
-def row(mechanism, eps, loss_km, error_km, *, filtered_km=None, **columns):
+def row(mechanism, eps, loss_km, error_km, *, filtered_km=None, settings=None, **columns):
     found = {
         **{"mechanism": mechanism, "eps_per_km": eps, "k": np.nan, "alpha": np.nan, "setting": ""},
         **{"attack": "smoother", "aware": True, "attack_fit": "ok", "n_reports": 100},
@@ -20,4 +20,7 @@ def row(mechanism, eps, loss_km, error_km, *, filtered_km=None, **columns):
     ]:
         found |= {f"{stem}_km": km, f"{stem}_low_km": 0.9 * km, f"{stem}_high_km": 1.1 * km}
         found[f"{draws}_draws_km"] = km * SCALE
+    if settings:
+        spelt = ", ".join(f"{name}={value}" for name, value in settings.items())
+        found |= settings | {"setting": spelt, "setting_columns": " ".join(settings)}
     return found | columns

@@ -1,6 +1,7 @@
 """Made-up study results whose true effects are known."""
 
 import itertools
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,16 @@ from vtlib.paper.measured import BASES, PAPER_BASES, PROTECTED, TABLE_ATTACKS, G
 
 ERROR_KM = dict(zip(TABLE_ATTACKS, (0.2, 0.5, 0.6, 0.3, 0.65, 0.35, 0.1), strict=True))
 LOSS_KM, UNAWARE, AWARE, LOSS_RATIO = 0.3, 1.5, 0.5, 2.0
+N_VEHICLES = 50
+RESAMPLES = np.random.default_rng(0).multinomial(N_VEHICLES, [1 / N_VEHICLES] * N_VEHICLES, 1000)
 # Vehicles differ a lot, so only paired draws can show a small difference.
-VEHICLES = np.random.default_rng(0).lognormal(0, 0.1, 1000)
+VEHICLES = np.random.default_rng(1).lognormal(0, 0.3, N_VEHICLES)
+
+
+def draws(mean, cell, noise):
+    """Bootstrap draws around `mean`. Each vehicle also has luck of its own in each cell."""
+    luck = np.random.default_rng(zlib.crc32(repr(cell).encode())).lognormal(0, noise, N_VEHICLES)
+    return np.float32(mean * RESAMPLES @ (VEHICLES * luck) / (VEHICLES * luck).sum())
 
 
 def grid(city="sf", **changes):
@@ -33,8 +42,9 @@ def grid(city="sf", **changes):
     )
 
 
-def row(mechanism, eps, attack, error, loss, **changes):
+def row(mechanism, eps, attack, error, loss, noise=0.02, **changes):
     protected = mechanism.endswith(PROTECTED)
+    setting = mechanism, eps, changes.get("k"), changes.get("alpha")
     return {
         "mechanism": mechanism,
         "eps_per_km": eps,
@@ -60,23 +70,23 @@ def row(mechanism, eps, attack, error, loss, **changes):
         "eliminated_share": 0.1 if protected else 0.8,
         "eliminated_low": 0.05 if protected else 0.75,
         "eliminated_high": 0.15 if protected else 0.85,
-        "eie_draws_km": np.float32(error * VEHICLES),
-        "loss_draws_km": np.float32(loss * VEHICLES),
+        "eie_draws_km": draws(error, (setting, attack, changes), noise),
+        "loss_draws_km": draws(loss, setting, noise),
     } | changes
 
 
-def measured(city="sf", scale=1.0, **changes):
+def measured(city="sf", scale=1.0, noise=0.02, **changes):
     """Error and loss fall 1% a step of ε. In the sweeps they grow with K, and α changes nothing."""
     shape, rows = grid(city, **changes), []
     for step, eps in enumerate(shape.eps_per_km):
         size = scale * 0.99**step
         for base, attack, subset in itertools.product(BASES, TABLE_ATTACKS, ("all", "long")):
             error, loss = ERROR_KM[attack] * size, LOSS_KM * size
-            rows.append(row(base, eps, attack, error, loss, subset=subset))
+            rows.append(row(base, eps, attack, error, loss, noise, subset=subset))
             for aware, factor in ((True, AWARE), (False, UNAWARE)):
-                cell = base + PROTECTED, eps, attack, factor * error, LOSS_RATIO * loss
+                cell = base + PROTECTED, eps, attack, factor * error, LOSS_RATIO * loss, noise
                 rows.append(row(*cell, subset=subset, aware=aware))
         for base, k, alpha in itertools.product(PAPER_BASES, shape.sweep_k, shape.sweep_alpha):
-            cell = base + PROTECTED, eps, "vehitrack", 0.01 * k * size, 0.02 * k * size
+            cell = base + PROTECTED, eps, "vehitrack", 0.01 * k * size, 0.02 * k * size, noise
             rows.append(row(*cell, k=k, alpha=alpha, aware=False, region=shape.sweep_region))
     return Measured(shape, pd.DataFrame(rows))

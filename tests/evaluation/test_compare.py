@@ -54,7 +54,7 @@ def test_only_the_settings_that_a_row_rests_on_can_mark_it():
 
 def test_a_grid_of_two_settings_is_interpolated_along_one():
     grid = [
-        row("drift", eps, 1 / eps + rho / 50, rho * (1 / eps + rho / 50), setting=f"rho={rho}")
+        row("drift", eps, 1 / eps + rho / 50, rho * (1 / eps + rho / 50), settings={"rho": rho})
         for eps in (3, 8)
         for rho in (0.6, 0.9)
     ]
@@ -70,7 +70,9 @@ def test_a_grid_of_two_settings_is_interpolated_along_one():
 
 
 def test_settings_that_change_in_step_are_one_sweep():
-    linked = [row("mine", e, 1 / e, 1 / e, setting=f"sigma={1 / e}, at=[1, 2]") for e in (2, 5)]
+    linked = [
+        row("mine", e, 1 / e, 1 / e, settings={"sigma": 1 / e, "at": "[1, 2]"}) for e in (2, 5)
+    ]
     assert vt.compare(table(*linked), 0.3)["gain"].tolist() == pytest.approx([0, 1])
 
 

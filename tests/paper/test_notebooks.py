@@ -1,14 +1,19 @@
 """Every notebook of the study, run on tiny parameters as a user runs them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 from click.testing import CliRunner
 
+from vtlib.paper.exhibits import CHARTS
+from vtlib.paper.folder import read_measured
+from vtlib.paper.redraw import EXHIBITS
 from vtlib.run.cli import main
 from vtlib.run.runner import study_notebooks
 from vtlib.run.study_params import StudyParams
@@ -33,8 +38,26 @@ TINY = {
     "frontier_range_km": [0.25],
     "frontier_k": [8],
     "frontier_every": [3],
+    "frontier_seeds": 2,
     "equal_loss_km": 0.2,
+    "operating_k": [8, 12],
+    "operating_range_km": [0.25, 0.4],
+    "operating_tile_nodes": [4, 8],
 }
+PAPERS = study_notebooks(list("1234567"))
+# What a reader might type after an experiment: a mechanism of their own, in place of two of ours.
+EDIT = """
+class Nearby(vt.Mechanism):
+    def __init__(self, k):
+        self.k = k
+
+    def report(self, node, rng):
+        return int(np.argsort(self.roads.distance_km(node, everywhere))[rng.integers(self.k)])
+
+everywhere = np.arange(scene.roads.n_nodes)
+dropped = ("laplace", "paper-laplace+transprotect")
+mechanisms = [m for m in mechanisms if m.name not in dropped] + [Nearby(2), Nearby(20)]
+"""
 
 
 def vtlib(*words):
@@ -74,7 +97,45 @@ def test_redrawing_without_a_cache_gives_the_same_files(out, tmp_path, monkeypat
     assert not (tmp_path / "cache").exists()
 
 
-@pytest.mark.parametrize("path", study_notebooks(), ids=lambda path: path.stem)
+def test_no_figure_is_empty(out):
+    for path in out.glob("notebooks/0*.ipynb"):
+        shown = [
+            o for cell in json.loads(path.read_bytes())["cells"] for o in cell.get("outputs", [])
+        ]
+        text = "".join("".join(each.get("data", {}).get("text/markdown", "")) for each in shown)
+        assert "nan" not in re.findall("[a-z]+", text), path.name
+    for notebook, exhibits in EXHIBITS.items():
+        for which in set(exhibits.figures) & set(CHARTS):
+            for ax in CHARTS[which](read_measured(out, notebook)).axes:
+                marks = [bar.get_height() for bar in ax.patches]
+                marks += [y for line in ax.lines for y in line.get_ydata()]
+                assert np.isfinite(marks).any(), (which, ax.get_title())
+
+
+def test_the_operating_point_has_both_bases_and_both_attackers(out):
+    claims = pd.read_csv(out / "scorecard.csv").query("source == 'operating point'")
+    assert len(claims) == 12 and claims["ours"].notna().all()
+
+
+@pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")
+@pytest.mark.parametrize("path", PAPERS[1:], ids=lambda path: path.stem)
+def test_the_findings_follow_a_reader_who_adds_and_drops_mechanisms(path, out, tmp_path):
+    found, namespace = [], {"np": np}
+    for cell in json.loads(path.read_bytes())["cells"]:
+        source, tags = "".join(cell["source"]), cell["metadata"].get("tags", [])
+        if cell["cell_type"] == "code":
+            exec(source.replace("Markdown(", "found(") + EDIT * ("experiment" in tags), namespace)
+        if "parameters" in tags:
+            namespace |= TINY | {"out": str(tmp_path), "found": found.append}
+    ran = set(namespace["results"]["mechanism"])
+    assert "Nearby" in ran and not ran & set(namespace["dropped"])
+    assert "Nearby" in set(pd.read_csv(tmp_path / "results.csv")["mechanism"])
+    assert re.search(r"\d%? \[", found[-1]) and not re.search(r"\bnan\b", found[-1])
+    if path.stem[:2] in ("02", "03", "05", "06"):  # The others' findings are about TransProtect.
+        assert "Nearby" in found[-1]
+
+
+@pytest.mark.parametrize("path", PAPERS, ids=lambda path: path.stem)
 def test_a_notebook_shows_the_real_defaults(path):
     cells = json.loads(path.read_text())["cells"]
     (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))

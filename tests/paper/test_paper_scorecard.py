@@ -1,13 +1,13 @@
 import math
 
 import made_up_study as made_up
-import numpy as np
 import pandas as pd
 import pytest
 
 from vtlib.paper import summaries
 from vtlib.paper.claims import verdict
-from vtlib.paper.measured import Interval, Measured
+from vtlib.paper.findings import direction
+from vtlib.paper.measured import Measured, between
 from vtlib.paper.scorecard import scorecard
 
 
@@ -31,12 +31,12 @@ def claim(card, text):
         ((5, 1, 9), (4, 6), "unclear"),
         ((8, 7, 9), (4, 6), "does not hold"),
         ((1, math.nan, math.nan), (0, math.inf), "unclear"),
-        ((math.nan,), (0, 1), "not measured"),
+        ((math.nan,) * 3, (0, 1), "not measured"),
         ((2, 1, 3), None, "other city"),
     ],
 )
 def test_the_rule(ours, bounds, expected):
-    assert verdict(Interval(*ours), bounds) == expected
+    assert verdict(between(*ours), bounds) == expected
 
 
 @pytest.mark.parametrize("city", ["rome", "sf"])
@@ -77,21 +77,46 @@ def test_each_value_stands_beside_its_own_cell(card):
         ("Around lp, TransProtect raises the error of the aware hmm", -50, "does not hold"),
         ("Around lp, TransProtect keeps the utility loss acceptable", 200, "does not hold"),
         ("With TransProtect, the aware Phase 1 eliminates less of the range", 70, "holds"),
-        ("The lead of vehitrack over hmm is greater on long trips", 0, "does not hold"),
+        ("The lead of vehitrack over hmm is greater on long trips", 0, "unclear"),
         ("The error under lp+transprotect rises with K", 400, "holds"),
-        ("The loss under lp+transprotect falls as α grows", 0, "does not hold"),
+        ("The loss under lp+transprotect falls as α grows", 0, "unclear"),
         ("Under lp+transprotect, α beyond 10,000 hardly changes the loss", 0, "holds"),
     ],
 )
 def test_claims_find_the_effects_that_were_put_in(card, text, ours, expected):
     row = claim(card, text)
     assert (row.ours, row.verdict) == (pytest.approx(ours, abs=1e-3), expected)
+    assert row.ours_low < ours - 0.1 and ours + 0.1 < row.ours_high
+
+
+def test_a_small_effect_is_unclear_where_vehicles_vary_and_a_large_one_still_holds():
+    card = scorecard(made_up.measured(noise=0.3))
+    small = claim(card, "Under lp, the error of hmm falls as ε grows")
+    assert (small.ours, small.verdict) == (pytest.approx(1.99, abs=1e-3), "unclear")
+    assert claim(card, "Under lp, vehitrack errs less than hmm").verdict == "holds"
+
+
+def test_the_operating_point_is_judged_apart_from_the_tables(card):
+    m, own = made_up.measured(), {"operating_point": True, "setting": "range_km=0.5"}
+    base, guarded = "paper-laplace", "paper-laplace+transprotect"
+    extra = [
+        made_up.row(base, 5, "vehitrack", 0.2, 0.3, **own),
+        made_up.row(base, 5, "smoother", 0.1, 0.3, **own),
+        made_up.row(guarded, 5, "vehitrack", 0.32, 0.33, k=100, aware=False, **own),
+        made_up.row(guarded, 5, "vehitrack", 0.18, 0.33, k=100, **own),
+        made_up.row(guarded, 5, "smoother", 0.12, 0.33, k=100, **own),
+    ]
+    both = scorecard(Measured(m.grid, pd.concat([m.results, pd.DataFrame(extra)])))
+    at_point = both.source == "operating point"
+    assert both.ours[at_point].tolist() == pytest.approx([60, 60, -10, -10, 20, 110])
+    assert both.verdict[at_point].tolist() == ["holds"] * 2 + ["does not hold"] * 2 + ["holds"] * 2
+    pd.testing.assert_frame_equal(both[~at_point].reset_index(drop=True), card)
 
 
 def test_another_city_is_judged_on_claims_but_not_on_figures():
     card = scorecard(made_up.measured(None))
     assert set(card[card.kind != "claim"].verdict) == {"other city"}
-    assert set(card[card.kind == "claim"].verdict) == {"holds", "does not hold"}
+    assert set(card[card.kind == "claim"].verdict) == {"holds", "does not hold", "unclear"}
     assert card.simulated.all()
 
 
@@ -126,6 +151,8 @@ def test_a_defence_can_lose_at_equal_eps_and_win_at_equal_loss():
         made_up.row("laplace+transprotect", 5, "given-candidates", 0.01, 0.2),
     ]
     effect = summaries.protection(Measured(made_up.grid(), pd.DataFrame(rows)), "laplace", 5)
-    np.testing.assert_allclose(effect["equal ε"], -0.25, rtol=1e-4)
-    np.testing.assert_allclose(effect["equal loss, laplace"], 0.5, rtol=1e-4)
-    assert summaries.direction(effect["equal ε"]) == "**lower** (-25% [-25%, -25%])"
+    for name, expected in {"equal ε": -0.25, "equal loss, laplace": 0.5}.items():
+        assert effect[name].value == pytest.approx(expected)
+        assert effect[name].low < expected - 0.001 and expected + 0.001 < effect[name].high
+    assert direction(effect["equal ε"]).startswith("**lower** (-25% [")
+    assert direction(between(0.1, -0.1, 0.3)).startswith("**not clearly different**")

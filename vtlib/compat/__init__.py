@@ -13,7 +13,7 @@ from typing import Any
 FORWARDED: dict[str, tuple[str, ...]] = {
     "cli": ("run.cli",),  # The `vtlib` script of an editable install.
     "plots": (),
-    "plots.paper_charts": ("paper.charts",),
+    "plots.paper_charts": ("paper.charts", "compat.summaries"),
     "plots.paper_maps": ("paper.maps",),
     "study": (),
     "study.audit": ("run.audit_params", "compat.audit"),
@@ -26,11 +26,11 @@ FORWARDED: dict[str, tuple[str, ...]] = {
     "study.paper.cells": ("compat.cells",),
     "study.paper.examples": ("paper.examples",),
     "study.paper.exhibits": ("paper.exhibits",),
-    "study.paper.measured": ("paper.measured",),
+    "study.paper.measured": ("compat.summaries", "paper.measured"),
     "study.paper.params": ("run.study_params",),
     "study.paper.scorecard": ("paper.scorecard",),
-    "study.paper.study": ("run.study",),
-    "study.paper.summaries": ("paper.summaries",),
+    "study.paper.study": ("compat.study",),
+    "study.paper.summaries": ("paper.summaries", "compat.summaries"),
     "study.paper.typeset": ("paper.typeset",),
 }
 

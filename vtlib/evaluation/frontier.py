@@ -84,14 +84,14 @@ def curves(
 def setting_values(rows: pd.DataFrame) -> pd.DataFrame:
     """One mechanism's settings as text, a column each. Those always at their default are left out.
 
-    Only `setting` says which columns are settings, and stored tables may have nothing else.
+    Tables from before each setting had a column have only `setting`, which then counts as one.
     """
-    texts = rows["setting"].fillna("")
-    found = [dict(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", text, re.S)) for text in texts]
     values = rows.filter(_SYMBOLS).dropna(axis=1, how="all").map(short)
-    for name in dict.fromkeys(name for pairs in found for name in pairs):
-        usual = rows.get(f"mechanism_{name}", rows.get(name, ["default"] * len(rows)))
-        values[name] = [short(pairs.get(name, u)) for pairs, u in zip(found, usual, strict=True)]
+    if "setting_columns" not in rows or rows["setting_columns"].isna().all():
+        texts = rows["setting"].fillna("")
+        return values.assign(setting=texts.replace("", "default")) if any(texts) else values
+    for column in dict.fromkeys(" ".join(rows["setting_columns"].fillna("")).split()):
+        values[column.removeprefix("mechanism_")] = rows[column].map(short)
     return values
 
 
@@ -104,8 +104,8 @@ def short(value: object) -> str:
 
 
 def in_words(values: pd.DataFrame) -> list[str]:
-    names = [_SYMBOLS.get(name, name) for name in values]
-    return [", ".join(map("{}={}".format, names, row)) for row in values.to_numpy()]
+    names = ["" if name == "setting" else f"{_SYMBOLS.get(name, name)}=" for name in values]
+    return [", ".join(map("{}{}".format, names, row)) for row in values.to_numpy()]
 
 
 def _sweep(

@@ -15,6 +15,7 @@ from vtlib.models.configured import Configured
 from vtlib.store import unpack
 
 LEAST_COVERAGE = 0.8  # Below it on validation vehicles, an attacker has the wrong model.
+_OWN_COLUMNS = ("eps_per_km", "k", "alpha")
 _ALWAYS = (  # Empty where they do not apply, so that programs can count on them.
     *("eliminated_share", "unreachable_share", "truth_eliminated_share", "coverage_90"),
     *("h_changed_share", "eliminated_low", "eliminated_high", "restarts"),
@@ -22,10 +23,10 @@ _ALWAYS = (  # Empty where they do not apply, so that programs can count on them
 )
 
 
-def _settings(item: Configured, shown: Sequence[str]) -> tuple[dict[str, Any], str]:
-    """Every setting, its parts' too, and in words those neither `shown` nor at their default."""
+def _settings(item: Configured) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+    """Every setting, its parts' too, and those that `setting` spells out."""
     values: dict[str, Any] = {}
-    words = []
+    spelt = []
     for part in (item, *(s for s in item.settings().values() if isinstance(s, Configured))):
         defaults = part._arguments() if part.built_in() and not part._spells_defaults else {}
         for name, value in part.settings().items():
@@ -33,20 +34,20 @@ def _settings(item: Configured, shown: Sequence[str]) -> tuple[dict[str, Any], s
                 continue
             values.setdefault(name, str(value) if isinstance(value, list | dict) else value)
             usual = name in defaults and (defaults[name] == value or name == "steps")
-            if not (usual or name in shown or value is None):
-                words.append(f"{name}={value}")
-    return values, ", ".join(words)
+            if not (usual or name in _OWN_COLUMNS or value is None):
+                spelt.append((name, value))
+    return values, spelt
 
 
 def labels(mechanism: Mechanism, attack: Attack) -> dict[str, Any]:
     """The columns that tell one row from another."""
-    values, words = _settings(mechanism, ("eps_per_km", "k", "alpha"))
+    values, spelt = _settings(mechanism)
     return {
         "mechanism": mechanism.name,
         "eps_per_km": float(mechanism.eps_per_km),
         "k": values.get("k", math.nan),
         "alpha": values.get("alpha", math.nan),
-        "setting": words,
+        "setting": ", ".join(f"{name}={value}" for name, value in spelt),
         "attack": attack.name,
         "aware": attack.aware,
     }
@@ -54,11 +55,11 @@ def labels(mechanism: Mechanism, attack: Attack) -> dict[str, Any]:
 
 def with_settings(row: dict[str, Any], mechanism: Mechanism, attack: Attack) -> dict[str, Any]:
     """The row, with a column for each other setting. One whose name is taken gets a prefix."""
-    row = dict(row)
-    for name, value in _settings(mechanism, ())[0].items():
-        if name not in ("eps_per_km", "k", "alpha"):
-            row[f"mechanism_{name}" if name in row else name] = value
-    for name, value in _settings(attack, ())[0].items():
+    values, spelt = _settings(mechanism)
+    column = {n: f"mechanism_{n}" if n in row else n for n in values if n not in _OWN_COLUMNS}
+    row = row | {"setting_columns": " ".join(column[name] for name, _ in spelt)}
+    row |= {column[name]: values[name] for name in column}
+    for name, value in _settings(attack)[0].items():
         if name not in ("aware", "live"):
             row[f"attack_{name}" + "_" * (f"attack_{name}" in row)] = value
     return row

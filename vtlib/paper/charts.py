@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vtlib.plot.frontiers import draw_frontier
+from vtlib import plot
 from vtlib.plot.style import BLUE, GREY, INK, PALETTE, colour, marker, plain, styled, subplots
 from vtlib.traces.trips import Trips
 
@@ -26,7 +26,7 @@ def _panels(
     size = (max(3.5 * len(names), 6.5) + 1.5, 4.2)
     figure, axes = subplots(1, len(names), size=size, sharey=True, squeeze=False)
     for ax, name in zip(axes[0], names, strict=True):
-        ax.set(title=name, xlabel=x_label, ylabel=y_label)
+        ax.set(title=plain(name), xlabel=x_label, ylabel=y_label)
         ax.label_outer()
     figure.suptitle(plain(title))
     return figure, zip(axes[0], panels, strict=True)
@@ -34,9 +34,11 @@ def _panels(
 
 def _finish(figure: Figure) -> Figure:
     figure.axes[0].set_ylim(bottom=0)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    options = {"ncols": min(len(labels), 7), "title": INTERVALS, "title_fontsize": "small"}
-    figure.legend(handles, labels, loc="outside lower center", **options)
+    pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
+    handles = {label: handle for pair in pairs for handle, label in pair}
+    columns = 7 if max(map(len, handles), default=0) < 16 else 4
+    options = {"ncols": columns, "title": INTERVALS, "title_fontsize": "small"}
+    figure.legend(handles.values(), handles.keys(), loc="outside lower center", **options)
     return figure
 
 
@@ -47,13 +49,14 @@ def bar_panels(points: pd.DataFrame, x_label: str, y_label: str, title: str) -> 
     names = list(points.series.unique())
     width = 0.84 / len(names)
     for ax, panel in panels:
-        ticks = panel.x.unique()
-        for i, (name, rows) in enumerate(panel.groupby("series", sort=False)):
-            x = np.arange(len(rows)) + (i - (len(names) - 1) / 2) * width
-            shade = PALETTE[i] if " " in name else colour(name)
-            ax.bar(x, rows.value, width, color=shade, label=name)
+        ticks = pd.Index(panel.x.unique())
+        for name, rows in panel.groupby("series", sort=False):
+            i = names.index(name)
+            x = ticks.get_indexer(rows.x) + (i - (len(names) - 1) / 2) * width
+            shade = PALETTE[i % len(PALETTE)] if " " in name else colour(name)
+            ax.bar(x, rows.value, width, color=shade, label=plain(name))
             ax.vlines(x, rows.low, rows.high, color=INK, linewidth=0.9)
-        ax.set_xticks(range(len(ticks)), ticks)
+        ax.set_xticks(range(len(ticks)), ticks.map(plain))
         ax.grid(False, axis="x")
         if panel.value.isna().all():
             ax.text(0.5, 0.5, "Nothing to measure", ha="center", transform=ax.transAxes)
@@ -73,27 +76,24 @@ def line_panels(
         for i, (name, rows) in enumerate(panel.groupby("series", sort=False)):
             shade, mark = (shades[i], MARKERS[i % 8]) if ordered else (colour(name), marker(name))
             x = rows.x + (i - (n - 1) / 2) * step
-            ax.plot(x, rows.value, color=shade, marker=mark, label=name)
+            ax.plot(x, rows.value, color=shade, marker=mark, label=plain(name))
             ax.vlines(x, rows.low, rows.high, color=shade, linewidth=0.9)
         ax.set_xticks(panel.x.unique())
     return _finish(figure)
 
 
 @styled()
-def frontier_panels(front: pd.DataFrame, settings: pd.Series, title: str) -> Figure:
-    """The frontier in two panels, both with laplace to compare with. `settings` labels points."""
-    labelled = front.assign(eps_per_km=np.nan, setting=settings)
-    protected = front.mechanism.str.endswith("+transprotect")
-    bases = front.mechanism.isin(["paper-laplace", "lp"])
-    laplace = front.mechanism == "laplace"
-    figure, (left, right) = subplots(1, 2, size=(12, 6))
-    draw_frontier(left, labelled[~protected & ~bases])
-    draw_frontier(right, labelled[protected | bases | laplace])
-    left.set_title("Other defences")
-    right.set_title("TransProtect and its bases")
-    for ax in (left, right):
-        ax.legend(loc="upper left", title="Mechanism (Geo-Ind guarantee)", alignment="left")
-    figure.suptitle(plain(f"{title}: privacy against utility loss"))
+def frontier_panels(front: pd.DataFrame, title: str, *, filtered: bool = False) -> Figure:
+    """The frontier in two panels on the same axes, both with laplace to compare with."""
+    papers = front.mechanism.str.contains(r"\+transprotect$|^paper-laplace$|^lp$")
+    parts = {"Other defences": ~papers, "TransProtect and its bases": papers}
+    parts = {name: own | (front.mechanism == "laplace") for name, own in parts.items() if own.any()}
+    size = (6.2 * len(parts), 6)
+    figure, axes = subplots(1, len(parts), size=size, sharex=True, sharey=True, squeeze=False)
+    for ax, (name, own) in zip(axes[0], parts.items(), strict=True):
+        plot.frontier(front[own], filtered=filtered, ax=ax).set_title(name)
+    service = "filters the reports" if filtered else "takes reports as they come"
+    figure.suptitle(plain(f"{title}: privacy against loss, for a service that {service}"))
     figure.supxlabel(f"Higher and further left is better. {INTERVALS}", size="small")
     return figure
 
@@ -116,26 +116,6 @@ def published_against_ours(card: pd.DataFrame, title: str) -> Figure:
         ax.set(xlim=(0, top), ylim=(0, top))
     figure.suptitle(plain(f"{title}: our values against the published ones"))
     return _finish(figure)
-
-
-@styled()
-def loss_curve(curve: pd.DataFrame, title: str) -> Figure:
-    figure, ax = subplots(size=(6, 3.4))
-    ax.plot(curve.step, curve.train_loss, ".-", label="Training vehicles")
-    ax.plot(curve.step, curve.validation_loss, ".-", label="Validation vehicles")
-    ax.set(xlabel="Training step", ylabel="Mean loss of a slot", title=plain(title))
-    ax.legend()
-    return figure
-
-
-@styled()
-def lp_growth(timings: pd.DataFrame) -> Figure:
-    figure, ax = subplots(size=(5.5, 3.4))
-    ax.loglog(timings.locations, timings.cpu_s, "o-")
-    ax.set(xlabel="Locations", ylabel="Processor time (s)", title="Solving the exact LP")
-    ax.set_xticks(timings.locations, timings.locations)
-    ax.set_xticks([], minor=True)
-    return figure
 
 
 @styled()

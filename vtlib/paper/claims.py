@@ -6,16 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.evaluation.frontier import strongest
+from vtlib.evaluation.measures import Estimate
+from vtlib.paper.findings import error, loss
 from vtlib.paper.measured import (
     PAPER_ATTACKS,
     PAPER_BASES,
     PROTECTED,
-    Interval,
     Measured,
-    Quantity,
+    between,
     change,
+    combined,
     mean,
+    percent,
 )
+from vtlib.paper.typeset import DAGGER
 
 TOLERANCE = 0.2  # A published figure stands for any value within this share of it.
 NO_IMPACT = 0.05  # The largest relative change that counts as insignificant.
@@ -56,7 +61,7 @@ class Claim(NamedTuple):
     source: str
     text: str
     measure: str
-    ours: Interval
+    ours: Estimate
     bounds: tuple[float, float] | None = POSITIVE
     published: float = math.nan
 
@@ -65,7 +70,7 @@ def near(published: float) -> tuple[float, float]:
     return published * (1 - TOLERANCE), published * (1 + TOLERANCE)
 
 
-def verdict(ours: Interval, bounds: tuple[float, float] | None) -> str:
+def verdict(ours: Estimate, bounds: tuple[float, float] | None) -> str:
     """Holds if our whole interval is inside the bounds, and does not if all of it is outside."""
     if math.isnan(ours.value):
         return "not measured"
@@ -79,17 +84,17 @@ def verdict(ours: Interval, bounds: tuple[float, float] | None) -> str:
 
 
 def claims(measured: Measured) -> list[Claim]:
-    parts = (_tracking, _long_trips, _budget, _protection, _utility, _sweeps)
+    parts = (_tracking, _long_trips, _budget, _protection, _utility, _operating_point, _sweeps)
     return [claim for part in parts for claim in part(measured)]
 
 
-def _percent(quantity: Quantity | Interval) -> Interval:
-    ours = quantity if isinstance(quantity, Interval) else Interval.of(quantity)
-    return Interval(*(100 * bound for bound in ours))
+def _of_whole(moved: Estimate) -> Estimate:
+    """A relative change as a percentage of what it changed from."""
+    return combined(lambda share: 100 * (1 + share), moved)
 
 
 def _sized(
-    m: Measured, source: str, text: str, ours: Interval, published: tuple[float, float]
+    m: Measured, source: str, text: str, ours: Estimate, published: tuple[float, float]
 ) -> Claim:
     """The claim that a quantity has the size that the paper gives for the study's city."""
     if m.grid.paper_city is None:
@@ -98,28 +103,28 @@ def _sized(
     return Claim(source, text, "size, %", ours, near(figure), figure)
 
 
-def _lead(m: Measured, bases: tuple[str, ...], rival: str, subset: str = "all") -> Quantity:
-    """The share by which VehiTrack errs less than a rival."""
+def _lead(m: Measured, bases: tuple[str, ...], rival: str, subset: str = "all") -> Estimate:
+    """The percentage by which VehiTrack errs less than a rival."""
     pairs = [[m.error(b, a, subset=subset) for a in ("vehitrack", rival)] for b in bases]
-    return -mean([change(*pair) for pair in pairs])
+    return percent(mean([change(*pair) for pair in pairs]), -1)
 
 
 def _tracking(m: Measured) -> Iterator[Claim]:
     for base in PAPER_BASES:
         others = [m.error(base, attack) for attack in PAPER_ATTACKS if attack != "bayes"]
-        margin = change(m.error(base, "bayes"), np.max(np.broadcast_arrays(*others), axis=0))
+        margin = change(m.error(base, "bayes"), combined(lambda *e: np.max(e, axis=0), *others))
         text = f"Under {base}, bayes has the highest error of the four attacks"
-        yield Claim("5.2 (1)", text, "its excess over the next, %", _percent(margin))
+        yield Claim("5.2 (1)", text, "its excess over the next, %", percent(margin))
     for (base, attack), published in BAYES_ABOVE.items():
-        excess = _percent(change(m.error(base, "bayes"), m.error(base, attack)))
+        excess = percent(change(m.error(base, "bayes"), m.error(base, attack)))
         text = f"Under {base}, how much more bayes errs than {attack}"
         yield _sized(m, "5.2 (1)", text, excess, published)
-    share = _percent(m.eliminated(list(PAPER_BASES)))
+    share = percent(m.eliminated(list(PAPER_BASES)))
     text = "Phase 1 eliminates most of the obfuscation range"
     yield Claim("5.2 (1)", text, "share eliminated, %", share, (50, math.inf))
     yield _sized(m, "5.2 (1)", "How much of the range Phase 1 eliminates", share, ELIMINATED)
     for (source, base, rival), published in VEHITRACK_BELOW.items():
-        lead = _percent(_lead(m, (base,), rival))
+        lead = _lead(m, (base,), rival)
         yield Claim(source, f"Under {base}, vehitrack errs less than {rival}", "less by, %", lead)
         text = f"Under {base}, how much less vehitrack errs than {rival}"
         yield _sized(m, source, text, lead, published)
@@ -129,14 +134,12 @@ def _long_trips(m: Measured) -> Iterator[Claim]:
     for rival in RIVALS:
         long, overall = _lead(m, PAPER_BASES, rival, "long"), _lead(m, PAPER_BASES, rival)
         text = f"The lead of vehitrack over {rival} is greater on long trips"
-        yield Claim("5.2 (3)", text, "greater by, points", _percent(long - overall))
+        yield Claim("5.2 (3)", text, "greater by, points", combined(np.subtract, long, overall))
         text = f"On long trips, how much less vehitrack errs than {rival}"
-        yield _sized(m, "5.2 (3)", text, _percent(long), LONG_BELOW[rival])
+        yield _sized(m, "5.2 (3)", text, long, LONG_BELOW[rival])
         if m.grid.paper_city == "rome":
             text = f"On all trips, how much less vehitrack errs than {rival}"
-            yield _sized(
-                m, "5.2 (3)", text, _percent(overall), (ALL_BELOW_IN_ROME[rival], math.nan)
-            )
+            yield _sized(m, "5.2 (3)", text, overall, (ALL_BELOW_IN_ROME[rival], math.nan))
 
 
 def _ends(values: tuple[float, ...]) -> tuple[float, float]:
@@ -150,16 +153,16 @@ def _budget(m: Measured) -> Iterator[Claim]:
     measure = "fall from the least ε to the greatest, %"
     for base in PAPER_BASES:
         for attack in PAPER_ATTACKS:
-            fall = -change(m.error(base, attack, most), m.error(base, attack, least))
+            fall = change(m.error(base, attack, most), m.error(base, attack, least))
             text = f"Under {base}, the error of {attack} falls as ε grows"
-            yield Claim("5.2 (4)", text, measure, _percent(fall))
-        fall = -change(m.loss(base, most), m.loss(base, least))
-        yield Claim("5.2 (4)", f"The loss of {base} falls as ε grows", measure, _percent(fall))
+            yield Claim("5.2 (4)", text, measure, percent(fall, -1))
+        fall = change(m.loss(base, most), m.loss(base, least))
+        yield Claim("5.2 (4)", f"The loss of {base} falls as ε grows", measure, percent(fall, -1))
 
 
-def _rise(m: Measured, bases: tuple[str, ...], attack: str, aware: bool) -> Interval:
+def _rise(m: Measured, bases: tuple[str, ...], attack: str, aware: bool) -> Estimate:
     pairs = [(m.error(b + PROTECTED, attack, aware=aware), m.error(b, attack)) for b in bases]
-    return _percent(mean([change(*pair) for pair in pairs]))
+    return percent(mean([change(*pair) for pair in pairs]))
 
 
 def _protection(m: Measured) -> Iterator[Claim]:
@@ -179,9 +182,9 @@ def _protection(m: Measured) -> Iterator[Claim]:
                 "vehitrack (published as the mean of both cities)"
             )
             yield _sized(m, "abstract", text, _rise(m, (base,), "vehitrack", aware), published)
-        share = _percent(m.eliminated([base + PROTECTED for base in PAPER_BASES], aware=aware))
-        plain = _percent(m.eliminated(list(PAPER_BASES)))
-        fall = Interval(plain.value - share.value, plain.low - share.high, plain.high - share.low)
+        share = percent(m.eliminated([base + PROTECTED for base in PAPER_BASES], aware=aware))
+        plain = percent(m.eliminated(list(PAPER_BASES)))
+        fall = between(plain.value - share.value, plain.low - share.high, plain.high - share.low)
         text = f"With TransProtect, the {knowledge} Phase 1 eliminates less of the range"
         yield Claim("5.3 (1)", text, "less by, points", fall)
         text = f"With TransProtect, how much of the range the {knowledge} Phase 1 eliminates"
@@ -190,7 +193,7 @@ def _protection(m: Measured) -> Iterator[Claim]:
 
 def _utility(m: Measured) -> Iterator[Claim]:
     for base in PAPER_BASES:
-        ratio = _percent(1 + change(m.loss(base + PROTECTED), m.loss(base)))
+        ratio = _of_whole(change(m.loss(base + PROTECTED), m.loss(base)))
         text = f"Around {base}, TransProtect keeps the utility loss acceptable"
         bounds = (-math.inf, 100 * ACCEPTABLE_LOSS)
         yield Claim("5.3 (2)", text, "loss as % of the base's", ratio, bounds)
@@ -199,7 +202,29 @@ def _utility(m: Measured) -> Iterator[Claim]:
     for eps, published in LOSS_PERCENT.items():
         rises = [change(m.loss(b + PROTECTED, eps), m.loss(b, eps)) for b in PAPER_BASES]
         text = f"At ε = {eps:g}, the loss with TransProtect as a share of its base's"
-        yield _sized(m, "5.3 (2)", text, _percent(1 + mean(rises)), published)
+        yield _sized(m, "5.3 (2)", text, _of_whole(mean(rises)), published)
+
+
+def _operating_point(m: Measured) -> Iterator[Claim]:
+    """Experiment II again, at settings chosen so that the utility losses are like the paper's."""
+    rows, source = m.operating_point, "operating point"
+    for base in (base for base in PAPER_BASES if (rows.mechanism == base).any()):
+        around = f"At the paper's operating point around {base},"
+        plain, guarded = rows[rows.mechanism == base], rows[rows.mechanism == base + PROTECTED]
+        for aware, knowledge in KNOWLEDGE.items():
+            theirs = error(guarded, attack="vehitrack", aware=aware)
+            rise = percent(change(theirs, error(plain, attack="vehitrack")))
+            text = f"TransProtect raises the error of the {knowledge} vehitrack"
+            yield Claim(source, f"{around} {text}", "rise, %", rise)
+            yield _sized(m, source, f"{around} how much {text}", rise, RAISED_IN_ABSTRACT[base])
+        best = strongest(rows)
+        rise = percent(change(error(best, mechanism=base + PROTECTED), error(best, mechanism=base)))
+        doubted = best.mechanism[best.attack_fit == "overconfident"].isin([base, base + PROTECTED])
+        text = f"{around} TransProtect raises the error of the strongest attack"
+        yield Claim(source, text + DAGGER * bool(doubted.any()), "rise, %", rise)
+        text = f"{around} TransProtect keeps the utility loss acceptable"
+        ratio, bounds = change(loss(guarded), loss(plain)), (-math.inf, 100 * ACCEPTABLE_LOSS)
+        yield Claim(source, text, "loss as % of the base's", _of_whole(ratio), bounds)
 
 
 def _sweeps(m: Measured) -> Iterator[Claim]:
@@ -207,14 +232,14 @@ def _sweeps(m: Measured) -> Iterator[Claim]:
     few, many = map(int, _ends(grid.sweep_k))
     light, heavy = _ends(grid.sweep_alpha)
 
-    def with_k(metric: str, base: str, old: int, new: int) -> Interval:
+    def with_k(metric: str, base: str, old: int, new: int) -> Estimate:
         ends = [
             mean([m.swept(metric, base, eps, k, grid.alpha) for eps in grid.eps_per_km])
             for k in (new, old)
         ]
-        return _percent(change(*ends))
+        return percent(change(*ends))
 
-    def with_alpha(metric: str, base: str, old: float, new: float) -> Quantity:
+    def with_alpha(metric: str, base: str, old: float, new: float) -> Estimate:
         ends = [
             mean([m.swept(metric, base, grid.eps_per_km[0], k, alpha) for k in grid.sweep_k])
             for alpha in (new, old)
@@ -228,14 +253,14 @@ def _sweeps(m: Measured) -> Iterator[Claim]:
             rise = with_k(metric, base, few, many)
             yield Claim("appendix", f"The {what} under {name} rises with K", measure, rise)
             measure = "fall from the least α to the greatest, %"
-            fall = _percent(-with_alpha(metric, base, light, heavy))
+            fall = percent(with_alpha(metric, base, light, heavy), -1)
             yield Claim("appendix", f"The {what} under {name} falls as α grows", measure, fall)
         text = f"Under {name}, K = 15 lets in costlier locations than K = 10"
         yield Claim("appendix", text, "rise in loss, %", with_k("utility_loss_km", base, 10, 15))
         text = f"Under {name}, α = 100 lets in costlier locations than α = 10,000"
-        rise = _percent(with_alpha("utility_loss_km", base, PLATEAU_ALPHA, 100))
+        rise = percent(with_alpha("utility_loss_km", base, PLATEAU_ALPHA, 100))
         yield Claim("appendix", text, "rise in loss, %", rise)
         text = f"Under {name}, α beyond 10,000 hardly changes the loss"
-        drift = _percent(with_alpha("utility_loss_km", base, PLATEAU_ALPHA, 10 * PLATEAU_ALPHA))
+        drift = percent(with_alpha("utility_loss_km", base, PLATEAU_ALPHA, 10 * PLATEAU_ALPHA))
         bounds = (-100 * NO_IMPACT, 100 * NO_IMPACT)
         yield Claim("appendix", text, "change up to α = 100,000, %", drift, bounds)

@@ -4,11 +4,12 @@ Every drive here is simulated, even on real streets, so no map shows or stores a
 """
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from vtlib.attacks.vehitrack.phase1 import VehiTrack1
 from vtlib.attacks.vehitrack.phase2 import VehiTrack
@@ -16,11 +17,14 @@ from vtlib.cache import stream
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.geoind import check_geo_ind
 from vtlib.mechanisms.lp.solver import solve_lp
+from vtlib.mechanisms.spec import mechanisms_of
 from vtlib.mechanisms.transprotect import TransProtect
 from vtlib.models.prior import prior_of
 from vtlib.models.service import Service
 from vtlib.models.speeds import hourly_times_s
+from vtlib.paper import charts, maps
 from vtlib.plot.maps import streets_km, window_around
+from vtlib.plot.style import png
 from vtlib.roads.geo import to_plane_km
 from vtlib.roads.search import reachable
 from vtlib.store import Arrays, pack
@@ -32,11 +36,37 @@ DRIVE_SLOTS = 16
 SHOWN_SLOT = 6  # Far enough into the drive for its past to matter.
 
 
+class Place(Protocol):
+    """What an example needs of a `Scene`."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def trips(self) -> Trips: ...
+    @property
+    def history(self) -> Trips: ...
+
+
+class Sketch(dict[str, np.ndarray]):
+    """The streets and points of one map. A notebook shows it as that map."""
+
+    def __init__(self, draw: Callable[[Arrays], Figure], arrays: Arrays) -> None:
+        super().__init__(arrays)
+        self._draw = draw
+
+    def _repr_png_(self) -> bytes:
+        return png(self._draw(self), dpi=110)
+
+    def __repr__(self) -> str:
+        return f"<Sketch: {self._draw.__name__}>"
+
+
 class Example:
     """One simulated drive through a scene. Each method gives the sketch of one map."""
 
-    def __init__(self, scene: Any, seed: int) -> None:
-        self.scene, self.roads, self.history, self.seed = scene, scene.roads, scene.history, seed
+    def __init__(self, scene: Place, seed: int = 0) -> None:
+        self.scene, self.history, self.seed = scene, scene.history, seed
+        self.roads = self.history.roads
         self._time_s = hourly_times_s(self.history)[0]  # The drive starts at time 0.
         rng = stream(seed, "example")
         drives = simulate_trips(self.history, prior_of(self.history), self._time_s, 400, rng)
@@ -48,27 +78,33 @@ class Example:
     def _trips(self, nodes: list[np.ndarray]) -> Trips:
         return Trips.from_nodes(self.roads, nodes, interval_s=self.history.interval_s)
 
+    def _fitted(self, mechanism: Any) -> Any:
+        """As `evaluate` fits it under this seed, so that both use one trained model."""
+        (only,) = mechanisms_of(mechanism)
+        return only._fitted(self.history, self.seed, None)
+
     def _reports(self, mechanism: Mechanism, trips: Trips) -> Trips:
         rng = stream(self.seed, "example", mechanism.name)
-        return mechanism.fit(self.history).obfuscate(trips, rng)
+        return mechanism._observe(trips, rng).reports
 
-    def _sketch(self, shown_km: np.ndarray, arrays: Arrays, **notes: Any) -> Arrays:
+    def _sketch(self, draw: Any, shown_km: np.ndarray, arrays: Arrays, **notes: Any) -> Sketch:
         window = window_around(shown_km, 0.08)
         credit = None if self.roads.simulated else "© OpenStreetMap contributors"
         notes |= {"city": self.scene.label, "window": window, "credit": credit}
         single = {name: np.asarray(array, np.float32) for name, array in arrays.items()}
-        return single | {"streets": streets_km(self.roads, window), "notes": pack(notes)}
+        single |= {"streets": streets_km(self.roads, window), "notes": pack(notes)}
+        return Sketch(draw, single)
 
-    def _of_nodes(self, nodes: dict[str, Any], **notes: Any) -> Arrays:
-        points = {name: self.roads.xy_km[np.atleast_1d(n)] for name, n in nodes.items()}
-        return self._sketch(np.concatenate(list(points.values())), points, **notes)
+    def trip_shapes(self) -> Figure:
+        """Histograms of the scene's own trips: their lengths, speeds and gaps between fixes."""
+        return charts.trip_shapes(self.scene.trips, self.scene.label)
 
-    def network(self) -> Arrays:
+    def network(self) -> Sketch:
         """All streets, and how often history visits each node."""
         xy_km = self.roads.xy_km
-        return self._sketch(xy_km, {"nodes": xy_km, "prior": prior_of(self.history)})
+        return self._sketch(maps.network, xy_km, {"nodes": xy_km, "prior": prior_of(self.history)})
 
-    def matching(self) -> Arrays:
+    def matching(self) -> Sketch:
         """The noisy fixes of another simulated drive, and the slots that they become."""
         fixes = simulate_fleet(self.roads, n_vehicles=1, trips_per_vehicle=5, seed=self.seed)
         trips = match(fixes, self.roads, interval_s=self.history.interval_s)
@@ -76,31 +112,34 @@ class Example:
         during = (fixes.time_s >= trip.time_s[0]) & (fixes.time_s <= trip.time_s[-1])
         fixes_km = to_plane_km(self.roads.centre, fixes.lat[during], fixes.lon[during])
         points = {"fixes": fixes_km, "slots": self.roads.xy_km[trip.node]}
-        return self._sketch(np.concatenate(list(points.values())), points)
+        return self._sketch(maps.matching, np.concatenate(list(points.values())), points)
 
-    def distributions(self, mechanisms: Sequence[Mechanism], n_draws: int = 1000) -> Arrays:
+    def distributions(self, mechanisms: Sequence[Mechanism], n_draws: int = 1000) -> Sketch:
         """Where each mechanism sends the report of one slot, over many repeats of the drive."""
         past = self.drive.node[: self.slot + 1]
         repeats = self._trips([past] * n_draws)
         arrays = {"true": self.roads.xy_km[past]}
+        mechanisms = [self._fitted(each) for each in mechanisms_of(mechanisms)]
         for i, mechanism in enumerate(mechanisms):
             last = self._reports(mechanism, repeats).node[repeats.offsets[1:] - 1]
             nodes, counts = np.unique(last, return_counts=True)
             arrays |= {f"nodes_{i}": self.roads.xy_km[nodes], f"share_{i}": counts / n_draws}
-        names = [f"{m.name}, ε = {m.eps_per_km:g}/km" for m in mechanisms]
-        return self._sketch(arrays["true"][-1] + [[-1, -1], [1, 1]], arrays, names=names)
+        corners = arrays["true"][-1] + [[-1, -1], [1, 1]]
+        return self._sketch(maps.distributions, corners, arrays, names=list(map(_name, mechanisms)))
 
-    def attack_and_defence(self, defence: TransProtect, steps: int | None) -> Arrays:
+    def attack_and_defence(self, defence: TransProtect, steps: int | None = None) -> Sketch:
         """Figure 1: VehiTrack against a base mechanism, and the same attack against its defence."""
-        nodes = {"true": self.drive.node}
+        defence, nodes = self._fitted(defence), {"true": self.drive.node}
         for i, mechanism in enumerate((defence.unaware, defence)):
             reports = self._reports(mechanism, self.drive)
             attack = VehiTrack(steps=steps, aware=mechanism is not defence)
             estimate = attack.fit(self.history, mechanism, seed=self.seed).estimate(reports)
             nodes |= {f"reported_{i}": reports.node, f"estimated_{i}": estimate.node}
-        return self._of_nodes(nodes, names=[defence.unaware.name, defence.name])
+        points = {name: self.roads.xy_km[n] for name, n in nodes.items()}
+        shown, names = np.concatenate(list(points.values())), [defence.unaware.name, defence.name]
+        return self._sketch(maps.attack_and_defence, shown, points, names=names)
 
-    def limit_of_geo_ind(self, gamma_km: float = 0.5) -> Arrays:
+    def limit_of_geo_ind(self, gamma_km: float = 0.5) -> Sketch:
         """Figure 2: the nodes within γ of the vehicle, and those that it can have driven to."""
         before, here = self.drive.node[[max(self.slot - 1, 0), self.slot]]
         near = np.array(self.roads.tree.query_ball_point(self.roads.xy_km[here], gamma_km))
@@ -110,10 +149,13 @@ class Example:
         nodes["possible"] = np.intersect1d(near, reached)
         points = {name: self.roads.xy_km[n] for name, n in nodes.items()}
         corners = points["true"][1] + gamma_km * np.array([[-1, -1], [1, 1]])
-        return self._sketch(corners, points, gamma_km=gamma_km, limit_s=limit_s)
+        return self._sketch(
+            maps.limit_of_geo_ind, corners, points, gamma_km=gamma_km, limit_s=limit_s
+        )
 
-    def phase_1_steps(self, mechanism: Mechanism, n_steps: int = 3) -> Arrays:
+    def phase_1_steps(self, mechanism: Mechanism, n_steps: int = 3) -> Sketch:
         """Figure 3: Phase 1's sets at successive slots."""
+        mechanism = self._fitted(mechanism)
         reports = self._reports(mechanism, self.drive)
         steps = VehiTrack1().fit(self.history, mechanism, seed=self.seed).steps(reports)
         slots = range(max(self.slot - n_steps + 1, 0), self.slot + 1)
@@ -131,14 +173,14 @@ class Example:
             }
         points = {name: self.roads.xy_km[np.atleast_1d(n)] for name, n in nodes.items()}
         shown = [xy for name, xy in points.items() if not name.startswith("reachable")]
-        name = f"{mechanism.name}, ε = {mechanism.eps_per_km:g}/km"
+        name = _name(mechanism)
         notes = {"slots": list(slots), "restarted": [bool(steps[s].restarted) for s in slots]}
-        return self._sketch(np.concatenate(shown), points, name=name, **notes)
+        return self._sketch(maps.phase_1_steps, np.concatenate(shown), points, name=name, **notes)
 
-    def candidate_sets(self, defences: Sequence[TransProtect]) -> Arrays:
+    def candidate_sets(self, defences: Sequence[TransProtect]) -> Sketch:
         """Figure 15: each defence's candidates at one slot, over the loss of reporting a node."""
         xy_km, past = self.roads.xy_km, self.drive.node[: self.slot + 1]
-        sets = [d.fit(self.history).candidates(self.drive)[self.slot] for d in defences]
+        sets = [self._fitted(d).candidates(self.drive)[self.slot] for d in defences]
         loss_km = Service.of(self.history).loss_from_km(past[-1])
         half_km = max(np.abs(xy_km[np.concatenate(sets)] - xy_km[past[-1]]).max(), 0.25)
         around = np.flatnonzero(np.abs(xy_km - xy_km[past[-1]]).max(axis=1) <= half_km + 0.08)
@@ -147,7 +189,10 @@ class Example:
             arrays |= {f"candidates_{i}": xy_km[nodes], f"loss_{i}": loss_km[nodes]}
         corners = xy_km[past[-1]] + half_km * np.array([[-1, -1], [1, 1]])
         return self._sketch(
-            corners, arrays, names=[f"K = {d.k}, α = {d.alpha:,g}" for d in defences]
+            maps.candidate_sets,
+            corners,
+            arrays,
+            names=[f"K = {d.k}, α = {d.alpha:,g}" for d in defences],
         )
 
     def lp_growth(self, sizes: Sequence[int], eps_per_km: float) -> pd.DataFrame:
@@ -166,3 +211,8 @@ class Example:
             rows.append((n, n * n * (n - 1), seconds, answer.loss_km, answer.gap, holds))
         columns = ["locations", "inequalities", "cpu_s", "loss_km", "duality_gap", "geo_ind_holds"]
         return pd.DataFrame(rows[1:], columns=columns)
+
+
+def _name(mechanism: Mechanism) -> str:
+    eps = mechanism.eps_per_km
+    return f"{mechanism.name}, ε = {eps:g}/km" if np.isfinite(eps) else mechanism.name

@@ -3,30 +3,36 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from vtlib.evaluation.frontier import curve_name, in_words, setting_values
+from vtlib.evaluation.measures import Estimate
 from vtlib.evaluation.results import write_csv
 from vtlib.paper import charts, diagrams, maps
 from vtlib.paper.measured import (
     BASES,
+    MISSING,
     PAPER_BASES,
     PROTECTED,
-    TABLE_ATTACKS,
-    Interval,
     Measured,
+    error_of,
     loss_of,
+    percent,
 )
 from vtlib.paper.scorecard import readable, scorecard
-from vtlib.paper.summaries import at_equal_loss, front, own_setting, protection_table
+from vtlib.paper.summaries import front
 from vtlib.paper.tables import Table
-from vtlib.paper.typeset import latex, markdown
+from vtlib.paper.typeset import Shown, latex
 from vtlib.plot.style import save
 from vtlib.store import Arrays, atomic
 
 ERROR, LOSS, EPS = "Expected inference error (km)", "Utility loss (km)", "ε (1/km)"
 IN_SAN_FRANCISCO = {9: 10, 11: 13, 12: 14}  # The paper numbers these once for each city.
+VERDICTS = {
+    "claims": ("claim", "the paper's claims. Brackets hold 95% intervals."),
+    "sizes": ("size", "the figures quoted in the paper's text."),
+}
 MAPS: dict[int, Callable[[Arrays], Figure]] = {
     1: maps.attack_and_defence,
     2: maps.limit_of_geo_ind,
@@ -41,8 +47,9 @@ DIAGRAMS: dict[int | str, Callable[[], Figure]] = {
 }
 
 
-def _points(rows: Sequence[tuple[object, ...]]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=["panel", "x", "series", *Interval._fields])
+def _points(rows: Sequence[tuple[object, object, object, Estimate]]) -> pd.DataFrame:
+    marks = [(*where, estimate.value, *estimate.interval) for *where, estimate in rows]
+    return pd.DataFrame(marks, columns=["panel", "x", "series", "value", "low", "high"])
 
 
 def _eliminated(m: Measured) -> Figure:
@@ -52,7 +59,7 @@ def _eliminated(m: Measured) -> Figure:
         "with it, attacker aware": (PROTECTED, True),
     }
     rows = [
-        (base, f"{eps:g}", case, *100 * np.array(m.eliminated([base + end], eps, aware=aware)))
+        (base, f"{eps:g}", case, percent(m.eliminated([base + end], eps, aware=aware)))
         for base in BASES
         for eps in m.grid.eps_per_km
         for case, (end, aware) in cases.items()
@@ -62,24 +69,25 @@ def _eliminated(m: Measured) -> Figure:
 
 
 def errors_chart(m: Measured, subset: str = "all") -> Figure:
-    """Every attack against the three bases."""
+    """Every aware attack against every mechanism."""
+    if subset == "long" and not (m.main.subset == subset).any():
+        subset = "longest" if (m.main.subset == "longest").any() else "all"
+    shown = m.main[(m.main.subset == subset) & m.main.aware & m.main.attack.isin(m.attacks)]
     rows = [
-        (base, f"{eps:g}", attack, *Interval.of(m.error(base, attack, eps, subset=subset)))
-        for base in BASES
-        for eps in m.grid.eps_per_km
-        for attack in TABLE_ATTACKS
+        (name, setting, row.attack, error_of(row))
+        for name, own in shown.groupby("mechanism", sort=False)
+        for setting, (_, row) in zip(in_words(setting_values(own)), own.iterrows(), strict=True)
     ]
-    row = m.row(BASES[0], m.grid.eps_per_km[0], subset=subset)
-    trips = "target trips of at least 40 reports" if subset == "long" else "target trips"
-    title = f"{m.grid.name}: {'no' if row is None else row.n_trips} {trips}"
-    return charts.bar_panels(_points(rows), EPS, ERROR, title)
+    which = {"long": " of at least 40 reports", "longest": ", the longest (none has 40 reports)"}
+    title = f"{m.grid.name}: {shown.n_trips.max()} target trips{which.get(subset, '')}"
+    return charts.bar_panels(_points(rows), "Setting (ε in 1/km)", ERROR, title)
 
 
 def _swept(m: Measured, metric: str, label: str, what: str) -> Figure:
     eps = m.grid.eps_per_km[0]
     rows = [
-        (b + PROTECTED, k, f"α = {alpha:,g}", *Interval.of(m.swept(metric, b, eps, k, alpha)))
-        for b in PAPER_BASES
+        (base + PROTECTED, k, f"α = {alpha:,g}", m.swept(metric, base, eps, k, alpha))
+        for base in PAPER_BASES
         for alpha in sorted({*m.grid.sweep_alpha, m.grid.alpha})
         for k in m.grid.sweep_k
     ]
@@ -88,14 +96,13 @@ def _swept(m: Measured, metric: str, label: str, what: str) -> Figure:
 
 
 def _loss_against_eps(m: Measured) -> Figure:
-    plain = m.main[m.main.k.isna() & (m.main.subset == "all")]
-    rows = [("", r.eps_per_km, r.mechanism, *Interval.of(loss_of(r))) for _, r in plain.iterrows()]
-    return charts.line_panels(_points(rows), EPS, LOSS, f"{m.grid.name}: utility loss against ε")
-
-
-def _frontier(m: Measured) -> Figure:
-    points = front(m)
-    return charts.frontier_panels(points, own_setting(points), m.grid.name)
+    shown = m.main[(m.main.subset == "all") & m.main.eps_per_km.notna()].sort_values("eps_per_km")
+    rows = [
+        ("", row.eps_per_km, curve_name(row.mechanism, row.setting), loss_of(row))
+        for _, row in shown.iterrows()
+    ]
+    points = _points(rows or [("", m.grid.eps_per_km[0], "No mechanism has an ε", MISSING)])
+    return charts.line_panels(points, EPS, LOSS, f"{m.grid.name}: utility loss against ε")
 
 
 CHARTS: dict[int | str, Callable[[Measured], Figure]] = {
@@ -104,7 +111,9 @@ CHARTS: dict[int | str, Callable[[Measured], Figure]] = {
     11: lambda m: _swept(m, "utility_loss_km", LOSS, "utility loss"),
     12: lambda m: _swept(m, "eie_km", ERROR, "error of the unaware vehitrack"),
     "loss_against_eps": _loss_against_eps,
-    "frontier": _frontier,
+    "errors": errors_chart,
+    "frontier": lambda m: charts.frontier_panels(front(m), m.grid.name),
+    "frontier_filtered": lambda m: charts.frontier_panels(front(m), m.grid.name, filtered=True),
     "scorecard": lambda m: charts.published_against_ours(scorecard(m), m.grid.name),
 }
 
@@ -133,25 +142,20 @@ def write_table(folder: Path, table: Table) -> list[Path]:
     ]
 
 
-def write_summary(out: Path, name: str, m: Measured) -> Path:
-    """One of the comparisons that go beyond the paper's tables, as a page to read."""
-    about, text = {
-        "transprotect": ("the change that TransProtect makes", protection_table),
-        "equal_loss": (f"each mechanism at a loss of {m.grid.equal_loss_km:g} km", at_equal_loss),
-    }[name]
-    caption = f"{m.grid.name}: {about}, under the strongest attack. Brackets hold 95% intervals."
-    return _write_text(out / "tables" / f"{name}.md", markdown(caption, text(m)))
+def write_summary(out: Path, name: str, shown: Shown) -> Path:
+    return _write_text(out / "tables" / f"{name}.md", shown._repr_markdown_())
+
+
+def verdicts(m: Measured, name: str) -> Shown:
+    """The scorecard's "claims" or "sizes", to read."""
+    kind, caption = VERDICTS[name]
+    return Shown(readable(scorecard(m), kind), f"{m.grid.name}: {caption}")
 
 
 def write_scorecard(out: Path, m: Measured) -> list[Path]:
     """scorecard.csv, and its claims as a page to read."""
-    card = scorecard(m)
-    captions = {
-        "claim": f"{m.grid.name}: the paper's claims. Brackets hold 95% intervals.",
-        "size": f"{m.grid.name}: the figures quoted in the paper's text.",
-    }
-    page = "\n".join(markdown(caption, readable(card, kind)) for kind, caption in captions.items())
+    page = "\n".join(verdicts(m, name)._repr_markdown_() for name in VERDICTS)
     return [
-        write_csv(out / "scorecard.csv", card.round(6)),
+        write_csv(out / "scorecard.csv", scorecard(m).round(6)),
         _write_text(out / "scorecard.md", page),
     ]

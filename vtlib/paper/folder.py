@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from vtlib.errors import InputError
 from vtlib.evaluation.results import DRAWS, read_parquet, write_part
@@ -14,8 +15,12 @@ from vtlib.store import FORMAT_VERSION, Arrays, atomic, load_arrays, save_arrays
 DECIMALS = 5  # Draws are kept to a centimetre, which lets them compress.
 
 
-def rounded(results: pd.DataFrame) -> pd.DataFrame:
-    return results.assign(**{c: [np.round(d, DECIMALS) for d in results[c]] for c in DRAWS})
+def storable(results: pd.DataFrame) -> pd.DataFrame:
+    """With draws rounded, and as text any setting that is a number here and a word there."""
+    draws = results.filter([*DRAWS, "filtered_draws_km"])
+    rounded = {c: [np.round(d, DECIMALS) for d in draws[c]] for c in draws}
+    mixed = [c for c in results if infer_dtype(results[c]).startswith("mixed") and c not in draws]
+    return results.assign(**rounded, **{c: results[c].map(str, na_action="ignore") for c in mixed})
 
 
 def write_measured(out: Path, notebook: str, measured: Measured) -> None:

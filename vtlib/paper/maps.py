@@ -73,7 +73,9 @@ def distributions(sketch: Arrays) -> Figure:
         area, label = 1200 * sketch[f"share_{i}"], "Report (area is probability)"
         _dots(ax, sketch[f"nodes_{i}"], s=area, c=BLUE, alpha=0.6, lw=0, label=label)
         _arrival(ax, sketch["true"])
-        ax.set_title(name)
+        ax.set_title(plain(name))
+    for ax in axes[len(names) :]:
+        ax.set_visible(False)
     _legend(figure)
     return figure
 

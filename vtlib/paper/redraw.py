@@ -17,6 +17,7 @@ from vtlib.paper.exhibits import (
 )
 from vtlib.paper.folder import read_measured, read_sketch
 from vtlib.paper.measured import CITY_NAMES, Measured
+from vtlib.paper.summaries import SUMMARIES
 from vtlib.paper.tables import table
 
 
@@ -28,12 +29,15 @@ class Exhibits(NamedTuple):
 
 # Each exhibit is drawn from one notebook's results, so that it never mixes two runs.
 EXHIBITS = {
+    "01_data": Exhibits(()),
     "02_mechanisms": Exhibits(("loss_against_eps",)),
-    "03_vehitrack": Exhibits((2, 3, 4, 5, 9)),
+    "03_vehitrack": Exhibits((2, 3, 4, 5, "errors", 9)),
     "04_transprotect": Exhibits((1, 6, 7, 8), (1, 2, 3), ("transprotect",)),
     "05_k_and_alpha": Exhibits((11, 12, 15), (4, 5)),
-    "06_frontier": Exhibits(("frontier",), summaries=("equal_loss",)),
-    "07_scorecard": Exhibits(("scorecard",)),
+    "06_frontier": Exhibits(
+        ("frontier", "frontier_filtered"), (), ("equal_loss", "equal_loss_filtered")
+    ),
+    "07_scorecard": Exhibits(("scorecard",), (), ("operating_point",)),
 }
 
 
@@ -65,13 +69,21 @@ def _read(out: Path) -> dict[str, Measured]:
     return parts
 
 
+def _was_run(which: int | str, m: Measured) -> bool:
+    """Older folders lack the service that filters, and the paper's operating point."""
+    if str(which).endswith("_filtered"):
+        return bool(m.main.reindex(columns=["filtered_loss_km"]).notna().all(axis=None))
+    return which != "operating_point" or len(m.operating_point) > 0
+
+
 def _redraw(out: Path, parts: dict[str, Measured]) -> list[Path]:
     written = [join_parts(out)]
     for notebook, m in parts.items():
         for number in EXHIBITS[notebook].tables:
             written += write_table(out / "tables", table(number, [m]))
-        written += [write_summary(out, name, m) for name in EXHIBITS[notebook].summaries]
-        for which in EXHIBITS[notebook].figures:
+        for name in (name for name in EXHIBITS[notebook].summaries if _was_run(name, m)):
+            written.append(write_summary(out, name, SUMMARIES[name](m)))
+        for which in (which for which in EXHIBITS[notebook].figures if _was_run(which, m)):
             if which in CHARTS:
                 figure = CHARTS[which](m)
             elif which in DIAGRAMS:

@@ -7,15 +7,20 @@ from typing import Any
 
 import pandas as pd
 
+from vtlib.evaluation.measures import Estimate
 from vtlib.paper.claims import claims, near, verdict
-from vtlib.paper.measured import PROTECTED, Interval, Measured
+from vtlib.paper.measured import PROTECTED, Measured, between
 
-PUBLISHED = Path(__file__).with_name("published.csv")
 COLUMNS = [
     *("kind", "source", "city", "claim", "measure", "mechanism", "attack", "eps_per_km", "k"),
     *("published", "ours", "ours_low", "ours_high", "ours_aware"),
     *("holds_above", "holds_below", "verdict", "simulated"),
 ]
+
+
+def published() -> pd.DataFrame:
+    """The values of the paper's Tables 1 to 5, one a row."""
+    return pd.read_csv(Path(__file__).with_name("published.csv"))
 
 
 def scorecard(measured: Measured) -> pd.DataFrame:
@@ -28,7 +33,7 @@ def scorecard(measured: Measured) -> pd.DataFrame:
     return card.astype({"k": "Int64"})
 
 
-def _judged(ours: Interval, bounds: tuple[float, float] | None) -> dict[str, Any]:
+def _judged(ours: Estimate, bounds: tuple[float, float] | None) -> dict[str, Any]:
     above, below = (b if math.isfinite(b) else math.nan for b in bounds or (math.nan, math.nan))
     return {
         "ours": ours.value,
@@ -42,8 +47,8 @@ def _judged(ours: Interval, bounds: tuple[float, float] | None) -> dict[str, Any
 
 def _values(m: Measured) -> Iterator[dict[str, Any]]:
     city = m.grid.paper_city
-    published = pd.read_csv(PUBLISHED)
-    for row in (published[published.city == city] if city else published).itertuples():
+    values = published()
+    for row in (values[values.city == city] if city else values).itertuples():
         aware = math.nan
         if row.table >= 4:
             base = row.mechanism.removesuffix(PROTECTED)
@@ -53,7 +58,7 @@ def _values(m: Measured) -> Iterator[dict[str, Any]]:
         else:
             ours = m.error(row.mechanism, row.attack, row.eps_per_km, aware=False)
             if row.mechanism.endswith(PROTECTED):
-                aware = m.error(row.mechanism, row.attack, row.eps_per_km)[0]
+                aware = m.error(row.mechanism, row.attack, row.eps_per_km).value
         yield {
             "kind": "value",
             "source": f"Table {row.table}",
@@ -65,7 +70,7 @@ def _values(m: Measured) -> Iterator[dict[str, Any]]:
             "k": row.k,
             "published": row.value,
             "ours_aware": aware,
-        } | _judged(Interval.of(ours), near(row.value) if city else None)
+        } | _judged(ours, near(row.value) if city else None)
 
 
 def _claims(m: Measured) -> Iterator[dict[str, Any]]:
@@ -86,7 +91,7 @@ def readable(card: pd.DataFrame, kind: str) -> pd.DataFrame:
     intervals = zip(rows.ours, rows.ours_low, rows.ours_high, strict=True)
     shown = rows[["source", "claim", "measure"]].assign(
         published=[f"{value:g}" if math.isfinite(value) else "" for value in rows.published],
-        ours=[f"{Interval(*bounds):.1f}" for bounds in intervals],
+        ours=[f"{between(*bounds):.1f}" for bounds in intervals],
         verdict=rows.verdict,
     )
     return shown.drop(columns="published" if kind == "claim" else "measure").rename(

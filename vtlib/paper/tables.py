@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from vtlib.evaluation.measures import Estimate
 from vtlib.paper.measured import (
     BASES,
     MISSING,
     PAPER_BASES,
     PROTECTED,
-    TABLE_ATTACKS,
-    Interval,
     Measured,
-    Quantity,
+    between,
     change,
+    percent,
 )
-from vtlib.paper.typeset import markdown
+from vtlib.paper.typeset import mark, markdown
 
 _INTERVALS = "Brackets hold 95% intervals"
 _CHANGE = f"{_INTERVALS}, and parentheses the change from the base mechanism."
@@ -61,11 +61,12 @@ def _setting(number: int, m: Measured) -> str:
     return f"{grid.name}: {where}, {k}α = {grid.alpha:g}."
 
 
-def _numbers(quantity: Quantity, base: Quantity | None = None) -> Record:
-    record = dict(zip(("km", "low_km", "high_km"), Interval.of(quantity), strict=True))
+def _numbers(ours: Estimate, base: Estimate | None = None) -> Record:
+    record = {"km": ours.value, "low_km": ours.low, "high_km": ours.high}
     if base is not None:
         names = ("change_percent", "change_low_percent", "change_high_percent")
-        record |= dict(zip(names, Interval.of(100 * change(quantity, base)), strict=True))
+        moved = percent(change(ours, base))
+        record |= dict(zip(names, (moved.value, *moved.interval), strict=True))
     return record
 
 
@@ -78,11 +79,13 @@ def _records(number: int, m: Measured) -> Iterator[Record]:
 def _errors(m: Measured, bases: tuple[str, ...]) -> Iterator[Record]:
     for base in bases:
         for name, aware in ((base, True), (base + PROTECTED, False), (base + PROTECTED, True)):
-            for attack in TABLE_ATTACKS:
+            for attack in m.attacks:
                 for eps in m.grid.eps_per_km:
                     plain = MISSING if name == base else m.error(base, attack, eps)
                     cell = {"mechanism": name, "aware": aware, "attack": attack, "eps_per_km": eps}
-                    yield cell | _numbers(m.error(name, attack, eps, aware=aware), plain)
+                    cell |= _numbers(m.error(name, attack, eps, aware=aware), plain)
+                    row = m.row(name, eps, attack, aware=aware)
+                    yield cell | ({} if row is None else row.filter(["attack_fit"]).to_dict())
 
 
 def _losses(m: Measured) -> Iterator[Record]:
@@ -113,8 +116,8 @@ def _layout(values: pd.DataFrame, n_cities: int) -> pd.DataFrame:
             column = f"{cell['city']}, {column}"
         if "attack" in cell:
             stub |= {"Attacker": "aware" if cell["aware"] else "unaware", "Attack": cell["attack"]}
-        text = f"{Interval(cell['km'], cell['low_km'], cell['high_km']):.3f}"
+        text = f"{between(cell['km'], cell['low_km'], cell['high_km']):.3f}"
         if np.isfinite(cell.get("change_percent", np.nan)):
             text += f" ({cell['change_percent']:+.0f}%)"
-        rows.setdefault(tuple(stub.items()), stub)[column] = text
+        rows.setdefault(tuple(stub.items()), stub)[column] = text + mark(cell)
     return pd.DataFrame(list(rows.values())).fillna("not measured")

@@ -3,11 +3,11 @@
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from vtlib.errors import InputError
 from vtlib.mechanisms.lp.solver import MAX_LOCATIONS
-from vtlib.run.params import Count, Counts, Positive, Positives, SceneParams
+from vtlib.run.params import Count, Counts, Positive, Positives, SceneParams, as_list
 
 _ASCENDING = AfterValidator(lambda values: sorted(set(values)))
 Values = Annotated[Positives, _ASCENDING]
@@ -37,14 +37,20 @@ class StudyParams(SceneParams):
     frontier_range_km: Values = Field(default=[0.125, 0.25, 0.5])
     frontier_k: Sizes = Field(default=[5, 25, 50, 100])
     frontier_every: Sizes = Field(default=[2, 3, 5, 8, 12])
+    frontier_seeds: Count = 3
+    frontier_skip: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[])
     equal_loss_km: Positive = 0.35
+
+    operating_range_km: Values = Field(default=[0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6])
+    operating_k: Sizes = Field(default=[25, 35, 50, 60, 70, 85, 100, 120, 140])
+    operating_tile_nodes: Sizes = Field(default=[6, 8, 10, 13, 16, 20])
 
     @pydantic.model_validator(mode="after")
     def _check_study(self) -> Self:
-        for key, sizes in (("k", [self.k]), ("sweep_k", self.sweep_k), ("lp_sizes", self.lp_sizes)):
-            if max(sizes) > MAX_LOCATIONS:
+        for key in ("k", "sweep_k", "lp_sizes", "operating_tile_nodes"):
+            if (most := max(as_list(getattr(self, key)))) > MAX_LOCATIONS:
                 raise InputError(
-                    f"Parameter {key} cannot be {max(sizes)}: the exact LP takes at most "
+                    f"Parameter {key} cannot be {most}: the exact LP takes at most "
                     f"{MAX_LOCATIONS} locations."
                 )
         own_disc = self.sweep_radius_km not in (None, self.region_radius_km)
