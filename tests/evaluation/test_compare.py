@@ -4,6 +4,7 @@ import pytest
 from made_up_results import SCALE, row
 
 import vtlib as vt
+from vtlib.evaluation.frontier import setting_values
 
 LAPLACE = [row("laplace", eps, 1 / eps, 0.5 / eps) for eps in (2, 4, 10)]
 
@@ -111,3 +112,23 @@ def test_it_takes_what_evaluate_returns(fleet):
     usual = np.interp(found.loss_km, laplace["utility_loss_km"], laplace["eie_km"])
     assert found.gain_low < found.gain < found.gain_high
     assert found.gain == pytest.approx(found.eie_km / usual - 1)
+
+
+def test_a_guarantee_with_no_eps_per_km_is_not_passed_off_as_geo_ind():
+    along_roads = [row("graph", e, 1 / e, 1 / e, guarantee_eps_per_km=np.nan) for e in (2, 5)]
+    found = vt.compare(table(*along_roads), 0.3)
+    assert found["guarantee"].tolist() == ["proved", "proved in its own metric"]
+
+
+def test_settings_are_read_from_their_columns_whatever_their_text(fleet):
+    class Tagged(vt.Mechanism):
+        def __init__(self, subset):
+            self.subset = subset  # The results have a column of this name already.
+
+        def report(self, node, rng):
+            return node
+
+    mechanisms = [vt.Laplace(eps_per_km=5), Tagged("a, b=1"), Tagged("a, b=2")]
+    results = vt.evaluate(*fleet, mechanisms, "report", seed=0)
+    assert list(setting_values(results[1:])) == ["subset"]
+    assert vt.compare(results)["setting"].tolist() == ["subset=a, b=1", "subset=a, b=2"]

@@ -24,7 +24,7 @@ FORWARDED: dict[str, tuple[str, ...]] = {
     "study.scene": ("run.scene",),
     "study.paper": (),
     "study.paper.cells": ("compat.cells",),
-    "study.paper.examples": ("paper.examples",),
+    "study.paper.examples": ("compat.study",),
     "study.paper.exhibits": ("paper.exhibits",),
     "study.paper.measured": ("compat.summaries", "paper.measured"),
     "study.paper.params": ("run.study_params",),

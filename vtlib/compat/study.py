@@ -1,4 +1,4 @@
-"""`Study.run` and `Study.summary`, as the old study notebooks call them."""
+"""`Study` and `Example`, as the old study notebooks call them."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,17 @@ import pandas as pd
 from vtlib.evaluation.cell import Cell
 from vtlib.evaluation.evaluate import evaluate_cells
 from vtlib.evaluation.results import SETTING
+from vtlib.mechanisms.base import Mechanism
+from vtlib.paper import examples
 from vtlib.paper.measured import Measured
 from vtlib.run import study
 from vtlib.run.scene import Scene
+
+
+class Example(examples.Example):
+    def _fitted(self, mechanism: Mechanism) -> Mechanism:
+        """The old notebooks count on their own object being fitted too."""
+        return super()._fitted(mechanism.fit(self.history))
 
 
 class Study(study.Study):

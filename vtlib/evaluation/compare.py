@@ -8,7 +8,7 @@ import pandas as pd
 
 from vtlib.errors import InputError, one_of, positive
 from vtlib.evaluation.frame import with_draws
-from vtlib.evaluation.frontier import at_loss, check_results, curve_name, curves
+from vtlib.evaluation.frontier import at_loss, check_results, curve_name, curves, promises
 from vtlib.evaluation.measures import Estimate
 from vtlib.models.configured import listed
 
@@ -17,6 +17,9 @@ COLUMNS = (
     *("gain", "gain_low", "gain_high", "median_km", "within_100m"),
     *("guarantee", "guarantee_eps_per_km", "attack_fit", "note"),
 )
+# Interpolated too, where the results have them.
+_BESIDE = ("utility_loss_p90_km", "trip_start_share", "trip_start_low", "trip_start_high")
+_BOUNDS = ("guarantee_eps_per_km", "point_eps_per_km", "shift_eps_per_km")
 
 
 def compare(
@@ -59,7 +62,7 @@ def compare(
         for loss_km in listed("at_loss_km", at_loss_km):
             at = positive("at_loss_km", loss_km)
             rows += [_row(curve, base, at) for curve in (base, *every.values())]
-    return pd.DataFrame(rows, columns=list(COLUMNS))
+    return pd.DataFrame(rows, columns=[*COLUMNS, *front.filter([*_BESIDE, *_BOUNDS[1:]])])
 
 
 def _row(curve: pd.DataFrame, base: pd.DataFrame, loss: float | Estimate) -> dict[str, Any]:
@@ -79,8 +82,9 @@ def _row(curve: pd.DataFrame, base: pd.DataFrame, loss: float | Estimate) -> dic
     if usual.value == 0:
         notes.append("the baseline leaves no error to divide by")
     # Noise grows as 1/ε, so that is nearly straight in the loss.
-    eps = curve["guarantee_eps_per_km"].where(curve["guarantee"].isin(["proved", "checked"]))
-    noise_km = at_loss(curve.assign(noise_km=1 / eps), loss, "noise_km").value
+    bounds = curve.filter(_BOUNDS).where(curve["guarantee"].isin(["proved", "checked"]), axis=0)
+    noise_km = {n: at_loss(curve.assign(km=1 / bounds[n]), loss, "km").value for n in bounds}
+    beside = curve.filter(["median_km", "within_100m", *_BESIDE])
     return {
         "mechanism": curve["mechanism"].iloc[0],
         "setting": ", ".join(filter(None, [" to ".join(own["swept"]), curve["held"].iloc[0]])),
@@ -88,9 +92,9 @@ def _row(curve: pd.DataFrame, base: pd.DataFrame, loss: float | Estimate) -> dic
         **{"eie_km": error.value, "eie_low_km": error.low, "eie_high_km": error.high},
         "baseline_eie_km": usual.value,
         **{"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high},
-        **{name: at_loss(curve, loss, name).value for name in ("median_km", "within_100m")},
-        "guarantee": ", ".join(sorted(set((own if len(own) else curve)["guarantee"]))),
-        "guarantee_eps_per_km": 1 / noise_km if noise_km > 0 else np.nan,
+        **{name: at_loss(curve, loss, name).value for name in beside},
+        "guarantee": ", ".join(sorted(set(promises(own if len(own) else curve)))),
+        **{name: 1 / km if km > 0 else np.nan for name, km in noise_km.items()},
         "attack_fit": fits.pop() if len(fits) == 1 else "",
         "note": "; ".join(notes),
     }

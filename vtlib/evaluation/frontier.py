@@ -131,6 +131,13 @@ def _sweep(
     return swept, others(swept)
 
 
+def promises(rows: pd.DataFrame) -> pd.Series:
+    """Each row's guarantee. One that holds with no ε per km, as along roads, says so."""
+    no_eps = rows.reindex(columns=["guarantee_eps_per_km"], fill_value=0).isna().all(axis=1)
+    weaker = no_eps & rows["guarantee"].isin(["proved", "checked"])
+    return rows["guarantee"].mask(weaker, rows["guarantee"] + " in its own metric")
+
+
 def curve_name(mechanism: object, held: object) -> str:
     return f"{mechanism} ({held})" if held else str(mechanism)
 
@@ -155,7 +162,7 @@ def at_loss(curve: pd.DataFrame, loss: float | Estimate, column: str = "eie_km")
     right, draw = np.clip((x < at).sum(axis=0), 1, len(x) - 1), np.arange(x.shape[1])
     x0, x1, y0, y1 = x[right - 1, draw], x[right, draw], y[right - 1, draw], y[right, draw]
     share = np.divide(at - x0, x1 - x0, out=np.zeros(len(draw)), where=x1 > x0)
-    return Estimate(value, y0 + share * (y1 - y0))
+    return Estimate(value, np.maximum(y0 + share * (y1 - y0), 0))
 
 
 def cheapest(front: pd.DataFrame, min_error_km: float) -> pd.Series | None:

@@ -3,7 +3,8 @@
 `points` has one row a mark, in the columns panel, x, series, value, low and high.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,34 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vtlib import plot
-from vtlib.plot.style import BLUE, GREY, INK, PALETTE, colour, marker, plain, styled, subplots
+from vtlib.paper.measured import START_KM, STARTS
+from vtlib.plot.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    colour,
+    marker,
+    plain,
+    ring_overconfident,
+    styled,
+    subplots,
+)
 from vtlib.traces.trips import Trips
 
 INTERVALS = "Bars are 95% intervals over vehicles."
 MARKERS = "osD^v<>P"
+SERVICES = ("takes reports as they come", "filters them")
+_FAMILIES = {
+    "Baselines from the literature": "clustering|predictive|graph-exponential|delta-set",
+    "TransProtect and its bases": r".*\+transprotect|paper-laplace|lp",
+}
+_MEASURES: dict[str, tuple[Any, ...]] = {  # A scale, a column, and those of its interval.
+    "Strongest attack's mean error (km)": (1, "eie_km", "eie_low_km", "eie_high_km"),
+    f"Trip starts found within {1000 * START_KM:g} m (%)": (100, *STARTS),
+    "90th percentile of loss (km)": (1, "utility_loss_p90_km"),
+}
 
 
 def _panels(
@@ -83,18 +107,61 @@ def line_panels(
 
 
 @styled()
-def frontier_panels(front: pd.DataFrame, title: str, *, filtered: bool = False) -> Figure:
-    """The frontier in two panels on the same axes, both with laplace to compare with."""
-    papers = front.mechanism.str.contains(r"\+transprotect$|^paper-laplace$|^lp$")
-    parts = {"Other defences": ~papers, "TransProtect and its bases": papers}
-    parts = {name: own | (front.mechanism == "laplace") for name, own in parts.items() if own.any()}
-    size = (6.2 * len(parts), 6)
-    figure, axes = subplots(1, len(parts), size=size, sharex=True, sharey=True, squeeze=False)
-    for ax, (name, own) in zip(axes[0], parts.items(), strict=True):
-        plot.frontier(front[own], filtered=filtered, ax=ax).set_title(name)
-    service = "filters the reports" if filtered else "takes reports as they come"
-    figure.suptitle(plain(f"{title}: privacy against loss, for a service that {service}"))
-    figure.supxlabel(f"Higher and further left is better. {INTERVALS}", size="small")
+def frontier_panels(front: pd.DataFrame, title: str) -> Figure:
+    """A row for each service and a column for each family, on shared axes and with laplace."""
+    family = pd.Series("Other defences", front.index)
+    for name, pattern in _FAMILIES.items():
+        family[front.mechanism.str.fullmatch(pattern)] = name
+    names = [name for name in ("Other defences", *_FAMILIES) if (family == name).any()]
+    services = 1 + bool(front.reindex(columns=["filtered_loss_km"]).notna().all(axis=None))
+    size = (max(4.6 * len(names), 7.5), 3.7 * services + 2.2)
+    figure, axes = subplots(
+        services, len(names), size=size, sharex=True, sharey=True, squeeze=False
+    )
+    for column, name in zip(axes.T, names, strict=True):
+        rows = front[(family == name) | (front.mechanism == "laplace")]
+        for filtered, ax in enumerate(column):
+            plot.frontier(rows, filtered=bool(filtered), ax=ax)
+            ax.set_xlabel(f"Loss to a service that {SERVICES[filtered]} (km)")
+            ax.tick_params(labelbottom=True)
+            ax.yaxis.label.set_visible(name == names[0])
+            if ax is not column[-1]:
+                ax.get_legend().remove()
+        column[0].set_title(name)
+        sns.move_legend(column[-1], "upper center", bbox_to_anchor=(0.5, -0.17), frameon=False)
+    figure.suptitle(
+        plain(f"{title}: privacy against utility loss. Higher and further left is better")
+    )
+    figure.supxlabel(
+        f"{INTERVALS} A line passes by a setting that a cheaper one beats.", size="small"
+    )
+    return figure
+
+
+@styled()
+def equal_loss_panels(services: Sequence[pd.DataFrame], title: str) -> Figure:
+    """Each service's rows of `compare` at one loss, labelled by `curve` and `promise`."""
+    ranked = pd.concat([rows.sort_values("eie_km", ascending=False) for rows in services])
+    ranked = ranked.dropna(subset="eie_km").drop_duplicates("curve")
+    size = (12, 0.46 * len(ranked) + 2.2)
+    figure, axes = subplots(1, len(_MEASURES), size=size, sharey=True)
+    for ax, (label, (scale, column, *bounds)) in zip(axes, _MEASURES.items(), strict=True):
+        for i, rows in enumerate(services if bounds else services[:1]):
+            rows, y = rows.set_index("curve").reindex(ranked.curve), np.arange(len(ranked))
+            at, shade = y + (0.3 * i - 0.15) * bool(bounds), (BLUE, ORANGE)[i]
+            name = f"The service {SERVICES[i]}"
+            ax.plot(scale * rows[column], at, MARKERS[i], color=shade, label=name)
+            if bounds:
+                ax.hlines(at, *(scale * rows[end] for end in bounds), color=shade, linewidth=1)
+            if column == "eie_km":
+                ring_overconfident(ax, rows.eie_km, rows.assign(eie_km=at))
+        ax.set(xlabel=label, xlim=(0, 1.05 * ax.get_xlim()[1]))
+    names = [plain(f"{row.curve}\n{row.promise}") for row in ranked.itertuples()]
+    axes[0].set_yticks(range(len(ranked)), names)
+    if ranked.empty:
+        axes[1].set_title("No sweep spans this loss: change equal_loss_km")
+    figure.suptitle(plain(title))
+    _finish(figure).axes[0].set_ylim(max(len(ranked), 1) - 0.5, -0.5)
     return figure
 
 

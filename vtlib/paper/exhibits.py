@@ -21,7 +21,7 @@ from vtlib.paper.measured import (
     percent,
 )
 from vtlib.paper.scorecard import readable, scorecard
-from vtlib.paper.summaries import front
+from vtlib.paper.summaries import at_equal_loss, front, promise
 from vtlib.paper.tables import Table
 from vtlib.paper.typeset import Shown, latex
 from vtlib.plot.style import save
@@ -105,6 +105,13 @@ def _loss_against_eps(m: Measured) -> Figure:
     return charts.line_panels(points, EPS, LOSS, f"{m.grid.name}: utility loss against ε")
 
 
+def _equal_loss(m: Measured) -> Figure:
+    services = [at_equal_loss(m, filtered) for filtered in (False, True)]
+    title = f"{m.grid.name}: each mechanism at a loss of {m.grid.equal_loss_km:g} km"
+    promised = [rows.assign(promise=rows.apply(promise, axis=1)) for rows in services]
+    return charts.equal_loss_panels(promised, title)
+
+
 CHARTS: dict[int | str, Callable[[Measured], Figure]] = {
     8: _eliminated,
     9: lambda m: errors_chart(m, "long"),
@@ -113,7 +120,7 @@ CHARTS: dict[int | str, Callable[[Measured], Figure]] = {
     "loss_against_eps": _loss_against_eps,
     "errors": errors_chart,
     "frontier": lambda m: charts.frontier_panels(front(m), m.grid.name),
-    "frontier_filtered": lambda m: charts.frontier_panels(front(m), m.grid.name, filtered=True),
+    "equal_loss": _equal_loss,
     "scorecard": lambda m: charts.published_against_ours(scorecard(m), m.grid.name),
 }
 

@@ -62,8 +62,5 @@ def readable(results: pd.DataFrame, *, subset: str = "all") -> Shown:
             "median (km)": f"{row.median_km:.3f}",
             "within 100 m": f"{row.within_100m:.0%}",
         }
-        if np.isfinite(row.get("filtered_loss_km", np.nan)):
-            record["filtered loss (km)"] = f"{row.filtered_loss_km:.3f}"
-            record["90th percentile of loss (km)"] = f"{row.utility_loss_p90_km:.3f}"
         records.append(record)
     return Shown(pd.DataFrame(records).fillna(""))

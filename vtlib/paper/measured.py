@@ -18,6 +18,8 @@ PAPER_ATTACKS = ("vehitrack", "vehitrack-1", "bayes", "hmm")
 TABLE_ATTACKS = (*PAPER_ATTACKS, "report", "kalman", "smoother")
 PROTECTED = "+transprotect"
 CONTROL = "predict=False"
+STARTS = ["trip_start_share", "trip_start_low", "trip_start_high"]
+START_KM = 0.2  # A trip's start is found if the estimate of its first slot is this close.
 MISSING = Estimate(np.nan, np.array([np.nan]))
 
 
@@ -25,7 +27,7 @@ def combined(function: Callable[..., np.ndarray], *estimates: Estimate) -> Estim
     """A function of some estimates, taken draw by draw so that its interval is paired."""
     if any(np.isnan(each.value) for each in estimates):
         return MISSING
-    return Estimate.of(function(*(np.r_[each] for each in estimates)))
+    return Estimate.of(function(*(np.append(each.value, each.draws) for each in estimates)))
 
 
 def mean(estimates: Sequence[Estimate]) -> Estimate:

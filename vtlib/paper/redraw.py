@@ -35,7 +35,7 @@ EXHIBITS = {
     "04_transprotect": Exhibits((1, 6, 7, 8), (1, 2, 3), ("transprotect",)),
     "05_k_and_alpha": Exhibits((11, 12, 15), (4, 5)),
     "06_frontier": Exhibits(
-        ("frontier", "frontier_filtered"), (), ("equal_loss", "equal_loss_filtered")
+        ("frontier", "equal_loss"), (), ("frontier", "equal_loss", "equal_loss_filtered")
     ),
     "07_scorecard": Exhibits(("scorecard",), (), ("operating_point",)),
 }
@@ -69,21 +69,25 @@ def _read(out: Path) -> dict[str, Measured]:
     return parts
 
 
-def _was_run(which: int | str, m: Measured) -> bool:
-    """Older folders lack the service that filters, and the paper's operating point."""
-    if str(which).endswith("_filtered"):
-        return bool(m.main.reindex(columns=["filtered_loss_km"]).notna().all(axis=None))
-    return which != "operating_point" or len(m.operating_point) > 0
+def _measured_part(exhibits: Exhibits, m: Measured) -> Exhibits:
+    """Older notebooks ran neither the service that filters nor the paper's operating point."""
+    filtered = m.main.reindex(columns=["filtered_loss_km"]).notna().all(axis=None)
+    ran = {"equal_loss_filtered": filtered, "operating_point": len(m.operating_point)}
+    return exhibits._replace(
+        figures=tuple(which for which in exhibits.figures if filtered or which != "equal_loss"),
+        summaries=tuple(name for name in exhibits.summaries if ran.get(name, True)),
+    )
 
 
 def _redraw(out: Path, parts: dict[str, Measured]) -> list[Path]:
     written = [join_parts(out)]
     for notebook, m in parts.items():
-        for number in EXHIBITS[notebook].tables:
+        figures, tables, summaries = _measured_part(EXHIBITS[notebook], m)
+        for number in tables:
             written += write_table(out / "tables", table(number, [m]))
-        for name in (name for name in EXHIBITS[notebook].summaries if _was_run(name, m)):
+        for name in summaries:
             written.append(write_summary(out, name, SUMMARIES[name](m)))
-        for which in (which for which in EXHIBITS[notebook].figures if _was_run(which, m)):
+        for which in figures:
             if which in CHARTS:
                 figure = CHARTS[which](m)
             elif which in DIAGRAMS:

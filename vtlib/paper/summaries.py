@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 
 from vtlib.evaluation.compare import compare
-from vtlib.evaluation.frontier import at_loss, curve_name, curves, strongest
+from vtlib.evaluation.frontier import at_loss, curve_name, curves, promises, strongest
 from vtlib.evaluation.measures import Estimate
+from vtlib.evaluation.results import SETTING
 from vtlib.paper.findings import readable
 from vtlib.paper.measured import (
     BASES,
     CONTROL,
     MISSING,
     PROTECTED,
+    STARTS,
     Measured,
     between,
     change,
@@ -23,12 +25,19 @@ from vtlib.paper.measured import (
 from vtlib.paper.typeset import DAGGER, Shown
 
 UNTRIED = "outside the losses tried"
+_FILTERED = ["filtered_loss_km", "filtered_loss_low_km", "filtered_loss_high_km"]
 _HOW = "under the strongest attack. Brackets hold 95% intervals."
 
 
 def front(m: Measured) -> pd.DataFrame:
     """The strongest attack on each setting, less the h = 0 control."""
-    return strongest(m.main[m.main.setting != CONTROL])
+    rows = m.main[(m.main.setting != CONTROL) & (m.main.subset == "all")]
+    if STARTS[0] not in rows:
+        return strongest(rows)
+    # The attack that finds most trip starts need not be the one that errs least.
+    most = rows[rows.attack != "given-candidates"].sort_values(STARTS[0], na_position="first")
+    most = most.drop_duplicates(SETTING, keep="last")[[*SETTING, *STARTS]]
+    return strongest(rows.drop(columns=STARTS)).merge(most, on=list(SETTING))
 
 
 def error_at(points: pd.DataFrame, mechanism: str, loss: float | Estimate) -> Estimate:
@@ -79,32 +88,79 @@ def _protection(m: Measured) -> Shown:
     return Shown(pd.DataFrame(rows), f"{m.grid.name}: the change that TransProtect makes, {_HOW}")
 
 
-def _equal_loss(m: Measured, filtered: bool = False) -> Shown:
-    """Every mechanism that spans `equal_loss_km`, against laplace or else the first one run."""
-    points, loss_km, rows = front(m), m.grid.equal_loss_km, []
+def at_equal_loss(m: Measured, filtered: bool = False) -> pd.DataFrame:
+    """`compare` at `equal_loss_km`. The first row is the baseline: laplace, or the first run."""
+    points = front(m)
     first = "laplace" if (points.mechanism == "laplace").any() else m.main.mechanism.iloc[0]
     lines = curves(points[points.mechanism == first], filtered=filtered)
     baseline = curve_name(first, lines.held.mode()[0])
-    compared = compare(points, loss_km, baseline=baseline, filtered=filtered).dropna(
-        subset="eie_km"
-    )
-    for at, r in compared.sort_values("mechanism", kind="stable").iterrows():
-        eps = f", ε ≈ {r.guarantee_eps_per_km:.1f}/km" * bool(np.isfinite(r.guarantee_eps_per_km))
-        several = (compared.mechanism == r.mechanism).sum() > 1
-        gain = _percent(between(r.gain, r.gain_low, r.gain_high))
-        rows.append(
-            {
-                "mechanism": curve_name(r.mechanism, several and r.setting),
-                "Geo-Ind": r.guarantee + eps,
-                "mean error (km)": f"{between(r.eie_km, r.eie_low_km, r.eie_high_km):.3f}"
-                + DAGGER * (r.attack_fit == "overconfident"),
-                f"against {baseline}": gain if at else "",  # The baseline's row comes first.
-                "median (km)": f"{r.median_km:.3f}",
-                "within 100 m": f"{r.within_100m:.0%}",
-            }
-        )
-    about = f"each mechanism at a loss of {loss_km:g} km" + " to a service that filters" * filtered
-    return Shown(pd.DataFrame(rows), f"{m.grid.name}: {about}, {_HOW}")
+    rows = compare(points, m.grid.equal_loss_km, baseline=baseline, filtered=filtered)
+    held = rows.setting.where(rows.mechanism.duplicated(keep=False), "")
+    return rows.assign(curve=list(map(curve_name, rows.mechanism, held)))
+
+
+def promise(row: pd.Series) -> str:
+    """A guarantee in a few words, with its ε for one report if it holds."""
+    holds = row.guarantee in ("proved", "checked") and np.isfinite(row.guarantee_eps_per_km)
+    return row.guarantee + f", ε ≈ {row.guarantee_eps_per_km:.1f}/km" * bool(holds)
+
+
+def _beside(row: pd.Series) -> dict[str, str]:
+    """What a mean can hide. Older folders have none of it."""
+    if STARTS[0] not in row:
+        return {}
+    trip = row.reindex(["point_eps_per_km", "shift_eps_per_km"]).dropna()
+    return {
+        "trip starts found": f"{between(*row[STARTS]):.0%}",
+        "90th percentile of loss (km)": f"{row.utility_loss_p90_km:.3f}",
+        "ε to move a point, and to shift a trip": ", ".join(f"{eps:.1f}" for eps in trip),
+    }
+
+
+def _error(row: pd.Series) -> str:
+    error = between(row.eie_km, row.eie_low_km, row.eie_high_km)
+    return f"{error:.3f}" + DAGGER * (row.attack_fit == "overconfident")
+
+
+def _equal_loss(m: Measured, filtered: bool = False) -> Shown:
+    compared = at_equal_loss(m, filtered)
+    spanning = compared.dropna(subset="eie_km").sort_values("mechanism", kind="stable")
+    rows = [
+        {
+            "mechanism": r.curve,
+            "Geo-Ind": promise(r),
+            "mean error (km)": _error(r),
+            f"against {compared.curve[0]}": _percent(between(r.gain, r.gain_low, r.gain_high))
+            * (at != 0),
+            "median (km)": f"{r.median_km:.3f}",
+            "within 100 m": f"{r.within_100m:.0%}",
+        }
+        | _beside(r)
+        for at, r in spanning.iterrows()
+    ]
+    about = f"each mechanism at a loss of {m.grid.equal_loss_km:g} km"
+    about += " to a service that filters" * filtered
+    unfiltered = " The 90th percentile is of the loss before filtering." * filtered
+    return Shown(pd.DataFrame(rows), f"{m.grid.name}: {about}, {_HOW}{unfiltered}")
+
+
+def _frontier(m: Measured) -> Shown:
+    points = curves(front(m))
+    rows = [
+        {
+            "mechanism": curve_name(r.mechanism, ", ".join(filter(None, [r.swept, r.held]))),
+            "Geo-Ind": promise(r),
+            "loss (km)": f"{loss_of(r):.3f}",
+            "filtered (km)": f"{between(*r.reindex(_FILTERED)):.3f}",
+            "attack": r.attack,
+            "mean error (km)": _error(r),
+        }
+        | _beside(r)
+        for _, r in points.assign(guarantee=promises(points))
+        .sort_values("mechanism", kind="stable")
+        .iterrows()
+    ]
+    return Shown(pd.DataFrame(rows), f"{m.grid.name}: each setting, {_HOW}")
 
 
 def _operating_point(m: Measured) -> Shown:
@@ -114,6 +170,7 @@ def _operating_point(m: Measured) -> Shown:
 
 SUMMARIES: dict[str, Callable[[Measured], Shown]] = {
     "transprotect": _protection,
+    "frontier": _frontier,
     "equal_loss": _equal_loss,
     "equal_loss_filtered": lambda m: _equal_loss(m, filtered=True),
     "operating_point": _operating_point,

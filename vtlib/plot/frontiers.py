@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from vtlib.evaluation.frontier import check_results, curves
+from vtlib.evaluation.frontier import check_results, curves, promises
 from vtlib.plot.labels import Labels
 from vtlib.plot.style import (
     INK,
@@ -74,7 +74,7 @@ def _draw_curve(
     ax: Axes, labels: Labels, rows: pd.DataFrame, hue: str, held: str, *, joined: bool = True
 ) -> Line2D:
     """Draw some settings of one mechanism, and return their key for the legend."""
-    name, guarantees = str(rows["mechanism"].iloc[0]), sorted(set(rows["guarantee"]))
+    name, guarantees = str(rows["mechanism"].iloc[0]), sorted(set(promises(rows)))
     dashes = "None" if not joined else "-" if set(guarantees) <= {"proved", "checked"} else "--"
     trusted = rows[rows["attack_fit"] != "overconfident"]
     rising = trusted[trusted[_Y] >= trusted[_Y].cummax()]

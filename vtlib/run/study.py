@@ -12,9 +12,11 @@ from vtlib.errors import InputError, one_of, positive
 from vtlib.evaluation.frame import SUBSETS, Results, with_draws
 from vtlib.evaluation.measures import Bootstrap
 from vtlib.evaluation.rows import measures
+from vtlib.evaluation.shares import share_of
+from vtlib.evaluation.trial import Trial
 from vtlib.models.configured import check_type, listed
 from vtlib.paper import exhibits, folder
-from vtlib.paper.measured import Grid, Measured
+from vtlib.paper.measured import START_KM, STARTS, Grid, Measured
 from vtlib.paper.redraw import EXHIBITS
 from vtlib.paper.scorecard import scorecard
 from vtlib.paper.summaries import SUMMARIES
@@ -24,6 +26,12 @@ from vtlib.run.manifest import record
 from vtlib.run.scene import Scene, load_scene
 from vtlib.run.study_params import StudyParams
 from vtlib.store import Arrays
+
+
+def _starts_found(runs: Sequence[Trial]) -> tuple[float, float, float]:
+    truth = runs[0].truth
+    found = [trial.errors_km[truth.offsets[:-1]] <= START_KM for trial in runs]
+    return share_of(np.mean(found, axis=0), truth.vehicle)
 
 
 class Study:
@@ -65,6 +73,7 @@ class Study:
         trials = results._each_trials()
         swept = [first.truth.roads is self.sweep_scene.roads for first, *_ in trials]
         results = results.assign(region=np.where(swept, self.sweep_scene.region, self.scene.region))
+        results[STARTS] = [_starts_found(runs) for runs in trials]
         rows = with_draws(results, subsets)
         if "long" not in subsets or (rows["subset"] == "long").any():
             return rows

@@ -12,10 +12,21 @@ from vtlib.run.params import Count, Counts, Positive, Positives, SceneParams, as
 _ASCENDING = AfterValidator(lambda values: sorted(set(values)))
 Values = Annotated[Positives, _ASCENDING]
 Sizes = Annotated[Counts, _ASCENDING]
+Texts = Annotated[list[str], BeforeValidator(as_list)]
+_SPECS = [
+    "laplace(eps_per_km=1.8)",
+    "laplace(eps_per_km=[1.8, 2.5, 5, 10])+filter",
+    "drift(eps_per_km=[3.5, 5, 10])",
+    "drift(eps_per_km=[3.5, 5, 10])+filter",
+    "clustering(eps_per_km=[2.5, 4, 10])",
+    "predictive(eps_per_km=[2, 3, 7])",
+    "graph-exponential(eps_per_km=[3.5, 6, 10])",
+    "delta-set(eps_per_km=[5, 8, 14])",
+]
 
 
 class StudyParams(SceneParams):
-    """The keys of notebooks 01 to 07. The defaults are the paper's grid."""
+    """The keys of notebooks 01 to 08. The defaults are the paper's grid."""
 
     paper_city: Literal["rome", "sf"] | None = None
 
@@ -37,13 +48,17 @@ class StudyParams(SceneParams):
     frontier_range_km: Values = Field(default=[0.125, 0.25, 0.5])
     frontier_k: Sizes = Field(default=[5, 25, 50, 100])
     frontier_every: Sizes = Field(default=[2, 3, 5, 8, 12])
+    frontier_specs: Texts = Field(default=_SPECS)
     frontier_seeds: Count = 3
-    frontier_skip: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[])
+    frontier_skip: Texts = Field(default=[])
     equal_loss_km: Positive = 0.35
 
     operating_range_km: Values = Field(default=[0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6])
     operating_k: Sizes = Field(default=[25, 35, 50, 60, 70, 85, 100, 120, 140])
     operating_tile_nodes: Sizes = Field(default=[6, 8, 10, 13, 16, 20])
+
+    risk_mechanisms: Texts | None = None
+    risk_radius_km: Positive = 0.2
 
     @pydantic.model_validator(mode="after")
     def _check_study(self) -> Self:
