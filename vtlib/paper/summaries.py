@@ -95,6 +95,10 @@ def at_equal_loss(m: Measured, filtered: bool = False) -> pd.DataFrame:
     lines = curves(points[points.mechanism == first], filtered=filtered)
     baseline = curve_name(first, lines.held.mode()[0])
     rows = compare(points, m.grid.equal_loss_km, baseline=baseline, filtered=filtered)
+    if STARTS[0] not in points:  # An older folder redraws as it was, with ε and not 1/ε straight.
+        own = (points[points.mechanism == name] for name in rows.mechanism)
+        column = "guarantee_eps_per_km"
+        rows[column] = [at_loss(curve, m.grid.equal_loss_km, column).value for curve in own]
     held = rows.setting.where(rows.mechanism.duplicated(keep=False), "")
     return rows.assign(curve=list(map(curve_name, rows.mechanism, held)))
 
