@@ -16,7 +16,8 @@ from vtlib import interrupts
 from vtlib.errors import AuditWarning, in_notebook_terms
 
 DELAY_S = 2.0
-TERMINAL = "VTLIB_TERMINAL"  # Set for a kernel whose stderr a command passes to its terminal.
+LOG_EVERY_S = 30.0  # In a file, each redrawing of a bar stays.
+TERMINAL = "VTLIB_TERMINAL"  # For a kernel whose stderr a command passes on: 1 to a screen, else 0.
 WARNING = "Warning: "
 
 interrupts.wait_for_imports()  # All long work comes through this module.
@@ -26,11 +27,16 @@ def in_notebook() -> bool:
     return interrupts.kernel_shell() is not None and TERMINAL not in os.environ
 
 
+def on_screen() -> bool:
+    return os.environ[TERMINAL] == "1" if TERMINAL in os.environ else sys.stderr.isatty()
+
+
 def bar(items: Iterable[Any] | None, label: str, total: int | None = None) -> Any:
     """A bar that is there only while work of over two seconds lasts. `VTLIB_QUIET=1` hides it."""
     quiet = os.environ.get("VTLIB_QUIET", "0") not in ("", "0")
     kind = _CellBar if in_notebook() else _Bar
-    timing = {"delay": DELAY_S, "mininterval": DELAY_S / 4, "miniters": 0, "smoothing": 0}
+    every_s = DELAY_S / 4 if in_notebook() or on_screen() else LOG_EVERY_S
+    timing = {"delay": DELAY_S, "mininterval": every_s, "miniters": 0, "smoothing": 0}
     made = kind(items, desc=label, total=total, leave=False, disable=quiet, **timing)
     if not quiet:
         threading.Thread(target=_tick, args=[weakref.WeakMethod(made.tick)], daemon=True).start()

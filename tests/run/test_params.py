@@ -41,7 +41,14 @@ def test_a_bad_parameter_is_named(values, message):
         Sweep.checked(values)
 
 
-@pytest.mark.parametrize(("text", "message"), [("a: 1\nb: [", "line 2"), ("- 1", "no parameters")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\nb: [", "line 2"),
+        ("- 1", "no parameters"),
+        ("seed: 1\nk: 2\n'seed': 3", "seed more than once"),
+    ],
+)
 def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "p.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"p\.yaml.*{message}"):

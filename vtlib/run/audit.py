@@ -22,7 +22,7 @@ from vtlib.mechanisms.released import Released
 from vtlib.progress import TERMINAL, noting_warnings
 from vtlib.roads.geo import haversine_km
 from vtlib.run import manifest
-from vtlib.run.audit_params import AuditParams
+from vtlib.run.audit_params import NOTHING, AuditParams
 from vtlib.run.places import locate, notebook_dir
 from vtlib.run.report import Findings
 from vtlib.run.scene import Scene, load_scene
@@ -76,9 +76,7 @@ class Audit:
 
     def _some(self, mechanisms: Any) -> list[Mechanism]:
         if not (made := self.params.made_mechanisms(mechanisms)):
-            raise InputError(
-                "There is nothing to audit. Give mechanisms (--mechanism) or released (--released)."
-            )
+            raise InputError(NOTHING)
         return made
 
     def findings(self, results: Results) -> Findings:
@@ -100,8 +98,10 @@ class Audit:
 def read_released(params: AuditParams) -> Released:
     """The released file, which is laid out as the traces are, or else needs no such options."""
     path = locate(params.released or "")
-    if params.released_options is not None:
-        return Released(path, **params.released_options)
+    if params.key or params.released_options is not None:  # With a key, the layout is protect's.
+        return Released(
+            path, key=params.key and locate(params.key), **params.released_options or {}
+        )
     shared = {key: value for key, value in params.reader_options.items() if value is not None}
     shared.pop("fare_column", None)
     if shared.get("vehicle_column") in ("file", "folder", "sheet", "path") and path.is_file():

@@ -28,6 +28,8 @@ from vtlib.run.params import (
 from vtlib.run.places import locate, locate_code
 from vtlib.traces.read import trace_files
 
+NOTHING = "There is nothing to audit. Give mechanisms (--mechanism) or released (--released)."
+
 
 def _specs(value: Any) -> Any:
     """Specs as one text or a list. YAML cuts `[a(x=1, y=2)]` at the comma, so a list is recut."""
@@ -53,6 +55,7 @@ class AuditParams(SceneParams):
 
     mechanisms: Annotated[list[str], BeforeValidator(_specs)] = ["laplace"]
     released: PathText | None = None
+    key: PathText | None = None
     released_options: Annotated[dict[str, Any] | None, BeforeValidator(_mapping)] = None
     eps_per_km: Positives = [5.0, 7.5, 10.0]
     attacks: Names = list(ATTACKS)
@@ -73,8 +76,14 @@ class AuditParams(SceneParams):
                 "A released file is judged against the fixes that it was made from. "
                 "Add traces (--traces)."
             )
-        for key in self.released_options or {}:
-            one_of("key of released_options", key, [*READER_OPTIONS, "lag_s"])
+        if self.key and not self.released:
+            raise InputError(
+                "A key belongs to a protected file. Give that as released (--released)."
+            )
+        if self.key and not locate(self.key).is_file():
+            raise InputError(f"{locate(self.key)} is not a file. Check the path of key (--key).")
+        for name in self.released_options or {}:
+            one_of("key of released_options", name, [*READER_OPTIONS, "lag_s"])
         self.made_attacks(self.attacks)
         self.made_mechanisms(self.mechanisms)
         self.other_inputs()
@@ -97,6 +106,7 @@ class AuditParams(SceneParams):
     def other_inputs(self) -> dict[str, list[Path]]:
         return {
             "released": trace_files(locate(self.released)) if self.released else [],
+            "key": [locate(self.key)] if self.key else [],
             "mechanisms": files_of(self.mechanisms, locate_code) if self.mechanisms else [],
         }
 

@@ -88,6 +88,7 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
 @click.option("--mechanism", "mechanisms", metavar="SPEC", multiple=True, help="[default: laplace]")
 @click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
+@click.option("--key", metavar="FILE", help="The key that vtlib protect wrote for that output.")
 @click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help="[default: 5, 7.5, 10]")
 @click.option("--attack", "attacks", metavar="NAME", multiple=True, help="[default: all seven]")
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
@@ -109,7 +110,7 @@ def audit(pairs: tuple[str, ...], **options: Any) -> None:
     that file. A+B applies A and then B, and a list of values is a sweep:
       --mechanism "trim(ends_km=0.2)+round(decimals=[2, 3])"
     """
-    from vtlib.run.audit_params import AuditParams
+    from vtlib.run.audit_params import NOTHING, AuditParams
     from vtlib.run.places import shipped
     from vtlib.run.report import Findings
 
@@ -118,6 +119,8 @@ def audit(pairs: tuple[str, ...], **options: Any) -> None:
     if values.get("released"):
         values.setdefault("mechanisms", [])
     params = AuditParams.checked(values)
+    if not (params.mechanisms or params.released):
+        raise InputError(NOTHING)
     _execute([shipped("notebooks") / "audit.ipynb"], params)
     click.echo(textwrap.fill(" ".join(Findings.load(params.out_dir).answer()), 100))
     click.echo(f"Report: {params.out_dir / 'report.html'}")

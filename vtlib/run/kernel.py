@@ -16,7 +16,7 @@ from nbclient.exceptions import DeadKernelError
 
 from vtlib.cache import PACKAGE
 from vtlib.errors import InputError
-from vtlib.progress import TERMINAL, WARNING
+from vtlib.progress import TERMINAL, WARNING, on_screen
 from vtlib.run.places import data_dir
 from vtlib.store import scratch_folder
 
@@ -55,7 +55,8 @@ def _manager(scratch: str) -> type[AsyncKernelManager]:
         + ["--IPKernelApp.log_level=CRITICAL"],
         language="python",
     )
-    environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir()), TERMINAL: "1"}
+    environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir())}
+    environment[TERMINAL] = str(int(on_screen()))
     # Sockets in a private folder keep outputs from other users, and cannot clash as ports can.
     private = os.name == "posix" and len(os.fsencode(scratch)) < 90
     where: dict[str, Any] = {"transport": "ipc", "ip": f"{scratch}/kernel"} if private else {}

@@ -56,7 +56,7 @@ def given(pairs: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
     for key, value in options.items():
         if value not in (None, ()):
             values[key] = list(value) if isinstance(value, tuple) else value
-    for key in ("roads", "released"):
+    for key in ("roads", "released", "key"):
         if options.get(key):
             values[key] = input_path(options[key])
     if options.get("traces"):

@@ -1,0 +1,248 @@
+"""Audits of specs, of users' files and of released files, and what each leaves in its folder."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import nbformat
+import numpy as np
+import osmnx
+import pandas as pd
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import vtlib as vt
+from vtlib.roads.geo import haversine_km
+from vtlib.run.audit_params import AuditParams
+from vtlib.run.cli import main
+from vtlib.run.places import shipped
+
+DEGREE_KM = 111.195
+NOTEBOOK = shipped("notebooks") / "audit.ipynb"
+MINE = """
+import vtlib as vt
+
+
+class North(vt.Anonymiser):
+    def __init__(self, km):
+        self.km = km
+
+    def send(self, fixes, rng):
+        return fixes.assign(lat=fixes["lat"] + self.km / 111.195)
+"""
+SPEC = "mine.py:North(km=[0.3, 0.6])"
+QUICK = ["--attack=report", "--targets=10"]
+
+
+def run_cells(source, target, parameters, terminal=None, edit=lambda code: code):
+    """The notebook in this process, which saves starting a kernel."""
+    namespace = {}
+    for cell in nbformat.read(source, 4).cells:
+        if cell.cell_type == "code":
+            exec(edit(cell.source), namespace)
+            namespace |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
+
+
+@pytest.fixture
+def audit(monkeypatch, tmp_path):
+    """Runs `vtlib audit` into `tmp_path / "out"`, and returns its results and tracks."""
+    monkeypatch.setattr("vtlib.run.runner.execute", run_cells)
+
+    def run(*words):
+        words = ["audit", *map(str, words), "--out", str(tmp_path / "out")]
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
+        if result.exit_code == 2:
+            raise vt.InputError(result.output)
+        assert result.exit_code == 0, result.output
+        run.said = " ".join(result.stdout.split())
+        return read(tmp_path / "out")
+
+    return run
+
+
+def read(out):
+    results = pd.read_csv(out / "results.csv").query("subset == 'all'")
+    return results, pd.read_parquet(out / "tracks.parquet")
+
+
+def report_error_km(t):
+    return haversine_km(t.true_lat, t.true_lon, t.reported_lat, t.reported_lon)
+
+
+@pytest.fixture(scope="module")
+def folder(city, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fleet")
+    osmnx.save_graphml(city.to_graph(), folder / "roads.graphml")
+    fixes = vt.simulate_fleet(city, n_vehicles=12, trips_per_vehicle=8, seed=0).to_frame()
+    fixes = fixes[["vehicle", "time", "lat", "lon"]]
+    fixes.to_csv(folder / "gps.csv", index=False)
+    fixes.rename(columns={"lat": "b", "lon": "l"}).to_csv(folder / "odd.csv", index=False)
+    sent = fixes.assign(lat=fixes["lat"] + 0.3 / DEGREE_KM)
+    sent = sent[sent["time"].dt.minute % 4 > 0]  # Silent for one minute in four.
+    sent.to_csv(folder / "sent.csv", index=False)
+    sent.rename(columns={"lat": "b", "lon": "l"}).to_csv(folder / "odd_sent.csv", index=False)
+    sent.rename(columns={"lat": "p", "lon": "q"}).to_csv(folder / "other_sent.csv", index=False)
+    sent.assign(vehicle="x" + sent["vehicle"]).to_csv(folder / "renamed.csv", index=False)
+    (folder / "mine.py").write_text(MINE)
+    return folder
+
+
+@pytest.fixture
+def inputs(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return ["--roads=roads.graphml", "--traces=gps.csv"]
+
+
+def test_a_released_file_is_seen_through_and_scored_at_every_slot(audit, inputs, tmp_path):
+    results, tracks = audit(*inputs, "--released=sent.csv", *QUICK, "--attack=smoother")
+    assert list(results["mechanism"]) == ["released"] * 2
+    believed, tracked = results["eie_km"]
+    assert believed > 0.25 and tracked < believed / 2
+    assert results["sent_share"].between(0.7, 0.8).all()
+    assert list(results["attack_fit"].fillna("")) == ["", "ok"]
+    assert results[["filtered_loss_km", "dispatch_delay_s"]].notna().all(axis=None)
+    assert list(tracks.groupby("attack").size()) == list(results["n_reports"])
+    assert list(tracks.groupby("attack")["error_km"].mean()) == pytest.approx(
+        list(results["eie_km"]), rel=1e-3
+    )
+    assert 0.1 < tracks["reported_lat"].isna().mean() < 0.3 and "setting" in tracks
+    assert "released/sent.csv" in json.loads((tmp_path / "out/manifest.json").read_text())["inputs"]
+
+
+def test_a_released_file_is_read_as_the_traces_are_or_as_it_says(inputs):
+    def released(name, **more):
+        own = {"traces": "odd.csv", "lat_column": "b", "lon_column": "l", "released": name}
+        return repr(vt.Audit(AuditParams(roads="roads.graphml", **own, **more)).settings([]))
+
+    assert released("odd_sent.csv") == released("sent.csv")
+    with pytest.raises(vt.InputError, match="other_sent.csv.* its own in released_options"):
+        released("other_sent.csv")
+    options = "{lat_column: p, lon_column: q}"
+    assert released("other_sent.csv", released_options=options) == released("sent.csv")
+
+
+def test_what_protect_wrote_is_audited_with_its_key(audit, inputs, tmp_path):
+    reading = ["--traces=odd.csv", "--lat-column=b", "--lon-column=l"]
+    sent, key = str(tmp_path / "sent.parquet"), str(tmp_path / "key.csv")
+    words = ["protect", *reading, "--mechanism=offset(km=0.4)", "--out", sent, "--key", key]
+    assert CliRunner().invoke(main, words).exit_code == 0
+    _, tracks = audit(inputs[0], *reading, "--released", sent, "--key", key, *QUICK)
+    assert report_error_km(tracks).median() == pytest.approx(0.4, abs=0.03)
+
+
+def test_a_file_that_does_not_pair_up_is_refused_and_nothing_is_written(audit, inputs, tmp_path):
+    with pytest.raises(vt.InputError, match="none of the raw traces' vehicles"):
+        audit(*inputs, "--released=renamed.csv", *QUICK)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "laplace, offset(km=[0.1, 0.2], per='vehicle')",
+        "[laplace, \"offset(km=[0.1, 0.2], per='vehicle')\"]",
+        ["laplace", "offset(km=[0.1, 0.2], per='vehicle')"],
+        ["laplace", "offset(km=[0.1, 0.2]", "per='vehicle')"],  # As YAML cuts a list in brackets.
+    ],
+)
+def test_specs_are_the_same_however_they_arrive(given):
+    params = AuditParams(mechanisms=given, eps_per_km="5,10")
+    assert params.mechanisms[0] == "laplace" and len(params.mechanisms) == 2
+    made = params.made_mechanisms(params.mechanisms)
+    assert [m.eps_per_km for m in made[:2]] == [5, 10]
+    assert [(m.km, m.per) for m in made[2:]] == [(0.1, "vehicle"), (0.2, "vehicle")]
+
+
+def check_north(results, tracks):
+    assert list(results["setting"]) == ["km=0.3", "km=0.6"]
+    by_setting = report_error_km(tracks).groupby(tracks["setting"]).median()
+    assert list(by_setting) == pytest.approx([0.3, 0.6], abs=0.03)
+
+
+def test_a_users_file_runs_in_local_processes(audit, inputs, tmp_path):
+    check_north(*audit(*inputs, "--mechanism", SPEC, *QUICK, "--jobs=2"))
+    manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+    assert "mechanisms/mine.py" in manifest["inputs"]
+
+
+def test_a_users_file_runs_from_yaml_under_papermill_on_a_worker_that_lacks_it(folder, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with ExitStack() as stack:
+        cluster = stack.enter_context(distributed.LocalCluster(n_workers=0, **loopback))
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--no-nanny", "--nthreads=1", "--host=127.0.0.1"]
+        command += ["--dashboard-address=127.0.0.1:0"]
+        stack.callback(stack.enter_context(subprocess.Popen(command, cwd=tmp_path)).kill)
+        values = {"roads": "roads.graphml", "traces": "gps.csv", "mechanisms": [SPEC]}
+        values |= {"attacks": "report", "n_targets": 10, "scheduler": cluster.scheduler_address}
+        (tmp_path / "p.yaml").write_text(yaml.safe_dump(values | {"out": str(tmp_path / "out")}))
+        command = ["papermill", NOTEBOOK, tmp_path / "ran.ipynb", "-f", tmp_path / "p.yaml"]
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        subprocess.check_call(
+            [sys.executable, "-m", *command], cwd=folder, env=os.environ | {"PATH": path}
+        )
+    check_north(*read(tmp_path / "out"))
+
+
+def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
+    def edit(code):
+        return re.sub(r"\(mechanisms\)  # Try (.*)\.", r"(\1)", code)
+
+    values = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
+    run_cells(NOTEBOOK, None, values | {"eps_per_km": 5, "out": tmp_path}, edit=edit)
+    results, _ = read(tmp_path)
+    assert list(results["mechanism"]) == ["laplace", "slow_and_rough"]
+    assert list(results["sent_share"]) == pytest.approx([1, 0.2], abs=0.01)
+
+
+def write_roads(folder, km, edges):
+    """Nodes at these places, east and north of (0°, 10° E), and two-way edges with speeds."""
+    folder.mkdir()
+    nodes = [(name, y / DEGREE_KM, 10 + x / DEGREE_KM) for name, (x, y) in km.items()]
+    pd.DataFrame(nodes, columns=["id", "lat", "lon"]).to_csv(folder / "nodes.csv", index=False)
+    edges = pd.DataFrame(edges, columns=["u", "v", "speed_kph"]).assign(oneway=False)
+    edges.to_csv(folder / "edges.csv", index=False)
+
+
+def write_drives(path, drives, step_s):
+    frames = [
+        pd.DataFrame({"lat": y / DEGREE_KM, "lon": 10 + x / DEGREE_KM}).assign(
+            vehicle=f"v{n}", time=1_700_000_000 + step_s * np.arange(len(x))
+        )
+        for n, (x, y) in enumerate(drives)
+    ]
+    pd.concat(frames).to_csv(path, index=False)
+
+
+def test_errors_are_on_the_ground_where_junctions_are_5_km_apart(audit, tmp_path):
+    km = {f"{i}_{j}": (5 * i, 5 * j) for i in range(5) for j in range(5)}
+    edges = [(f"{i}_{j}", f"{i + 1}_{j}", 90) for i in range(4) for j in range(5)]
+    edges += [(f"{j}_{i}", f"{j}_{i + 1}", 90) for i in range(4) for j in range(5)]
+    write_roads(tmp_path / "roads", km, edges)
+    along = np.arange(0, 20, 0.25)
+    drives = [(along, 0 * along + 5 * (n % 3)) for n in range(12)]
+    write_drives(tmp_path / "gps.csv", drives, 10)
+    inputs = ["--roads", tmp_path / "roads", "--traces", tmp_path / "gps.csv"]
+    results, tracks = audit(*inputs, "--eps=5", *QUICK, "--attack=smoother")
+    assert 0.3 < report_error_km(tracks).mean() < 0.5  # Planar Laplace's mean is 2/ε.
+    believed, tracked = results["eie_km"]
+    assert 0.3 < believed < 0.5 and 0.02 < tracked < 0.2
+    assert (results["utility_loss_km"] > 0.1).all()
+
+
+def test_the_truth_stays_on_a_motorway_beside_side_streets(audit, tmp_path):
+    km = {f"n{i}": (0.3 * i + 0.4, 0.12) for i in range(6)} | {"west": (0, 0), "east": (2.2, 0)}
+    edges = [(f"n{i}", f"n{i + 1}", 30) for i in range(5)]
+    edges += [("west", "east", 100), ("west", "n0", 30), ("east", "n5", 30)]
+    write_roads(tmp_path / "roads", km, edges)
+    along = np.arange(0, 2.2, 0.04)
+    write_drives(tmp_path / "gps.csv", [(along, 0 * along)] * 8, 2)
+    _, tracks = audit("--roads", tmp_path / "roads", "--traces", tmp_path / "gps.csv", *QUICK)
+    assert tracks["true_lat"].abs().max() * DEGREE_KM < 0.001
+    step_km = tracks.groupby(["eps_per_km", "trip"])["true_lon"].diff().dropna() * DEGREE_KM
+    assert len(step_km) and list(step_km) == pytest.approx([0.4] * len(step_km), abs=0.02)
