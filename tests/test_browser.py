@@ -149,13 +149,15 @@ def test_the_tour_runs(lab):
 
 
 def test_the_audit_runs_and_its_report_opens_with_one_click(lab, project):
-    run_whole(lab, "audit.ipynb", TINY | {"eps_per_km": [5], "attacks": ["bayes", "smoother"]})
+    values = {"eps_per_km": [5], "attacks": ["bayes", "smoother"], "risks": ["singled_out"]}
+    run_whole(lab, "audit.ipynb", TINY | values)
     with lab.page.context.expect_page(timeout=120_000) as opened:
         lab.page.get_by_role("link", name="Open the report").click()
     report = opened.value
     report.wait_for_load_state()
     assert "/files/outputs/audit/report.html" in report.url
     assert "laplace" in report.locator("body").inner_text()
+    report.locator("canvas").first.wait_for(state="attached", timeout=120_000)  # Its map runs.
     report.close()
     assert (project / "outputs" / "audit" / "results.csv").exists()
 

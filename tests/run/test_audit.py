@@ -35,7 +35,7 @@ class North(vt.Anonymiser):
         return fixes.assign(lat=fixes["lat"] + self.km / 111.195)
 """
 SPEC = "mine.py:North(km=[0.3, 0.6])"
-QUICK = ["--attack=report", "--targets=10"]
+QUICK = ["--attack=report", "--targets=10", "--risk=none"]
 
 
 def run_cells(source, target, parameters, terminal=None, edit=lambda code: code):
@@ -179,7 +179,8 @@ def test_a_users_file_runs_from_yaml_under_papermill_on_a_worker_that_lacks_it(f
         command += ["--dashboard-address=127.0.0.1:0"]
         stack.callback(stack.enter_context(subprocess.Popen(command, cwd=tmp_path)).kill)
         values = {"roads": "roads.graphml", "traces": "gps.csv", "mechanisms": [SPEC]}
-        values |= {"attacks": "report", "n_targets": 10, "scheduler": cluster.scheduler_address}
+        values |= {"attacks": "report", "risks": "none"}
+        values |= {"n_targets": 10, "scheduler": cluster.scheduler_address}
         (tmp_path / "p.yaml").write_text(yaml.safe_dump(values | {"out": str(tmp_path / "out")}))
         command = ["papermill", NOTEBOOK, tmp_path / "ran.ipynb", "-f", tmp_path / "p.yaml"]
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -194,10 +195,43 @@ def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
         return re.sub(r"\(mechanisms\)  # Try (.*)\.", r"(\1)", code)
 
     values = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
-    run_cells(NOTEBOOK, None, values | {"eps_per_km": 5, "out": tmp_path}, edit=edit)
+    run_cells(
+        NOTEBOOK, None, values | {"eps_per_km": 5, "risks": "none", "out": tmp_path}, edit=edit
+    )
     results, _ = read(tmp_path)
     assert list(results["mechanism"]) == ["laplace", "slow_and_rough"]
     assert list(results["sent_share"]) == pytest.approx([1, 0.2], abs=0.01)
+
+
+def test_commuters_risks_limits_and_a_rerun_that_leaves_nothing_stale(audit, tmp_path):
+    fleet = ["blocks=10", "n_vehicles=24", "commuters=true", "weeks=1"]
+    words = [*(f"--set={pair}" for pair in fleet), "--attack=report", "--targets=10"]
+    words += ["--mechanism=round(decimals=[4, 2])", "--min-error-km=0"]
+    _, tracks = audit(*words, "--risk=home,trip_end", "--max-share=trip_end=0.9")
+    out = tmp_path / "out"
+    risks = pd.read_csv(out / "risks.csv").fillna({"setting": "none"})
+    share = risks.pivot(index="setting", columns="risk", values="share")
+    assert share.shape == (3, 2) and (share.loc[["none", "decimals=4"]] >= 0.9).all(axis=None)
+    assert share.loc["decimals=2", "trip_end"] < 0.7
+    assert re.search(r"cheapest[^.]*decimals=2", audit.said), audit.said
+    assert "map" in np.load(out / "parts/audit.npz") and "true_lat" in tracks
+    with_map = (out / "report.html").read_text()
+
+    _, tracks = audit(*words, "--risk=none", "--no-map", "--max-loss-km=0.1")
+    assert re.search(r"cheapest[^.]*decimals=4", audit.said), audit.said
+    assert not (out / "risks.csv").exists()
+    assert "error_km" in tracks and not tracks.filter(regex="lat|lon|node").shape[1]
+    assert not {"map", "true", "streets"} & set(np.load(out / "parts/audit.npz"))
+    assert "<script" in with_map and "<script" not in (out / "report.html").read_text()
+
+
+def test_a_search_adds_the_eps_that_just_meets_the_limit(audit, inputs):
+    words = ["--eps=20", "--min-error-km=0.5", "--set=search=true"]
+    results, _ = audit(*inputs, *words, *QUICK)
+    typed, found = results.itertuples()
+    # Believing the reports errs by 2/ε, and the limit is on the interval's lower end.
+    assert typed.eps_per_km == 20 and 2.5 <= found.eps_per_km <= 4
+    assert f"ε = {found.eps_per_km:g} just meets" in audit.said
 
 
 def write_roads(folder, km, edges):
@@ -242,7 +276,8 @@ def test_the_truth_stays_on_a_motorway_beside_side_streets(audit, tmp_path):
     write_roads(tmp_path / "roads", km, edges)
     along = np.arange(0, 2.2, 0.04)
     write_drives(tmp_path / "gps.csv", [(along, 0 * along)] * 8, 2)
-    _, tracks = audit("--roads", tmp_path / "roads", "--traces", tmp_path / "gps.csv", *QUICK)
+    inputs = ["--roads", tmp_path / "roads", "--traces", tmp_path / "gps.csv"]
+    _, tracks = audit(*inputs, "--eps=5", *QUICK)
     assert tracks["true_lat"].abs().max() * DEGREE_KM < 0.001
     step_km = tracks.groupby(["eps_per_km", "trip"])["true_lon"].diff().dropna() * DEGREE_KM
     assert len(step_km) and list(step_km) == pytest.approx([0.4] * len(step_km), abs=0.02)

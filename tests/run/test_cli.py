@@ -20,7 +20,7 @@ from vtlib.run.cli import main
 from vtlib.run.places import shipped
 from vtlib.traces.fleet import simulate_fleet
 
-CHEAP = ["--attack=bayes", "--attack=smoother", "--targets=10"]
+CHEAP = ["--attack=bayes", "--attack=smoother", "--targets=10", "--risk=none"]
 TINY = ["--set=blocks=10", "--set=n_vehicles=12", "--set=trips_per_vehicle=10"]
 ODD_IDS = ["007", "=1+1", "<b>cab</b>"]
 
@@ -118,6 +118,16 @@ def test_bad_input_found_in_the_notebook_exits_2_and_keeps_earlier_results(files
         ("audit --roads roads.graphml --traces gps.csv --released nowhere.csv", "nowhere.csv"),
         ("audit --key gps.csv", "belongs to a protected file"),
         ("audit --set released_options={lag:1}", "Did you mean 'lag_s'"),
+        ("audit --risk hom", "Did you mean 'home'"),
+        ("audit --risk none --risk home", "none alone"),
+        ("audit --max-share 10", "max_share cannot be '10'"),
+        ("audit --max-share home=nan", "max_share cannot be 'nan'"),
+        ("audit --max-share 0.1 --max-share home=0.2", "or else RISK=SHARE"),
+        ("audit --max-share hom=0.1", "Did you mean 'home'"),
+        ("audit --max-share home=0.1 --risk stop", "Add home to risks"),
+        ("audit --max-share 0 --risk none", "not run"),
+        ("audit --max-loss-km -1", "max_loss_km cannot be"),
+        ("audit --set search=true --mechanism round", "no mechanism leaves one open"),
         ("audit --attack smother", "Did you mean 'smoother'"),
         *((f"audit --eps {eps}", f"eps_per_km cannot be '{eps}'") for eps in (0, "nan", "inf")),
         ("audit --out gps.csv", "is not a folder"),
@@ -147,7 +157,7 @@ def test_a_place_is_downloaded_and_given_a_simulated_fleet(tmp_path):
 
 
 def test_output_that_has_no_epsilon_spells_it_out(tmp_path):
-    words = ["audit", *TINY, "--attack=bayes", "--eps=5", "--out", tmp_path / "東"]
+    words = ["audit", *TINY, "--attack=bayes", "--eps=5", "--risk=none", "--out", tmp_path / "東"]
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     said = subprocess.check_output([sys.executable, "-m", "vtlib", *words], env=environment)
     assert b"eps = 5" in b" ".join(said.split()) and rb"\u6771" in said

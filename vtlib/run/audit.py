@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import math
 import os
 import urllib.parse
 from collections.abc import Iterator, MutableMapping
@@ -12,11 +13,16 @@ from typing import Any, Self
 
 import pandas as pd
 
+from vtlib.attacks.smoother import Smoother
+from vtlib.cache import digest
 from vtlib.errors import InputError
 from vtlib.evaluation.cell import Cell, with_unaware
 from vtlib.evaluation.evaluate import evaluate_cells
-from vtlib.evaluation.frame import SUBSETS, Results, with_draws
+from vtlib.evaluation.frame import Results
+from vtlib.evaluation.recommend import Recommendation
 from vtlib.evaluation.results import write_parquet
+from vtlib.evaluation.risks import RISKS, risks
+from vtlib.evaluation.search import search_eps
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.released import Released
 from vtlib.progress import TERMINAL, noting_warnings
@@ -27,6 +33,7 @@ from vtlib.run.places import locate, notebook_dir
 from vtlib.run.report import Findings
 from vtlib.run.scene import Scene, load_scene
 from vtlib.run.staging import staged
+from vtlib.traces.trips import Trips
 
 
 class Audit:
@@ -35,6 +42,7 @@ class Audit:
     def __init__(self, params: AuditParams) -> None:
         self.params = params
         self._warnings: dict[str, list[str]] = {}  # By step, so a step run again starts afresh.
+        self._searches: list[str] = []
 
     @classmethod
     def from_notebook(cls, namespace: MutableMapping[str, Any]) -> Self:
@@ -51,6 +59,10 @@ class Audit:
     def _running(self) -> dict[str, Any]:
         return self.params.model_dump(include={"seed", "jobs", "scheduler"})
 
+    @property
+    def _trips(self) -> tuple[Trips, Trips]:
+        return self.scene.history, self.scene.targets
+
     @cached_property
     def scene(self) -> Scene:
         """The roads, history and targets, with true positions on the routes that were driven."""
@@ -66,24 +78,59 @@ class Audit:
         with self._step("released"):
             return [read_released(self.params)] if self.params.released else []
 
+    def search(self, mechanisms: Any, attacks: Any) -> list[Mechanism]:
+        """Each spec that leaves ε open, at the ε that just meets the limits on validation vehicles.
+
+        It asks the smoother alone, if that is among the attacks. `evaluate` then confirms with all.
+        """
+        params, attacks = self.params, self.params.made_attacks(attacks)
+        attacks = [attack for attack in attacks if isinstance(attack, Smoother)] or attacks
+        options = params.limits | self._running | {"radius_km": params.risk_radius_km}
+        if isinstance(params.max_share, float) and len(params.risks) < len(RISKS):
+            options["max_share"] = dict.fromkeys(params.risks, params.max_share)
+        found, trips, self._searches = [], self._trips, []
+        for make in params.open_to_search(mechanisms):
+            with self._step(f"search {len(self._searches)}"):
+                search = search_eps(*trips, make, attacks, confirm=False, **options)
+            self._searches.append(str(search))
+            found += [] if math.isnan(search.eps_per_km) else [make(search.eps_per_km)]
+        return found
+
     def evaluate(self, mechanisms: Any, attacks: Any) -> Results:
         """As `vt.evaluate`. A defence also faces attackers who do not know of it."""
         attacks = self.params.made_attacks(attacks)
-        cells = [Cell(m, with_unaware(m, attacks)) for m in self._some(mechanisms)]
-        history, targets = self.scene.history, self.scene.targets
+        cells = [Cell(m, with_unaware(m, attacks)) for m in self._distinct(mechanisms)]
+        trips = self._trips
         with self._step("evaluate"):
-            return evaluate_cells(history, targets, cells, filtered=True, **self._running)
+            return evaluate_cells(*trips, cells, filtered=True, **self._running)
 
-    def _some(self, mechanisms: Any) -> list[Mechanism]:
+    def risks(self, mechanisms: Any, names: Any) -> pd.DataFrame | None:
+        """As `vt.risks`, beside the unprotected baseline `none`. With no names, it is None."""
+        if not names:
+            return None
+        trips, mechanisms = self._trips, self._distinct([*self._distinct(mechanisms), "none"])
+        with self._step("risks"):
+            radius_km = self.params.risk_radius_km
+            return risks(*trips, mechanisms, names, radius_km=radius_km, **self._running)
+
+    def _distinct(self, mechanisms: Any) -> list[Mechanism]:
         if not (made := self.params.made_mechanisms(mechanisms)):
             raise InputError(NOTHING)
-        return made
+        return list({digest(m.identity()) if m.built_in() else id(m): m for m in made}.values())
 
-    def findings(self, results: Results) -> Findings:
-        """All that the report shows."""
-        table = with_draws(results, SUBSETS)
+    def findings(
+        self, results: Results, risks: pd.DataFrame | None, recommendation: Recommendation
+    ) -> Findings:
+        """All that the report shows, with the warnings of the steps before."""
         return Findings.of(
-            self.scene, table, results.tracks(), min_error_km=self.params.min_error_km
+            self.scene,
+            results,
+            min_error_km=recommendation.limits.get("min_error_km"),
+            risks=risks,
+            recommendation=recommendation,
+            searches=self._searches,
+            warnings=[note for notes in self._warnings.values() for note in notes],
+            with_map=self.params.with_map,
         )
 
     def write(self, results: Results, findings: Findings) -> "Written":
@@ -131,6 +178,13 @@ def write_folder(params: AuditParams, findings: Findings, tracks: pd.DataFrame) 
         write_parquet(stage.folder / "tracks.parquet", tracks)
         manifest.record(params, "audit", out=stage.folder)
         stage.publish()
+    if findings.risks is None:
+        drop_risks(params.out_dir)
+
+
+def drop_risks(out: Path) -> None:
+    """Remove an earlier run's, which would pass for this one's."""
+    (out / "risks.csv").unlink(missing_ok=True)
 
 
 @dataclass(frozen=True, repr=False)

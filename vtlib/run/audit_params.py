@@ -1,16 +1,20 @@
 """The parameters of an audit. docs/commands.md describes each."""
 
-from collections.abc import MutableMapping
+import functools
+import re
+from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 import yaml
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from vtlib.attacks.base import Attack
 from vtlib.attacks.names import ATTACKS, attacks_of, make_attack
 from vtlib.errors import InputError, one_of
+from vtlib.evaluation.recommend import checked_limits
+from vtlib.evaluation.risks import RISKS
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.spec import files_of, mechanisms_of
 from vtlib.mechanisms.spec_text import split_specs
@@ -20,10 +24,12 @@ from vtlib.run.params import (
     READER_OPTIONS,
     Count,
     Names,
+    Number,
     PathText,
     Positive,
     Positives,
     SceneParams,
+    as_list,
 )
 from vtlib.run.places import locate, locate_code
 from vtlib.traces.read import trace_files
@@ -48,6 +54,33 @@ def _mapping(value: Any) -> Any:
         raise ValueError("should be like {key: value}") from None
 
 
+def _risks(value: Any) -> list[str]:
+    names = [] if value is None else as_list(value)
+    if "none" in names and len(names) > 1:
+        raise InputError("Give risks (--risk) either some names, or none alone.")
+    return [one_of("risk", name, (*RISKS, "none")) for name in names if name != "none"]
+
+
+def _shares(value: Any) -> Any:
+    """One share for all risks, or some risks' own: a mapping, or `home=0.1,stop=0.2`."""
+    if not isinstance(value, str):
+        return value
+    pairs = [re.split("[=:]", item, maxsplit=1) for item in as_list(value.strip("{} "))]
+    if len(pairs) == 1 == len(pairs[0]):
+        return pairs[0][0]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError("should be one share for all risks, or else RISK=SHARE for each")
+    return {risk.strip(" '\""): share for risk, share in pairs}
+
+
+Limit = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Shares = Annotated[
+    Annotated[Share, Tag("one")] | Annotated[dict[str, Share], Tag("each")],
+    Discriminator(lambda value: "each" if isinstance(value, dict) else "one"),
+]
+
+
 class AuditParams(SceneParams):
     """The keys of the audit notebook."""
 
@@ -61,10 +94,15 @@ class AuditParams(SceneParams):
     attacks: Names = list(ATTACKS)
     k: Count = 10
     alpha: Positive = 100.0
-    min_error_km: Positive = 0.2
+    risks: Annotated[list[str], BeforeValidator(_risks)] = list(RISKS)
+    risk_radius_km: Positive = 0.2
+    min_error_km: Limit | None = 0.2
+    max_loss_km: Limit | None = None
+    max_share: Annotated[Shares | None, BeforeValidator(_shares)] = None
+    search: bool = False
     with_map: bool = True
 
-    @pydantic.field_validator("mechanisms", "attacks", "eps_per_km")
+    @pydantic.field_validator("mechanisms", "attacks", "eps_per_km", "risks")
     @classmethod
     def _each_once(cls, values: list[Any]) -> list[Any]:
         return list(dict.fromkeys(values))
@@ -88,6 +126,46 @@ class AuditParams(SceneParams):
         self.made_mechanisms(self.mechanisms)
         self.other_inputs()
         return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        checked_limits(**self.limits)
+        named = list(self.max_share) if isinstance(self.max_share, dict) else []
+        if self.max_share is not None and not (self.risks and {*named} <= {*self.risks}):
+            absent = ", ".join(name for name in named if name not in self.risks) or "some"
+            raise InputError(
+                f"max_share (--max-share) limits a risk that is not run. Add {absent} to risks "
+                "(--risk)."
+            )
+        if self.search:
+            self.open_to_search(self.mechanisms)
+        return self
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return self.model_dump(include={"min_error_km", "max_loss_km", "max_share"})
+
+    def open_to_search(self, given: Any) -> list[Callable[[float], Mechanism]]:
+        """For each setting of these specs that leaves ε open, the function from ε to it."""
+
+        def at(spec: str, index: int, eps_per_km: float) -> Mechanism:
+            return self.made_mechanisms(spec, eps_per_km)[index]
+
+        specs = [s for s in listed("mechanisms", given) if isinstance(s, str)] if given else []
+        found: list[Callable[[float], Mechanism]] = [
+            functools.partial(at, spec, index)
+            for spec in specs
+            for index, (one, two) in enumerate(
+                zip(*(self.made_mechanisms(spec, eps) for eps in (5, 10)), strict=True)
+            )
+            if (one.eps_per_km, two.eps_per_km) == (5, 10)
+        ]
+        if not found:
+            raise InputError(
+                "search looks for an ε, and no mechanism leaves one open. Add a spec such as "
+                "laplace to mechanisms (--mechanism), without eps_per_km."
+            )
+        return found
 
     def made_mechanisms(self, given: Any, eps_per_km: Any = None) -> list[Mechanism]:
         """Objects and functions as they are, and specs at each ε that they leave open."""

@@ -93,36 +93,45 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--attack", "attacks", metavar="NAME", multiple=True, help="[default: all seven]")
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
 @click.option("--alpha", metavar="A", help="TransProtect's weight on utility.  [default: 100]")
+@click.option("--risk", "risks", metavar="NAME", multiple=True, help="Or none.  [default: all six]")
 @click.option("--min-error-km", metavar="KM", help="Keep the attacker this far.  [default: 0.2]")
+@click.option("--max-loss-km", metavar="KM", help="The most that the service may lose.")
+@click.option("--max-share", metavar="[RISK=]SHARE", multiple=True, help="The most of a risk: 0.1.")
+@click.option("--no-map", is_flag=True, help="Leave every true position out of the output.")
 @click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
 @click.option("--targets", "n_targets", metavar="N", help="Trips to attack.  [default: 100]")
 @click.option("--seed", metavar="N", help="[default: 0]")
 @reader_options
 @running_options
-def audit(pairs: tuple[str, ...], **options: Any) -> None:
+def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     """Measure how closely a fleet can be tracked, and write report.html.
 
     Without traces the fleet is simulated, and without roads the city is too. --mechanism, --eps,
-    --attack and --traces can be repeated.
+    --attack, --risk, --max-share and --traces can be repeated.
 
     \b
     A SPEC is NAME, NAME(key=value, ...) or file.py:Name(key=value, ...), which runs
     that file. A+B applies A and then B, and a list of values is a sweep:
       --mechanism "trim(ends_km=0.2)+round(decimals=[2, 3])"
     """
+    from vtlib.run.audit import drop_risks
     from vtlib.run.audit_params import NOTHING, AuditParams
     from vtlib.run.places import shipped
     from vtlib.run.report import Findings
 
-    options["attacks"] = ",".join(options["attacks"]) or None
-    values = given(pairs, options)
+    for key in ("attacks", "risks", "max_share"):
+        options[key] = ",".join(options[key]) if options[key] else None
+    values = given(pairs, options) | ({"with_map": False} if no_map else {})
     if values.get("released"):
         values.setdefault("mechanisms", [])
     params = AuditParams.checked(values)
     if not (params.mechanisms or params.released):
         raise InputError(NOTHING)
     _execute([shipped("notebooks") / "audit.ipynb"], params)
-    click.echo(textwrap.fill(" ".join(Findings.load(params.out_dir).answer()), 100))
+    if not params.risks:
+        drop_risks(params.out_dir)
+    for paragraph in Findings.load(params.out_dir).answer():
+        click.echo(textwrap.fill(paragraph, 100, subsequent_indent="  ", break_on_hyphens=False))
     click.echo(f"Report: {params.out_dir / 'report.html'}")
 
 
