@@ -1,14 +1,16 @@
 """The time and memory of `vtlib audit` from an empty cache, as its input grows.
 
-    python benchmarks/scaling.py [sf] [rome] [fixes] [nodes] [full-rome]
+    python benchmarks/scaling.py [sf] [rome] [released] [vehicles] [fixes] [nodes] [full-rome]
 
 sf, rome    The default audit of the real data, and again with a full cache.
+released    San Francisco's first million fixes, and a file of them with a shift of 300 m a trip.
+vehicles    A simulated city with 100 taxis, and with 1,000.
 fixes       Rome's roads with 2.18 million generated fixes, a tenth of full-rome.
 full-rome   The same with a file of the full Rome set's size and format: 21.8 million lines.
 nodes       Simulated cities of 10,000 and 100,000 junctions, with the same number of fixes.
 
-Generated inputs meet one ε and every attack but vehitrack, whose fixed training time would hide the
-growth. Memory is the peak resident size of all the command's processes together.
+All but sf and rome meet one setting and every attack but vehitrack, whose fixed training time would
+hide the growth. Memory is the peak resident size of all the command's processes together.
 """
 
 import contextlib
@@ -76,6 +78,30 @@ def real(city: str, folder: Path) -> None:
     audit(f"{params.city}, full cache", folder, *inputs)
 
 
+def write_released(folder: Path, n_fixes: int = 1_000_000) -> None:
+    """raw.csv, and anonymised.csv, in which each fare and each drive between two has one shift."""
+    raw = vt.read_traces(trace_paths(city_params("sf"))).to_frame()
+    raw = raw.nsmallest(n_fixes, "time").sort_values(["vehicle", "time"])
+    raw.to_csv(folder / "raw.csv", index=False)
+    trip = raw[["vehicle", "fare"]].ne(raw[["vehicle", "fare"]].shift()).any(axis=1).cumsum()
+    angle = np.random.default_rng(0).uniform(0, 2 * np.pi, trip.max() + 1)[trip]
+    north, east = 0.3 / 111.195 * np.array([np.sin(angle), np.cos(angle)])
+    lat, lon = raw["lat"] + north, raw["lon"] + east / np.cos(np.radians(raw["lat"]))
+    sent = raw[["vehicle", "time"]].assign(lat=lat.round(6), lon=lon.round(6))
+    sent.to_csv(folder / "anonymised.csv", index=False)
+
+
+def released(folder: Path) -> None:
+    write_released(folder)
+    inputs = "--roads", road_path(city_params("sf")), "--traces", folder / "raw.csv"
+    options = "--released", folder / "anonymised.csv", *UNTRAINED
+    audit("San Francisco, a released file of 1,000,000 fixes", folder, *inputs, *options)
+
+
+def simulated(n_vehicles: int, folder: Path) -> None:
+    audit(f"{n_vehicles:,} simulated taxis", folder, f"--set=n_vehicles={n_vehicles}", *UNTRAINED)
+
+
 def generated_rome(n_lines: int, folder: Path) -> None:
     params = city_params("rome")
     write_like_rome(folder / "taxi.txt", load_roads(params), n_lines)
@@ -100,6 +126,8 @@ def generated_city(blocks: int, folder: Path) -> None:
 CASES = {
     "sf": lambda folder: real("sf", folder),
     "rome": lambda folder: real("rome", folder),
+    "released": released,
+    "vehicles": lambda folder: [simulated(n, folder / str(n)) for n in (100, 1000)],
     "fixes": lambda folder: generated_rome(FULL_ROME_LINES // 10, folder),
     "full-rome": lambda folder: generated_rome(FULL_ROME_LINES, folder),
     "nodes": lambda folder: [generated_city(side, folder / str(side)) for side in (100, 316)],
