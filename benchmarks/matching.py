@@ -14,6 +14,7 @@ and at its fastest that puts 99% of fixes within 50 m.
 import itertools
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,9 +34,9 @@ from vtlib.traces.fixes import Fixes
 from vtlib.traces.fleet import Drive, drives, record
 from vtlib.traces.matching import matched_slots
 
-NOISE_M, N_DRIVES, LEUVEN_DRIVES, TUNING_FIXES, REAL_CABS = 10, 6000, 20, 3000, 20
+NOISE_M, N_DRIVES, LEUVEN_DRIVES, TUNING_FIXES, REAL_CABS = 10, 4000, 10, 2000, 20
 # By seconds between fixes: the drives to time, and how far fastmm's table of routes must reach (m).
-SPACINGS = {1: (300, 300), 15: (3000, 700), 60: (N_DRIVES, 1800)}
+SPACINGS = {1: (150, 300), 15: (1500, 700), 60: (N_DRIVES, 1800)}
 CHOICES = {
     "max_candidates": (2, 4, 8, 12),
     "candidate_search_radius": (30, 50),
@@ -150,7 +151,7 @@ def row(fixes: str, name: str, n: int, rate: float, ours: float, *accuracy: floa
     print(f"| {fixes} | {name} | {n:,} | {rate:,.0f} | {ours / rate:,.1f} | {cells} |", flush=True)
 
 
-def real(roads: vt.RoadNetwork, peer: Any, setting: dict) -> None:
+def real(roads: vt.RoadNetwork, peer: Any, settings: dict[str, dict]) -> None:
     """The first cabs, less their fixes off the roads. fastmm is given one fare at a time."""
     fixes = vt.read_traces(trace_paths(city_params("sf")))
     rows = np.flatnonzero(fixes.vehicle < REAL_CABS)
@@ -164,8 +165,10 @@ def real(roads: vt.RoadNetwork, peer: Any, setting: dict) -> None:
     ours = len(fixes) / timed(lambda: list(matched_slots(fixes, roads, 60)))[1]
     row("Real", "vtlib", len(fixes), ours, ours)
     fares = np.split(xy_km[near], np.flatnonzero(np.diff(fare) | np.diff(vehicle)) + 1)[::5]
-    found_km, seconds = fastmm_match(peer, [path for path in fares if len(path) > 1], setting)
-    row("Real", "fastmm, fastest", len(found_km), len(found_km) / seconds, ours)
+    for name, setting in settings.items():
+        found_km, seconds = fastmm_match(peer, [path for path in fares if len(path) > 1], setting)
+        name = f"fastmm, {name}, which matches {np.isfinite(found_km).mean():.0%}"
+        row("Real", name, len(found_km), len(found_km) / seconds, ours)
 
 
 def main() -> None:
@@ -179,6 +182,7 @@ def main() -> None:
     for fix_s, (n_drives, reach_m) in SPACINGS.items():
         sample, peer = Sample(roads, driven[:n_drives], fix_s), fastmm_map(roads, reach_m)
         settings = tune(peer, Sample(roads, others[: TUNING_FIXES * fix_s // 600], fix_s))
+        print(f"fastmm at {fix_s} s: {settings}", file=sys.stderr)
         results = {"vtlib": our_match(roads, sample, fix_s)}
         for name, setting in settings.items():
             results[f"fastmm, {name}"] = fastmm_match(peer, sample.paths, setting)
@@ -190,7 +194,7 @@ def main() -> None:
         for name, result in results.items():
             n, rate, *accuracy = sample.score(*result)
             row(f"{fix_s} s apart", name, n, rate, ours, *accuracy)
-    real(roads, peer, settings["fastest"])
+    real(roads, peer, settings)
 
 
 if __name__ == "__main__":
