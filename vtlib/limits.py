@@ -4,6 +4,8 @@ Each lies far above real use (the whole Rome taxi set is 1.6 GB and 22 million f
 so that a wrong or hostile file is refused with a message before it exhausts the machine.
 """
 
+from vtlib.errors import InputError
+
 MAX_FILE_BYTES = 16 * 2**30  # one file on disk
 MAX_UNPACKED_BYTES = 32 * 2**30  # everything that one archive unpacks to
 MAX_UNPACK_RATIO = 250  # unpacked over packed size; GPS text packs 4 to 30 times
@@ -16,3 +18,13 @@ MAX_COLUMNS = 2_000
 MAX_FIXES = 300_000_000
 MAX_NODES = 2_000_000
 MAX_TRIP_SLOTS = 20_000  # over four days at 20 s a slot
+
+
+def check(
+    label: str, count: int, limit: int, what: str, mend: str = "Use a part of the data"
+) -> None:
+    """Refuse a count over its limit. `label` ends in a verb, as in 'a.csv has'."""
+    if count > limit:
+        in_gib = what == "bytes" and limit >= 2**30
+        size = f"{limit / 2**30:g} GiB" if in_gib else f"{limit:,} {what}"
+        raise InputError(f"{label} more than the limit of {size}. {mend}.")

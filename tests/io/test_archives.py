@@ -101,9 +101,10 @@ def test_a_file_too_large_to_hold_is_refused_unread(tmp_path, monkeypatch, name)
         with pytest.raises(InputError, match="more than the limit"):
             member.read_whole()
         assert member.stream.read() == TEXT
-    (tmp_path / "t.json").write_bytes(TEXT)
-    with pytest.raises(InputError, match="more than the limit"):
-        check_file(tmp_path / "t.json")
+    for whole in (tmp_path / "t.json", tmp_path / "t.gpkg"):
+        whole.write_bytes(TEXT)
+        with pytest.raises(InputError, match="more than the limit"):
+            check_file(whole)
 
 
 def test_a_small_file_that_unpacks_hugely_is_stopped_early(tmp_path, monkeypatch):

@@ -29,7 +29,8 @@ _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".tgz")
 ARCHIVE_SUFFIXES = (*_PACKED_SUFFIXES, ".zip", ".tar")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
-_WHOLE_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson", ".graphml", ".pbf", *WORKBOOK_SUFFIXES)
+JSON_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson")
+_WHOLE_SUFFIXES = (".graphml", ".pbf", ".gpkg", ".shp", ".dbf", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 _NOTE = "(readme(?![a-z]).*|notice|licen[cs]e|copying|citation)"
 _NEVER_DATA = re.compile(rf"(?i)(\.|~\$).*|{_NOTE}(\.\w+)?(?<!\.csv)|_cabs\.txt|_[^.]*")
 _SET_ASIDE = re.compile(rf"(?i)_.*|{_NOTE}(\.csv|[-_ ][a-z]+(\.txt|\.md)?)")
@@ -54,19 +55,26 @@ class Member:
 
     def read_whole(self) -> bytes:
         """The content, for the formats that cannot be read piece by piece."""
-        if self.n_bytes > limits.MAX_DOCUMENT_BYTES:
-            raise too_large(self.label, "is", limits.MAX_DOCUMENT_BYTES)
         whole = io.BytesIO()
+        self.check_fits(self.n_bytes)
         while block := self.stream.read(2**22):
-            if whole.tell() + len(block) > limits.MAX_DOCUMENT_BYTES:
-                raise too_large(self.label, "is", limits.MAX_DOCUMENT_BYTES)
+            self.check_fits(whole.tell() + len(block))
             whole.write(block)
         return whole.getvalue()
 
+    def check_fits(self, n_bytes: int) -> None:
+        limits.check(f"{self.label} is", n_bytes, limits.MAX_DOCUMENT_BYTES, "bytes")
 
-def too_large(label: str, verb: str, limit_bytes: int) -> InputError:
-    size = f"{limit_bytes / 2**30:g} GiB" if limit_bytes >= 2**30 else f"{limit_bytes:,} bytes"
-    return InputError(f"{label} {verb} more than the limit of {size}. Use a part of the data.")
+
+@contextmanager
+def parsing(label: str, what: str, mend: str = "Export it again") -> Iterator[None]:
+    """Refuse a file that a library cannot parse. Those raise errors of every kind."""
+    try:
+        yield
+    except (InputError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise InputError(f"{label} is not valid {what} ({error}). {mend}.") from error
 
 
 def is_clutter(relative_path: str, aside: list[str] | None = None) -> bool:
@@ -96,13 +104,11 @@ def check_file(path: Path) -> None:
         raise InputError(f"{path} {problem}. Check the path.")
     whole = path.suffix.lower() in _WHOLE_SUFFIXES
     limit_bytes = limits.MAX_DOCUMENT_BYTES if whole else limits.MAX_FILE_BYTES
-    if path.stat().st_size > limit_bytes:
-        raise too_large(str(path), "is", limit_bytes)
+    limits.check(f"{path} is", path.stat().st_size, limit_bytes, "bytes")
 
 
 def check_unpacked(label: str, unpacked_bytes: int, packed_bytes: int) -> None:
-    if unpacked_bytes > limits.MAX_UNPACKED_BYTES:
-        raise too_large(label, "unpacks to", limits.MAX_UNPACKED_BYTES)
+    limits.check(f"{label} unpacks to", unpacked_bytes, limits.MAX_UNPACKED_BYTES, "bytes")
     if unpacked_bytes > max(limits.UNPACK_ALLOWANCE_BYTES, limits.MAX_UNPACK_RATIO * packed_bytes):
         raise InputError(
             f"{label} unpacks to more than the limit of {limits.MAX_UNPACK_RATIO} times its size. "
@@ -146,11 +152,7 @@ class _Budget:
 
     def count_file(self) -> None:
         self.n_files += 1
-        if self.n_files > limits.MAX_FILES:
-            raise InputError(
-                f"{self.label} holds more than the limit of {limits.MAX_FILES:,} files. "
-                "Use a part of the data."
-            )
+        limits.check(f"{self.label} holds", self.n_files, limits.MAX_FILES, "files")
 
 
 class _Metered(io.RawIOBase):

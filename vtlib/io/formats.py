@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from vtlib import limits
 from vtlib.errors import InputError
-from vtlib.io.archives import WORKBOOK_SUFFIXES, Member, check_unpacked
+from vtlib.io.archives import JSON_SUFFIXES, WORKBOOK_SUFFIXES, Member, check_unpacked, parsing
 from vtlib.io.delimited import decode, read_delimited
 from vtlib.io.table import (
     CHUNK_ROWS,
@@ -29,9 +29,8 @@ from vtlib.io.table import (
     find_start,
 )
 
-_JSON_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
-TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", *WORKBOOK_SUFFIXES, *_JSON_SUFFIXES)
+TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
 
 
 def read_tables(member: Member, is_header: HeaderTest, title_lines: int = 0) -> Iterator[Table]:
@@ -43,7 +42,7 @@ def read_tables(member: Member, is_header: HeaderTest, title_lines: int = 0) -> 
         yield from _read_workbook(member, is_header)
     elif start.startswith(b"PAR1"):
         yield _read_parquet(member)
-    elif start and member.suffix in _JSON_SUFFIXES:
+    elif start and member.suffix in JSON_SUFFIXES:
         yield _read_records(member)
     elif table := read_delimited(member, is_header, title_lines):
         yield table
@@ -52,15 +51,13 @@ def read_tables(member: Member, is_header: HeaderTest, title_lines: int = 0) -> 
 def read_json(member: Member) -> Any:
     """A JSON document, or the list of those in a file that has one a line."""
     text = decode(member.read_whole(), member.label)[0]
-    try:
+    with parsing(member.label, "JSON"):
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
             if error.msg != "Extra data":
                 raise
             return [json.loads(line) for line in re.split("[\r\n]", text) if line.strip()]
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{member.label} is not valid JSON ({error}). Export it again.") from error
 
 
 def frame_table(frame: pd.DataFrame, label: str, first_row: int = 0, word: str = "row") -> Table:
@@ -112,54 +109,38 @@ def _cell(value: Any) -> str:
 def _read_parquet(member: Member) -> Table:
     import pyarrow.parquet as parquet
 
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{member.label} is not valid Parquet ({error}). Export it again.")
-
     def chunks() -> Iterator[Chunk]:
-        row = 1
-        try:
+        with parsing(member.label, "Parquet"):
+            row = 1
             for batch in file.iter_batches(CHUNK_ROWS, use_threads=False):
                 yield Chunk([_flat(column) for column in batch.columns], row)
                 row += len(batch)
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(error) from error
 
     source = member.stream if member.stream.seekable() else io.BytesIO(member.read_whole())
-    try:
+    with parsing(member.label, "Parquet"):
         file = parquet.ParquetFile(source)
-        names, crs, encoding = file.schema_arrow.names, None, "WKB"
+        limits.check(f"{member.label} has", file.metadata.num_rows, limits.MAX_FIXES, "rows")
+        names, crs = file.schema_arrow.names, None
         if geo := json.loads((file.schema_arrow.metadata or {}).get(b"geo", "{}")):
-            stated = geo["columns"][geo["primary_column"]].get("crs", "EPSG:4326")
-            crs = json.dumps(stated) if isinstance(stated, dict) else stated
-            encoding = geo["columns"][geo["primary_column"]].get("encoding", "WKB")
-            names = ["geometry" if name == geo["primary_column"] else name for name in names]
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        raise damaged(error) from error
-    if file.metadata.num_rows > limits.MAX_FIXES:
-        raise InputError(
-            f"{member.label} has more than the limit of {limits.MAX_FIXES:,} rows. "
-            "Use a part of the data."
-        )
-    if encoding != "WKB":  # shapes in WKB need no library here, and so need not be held whole
-        import geopandas
+            shapes = geo["columns"][geo["primary_column"]]
+            if shapes.get("encoding", "WKB") != "WKB":  # WKB alone need not be held whole
+                import geopandas
 
-        return frame_table(geopandas.read_parquet(source), member.label, 1)
+                member.check_fits(member.n_bytes)
+                return frame_table(geopandas.read_parquet(source), member.label, 1)
+            stated = shapes.get("crs", "EPSG:4326")
+            crs = json.dumps(stated) if isinstance(stated, dict) else stated
+            names = ["geometry" if name == geo["primary_column"] else name for name in names]
     return Table(member.label, names, chunks(), crs=crs)
 
 
 def _read_workbook(member: Member, is_header: HeaderTest) -> Iterator[Table]:
-    data = member.read_whole()
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as parts, warnings.catch_warnings():
-            check_unpacked(member.label, sum(p.file_size for p in parts.infolist()), len(data))
-            warnings.simplefilter("ignore")  # about styles, which do not matter here
-            book = pd.read_excel(io.BytesIO(data), None, header=None, dtype=object, na_filter=False)
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its parsers raise
-        raise InputError(
-            f"{member.label} is not a valid workbook ({error}). Save it as CSV."
-        ) from error
+    data = io.BytesIO(member.read_whole())
+    # The warnings are about styles, which do not matter here.
+    with parsing(member.label, "Excel", "Save it as CSV"), warnings.catch_warnings(action="ignore"):
+        n_unpacked = sum(part.file_size for part in zipfile.ZipFile(data).infolist())
+        check_unpacked(member.label, n_unpacked, data.getbuffer().nbytes)
+        book = pd.read_excel(data, None, header=None, dtype=object, na_filter=False)
     heads = {name: sheet[:HEAD_ROWS].map(_cell).values.tolist() for name, sheet in book.items()}
     filled = [name for name, head in heads.items() if any(map(any, head))]
     named = [name for name in filled if any(map(is_header, heads[name]))]
@@ -183,17 +164,11 @@ def _read_records(member: Member) -> Table:
         r.get("type") == "Feature" for r in records[:9]
     )
     cells = (r.get("properties") or {} for r in records) if are_features else records
-    try:
+    with parsing(member.label, "GeoJSON"):
         check_width(member.label, len(set(chain.from_iterable(cells))))
         frame = (
             _features(document, records) if are_features else pd.DataFrame(records, dtype=object)
         )
-    except InputError:
-        raise
-    except Exception as error:  # shapely raises many kinds
-        raise InputError(
-            f"{member.label} is not valid GeoJSON ({error}). Export it again."
-        ) from error
     return frame_table(frame, member.label, 1, "record")
 
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vtlib import limits
-from vtlib.errors import InputError
 from vtlib.io.cells import flags, to_text
 
 HEAD_ROWS = 60  # a header is looked for this far down
@@ -71,11 +70,7 @@ def usual_width(rows: list[list[str]]) -> tuple[int, int]:
 
 
 def check_width(label: str, width: int) -> None:
-    if width > limits.MAX_COLUMNS:
-        raise InputError(
-            f"{label} has more than the limit of {limits.MAX_COLUMNS:,} columns. "
-            "Give a table with one record a row."
-        )
+    limits.check(f"{label} has", width, limits.MAX_COLUMNS, "columns", "Give one record a row")
 
 
 def chunk_of(rows: Iterable[list[str]], width: int, first_row: int) -> Chunk:

@@ -46,11 +46,8 @@ class RawRoads:
 
 
 def check_size(label: str, n_nodes: int) -> None:
-    if n_nodes > limits.MAX_NODES:
-        raise InputError(
-            f"{label} has more than the limit of {limits.MAX_NODES:,} nodes. "
-            "Give the roads of the area that the fleet drives in."
-        )
+    mend = "Give the roads of the area that the fleet drives in"
+    limits.check(f"{label} has", n_nodes, limits.MAX_NODES, "nodes", mend)
 
 
 def on_earth(

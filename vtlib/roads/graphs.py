@@ -3,14 +3,13 @@
 import json
 from collections import Counter
 from typing import Any, Literal
-from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 import numpy as np
 import pyarrow as pa
 
 from vtlib.errors import InputError
-from vtlib.io.archives import Member
+from vtlib.io.archives import Member, parsing
 from vtlib.io.cells import shown, to_floats
 from vtlib.roads.assemble import RawRoads, assemble, check_size
 from vtlib.roads.columns import RoadTable
@@ -22,12 +21,8 @@ DROPPED_KEY = "vtlib_dropped"  # Of a graph: what was left out in making it, as 
 def load_graphml(member: Member) -> nx.Graph:
     content = member.read_whole()
     check_size(member.label, content.count(b"<node "))  # Parsing is slow, so refuse before it.
-    try:
+    with parsing(member.label, "GraphML", "Save it again with OSMnx"):
         return nx.parse_graphml(content, force_multigraph=True)
-    except (ParseError, nx.NetworkXError, ValueError, LookupError, TypeError) as error:
-        raise InputError(
-            f"{member.label} is not valid GraphML ({error}). Save it again with OSMnx."
-        ) from error
 
 
 def from_graph(graph: nx.Graph, label: str, crs: Any = None) -> RoadNetwork:

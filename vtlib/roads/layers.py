@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vtlib.errors import InputError
-from vtlib.io.archives import Member
+from vtlib.io.archives import Member, parsing
 from vtlib.io.formats import frame_table
 from vtlib.io.table import Table
 from vtlib.roads.tables import NODE_FILE
@@ -59,19 +59,16 @@ def _read(label: str, data: bytes) -> list[Table]:
     import geopandas
 
     frames = {}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About the name of GDAL's file in memory.
-            layers = geopandas.list_layers(io.BytesIO(data)).fillna("Polygon").to_numpy()
-            for name, kind in layers:
-                title = f"{label}, layer {name!r}" if label.endswith(".gpkg") else label
-                is_nodes = NODE_FILE.search(Path(title).name.lower())
-                if "Polygon" not in kind and ("Point" not in kind or is_nodes):
-                    frames[title] = geopandas.read_file(
-                        io.BytesIO(data), layer=name, on_invalid="ignore"
-                    )
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"{label} is damaged ({error}). Export it again.") from error
+    # The warnings are about the name of GDAL's file in memory.
+    with parsing(label, "GIS data, or is damaged"), warnings.catch_warnings(action="ignore"):
+        layers = geopandas.list_layers(io.BytesIO(data)).fillna("Polygon").to_numpy()
+        for name, kind in layers:
+            title = f"{label}, layer {name!r}" if label.endswith(".gpkg") else label
+            is_nodes = NODE_FILE.search(Path(title).name.lower())
+            if "Polygon" not in kind and ("Point" not in kind or is_nodes):
+                frames[title] = geopandas.read_file(
+                    io.BytesIO(data), layer=name, on_invalid="ignore"
+                )
     if not layers.size:  # GDAL passes over a shapefile that it cannot open.
         raise InputError(f"{label} is damaged, or has no layers. Export it again.")
     return [frame_table(frame, title) for title, frame in frames.items()]

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import networkx as nx
 
 from vtlib.errors import InputError
-from vtlib.io.archives import Member
+from vtlib.io.archives import Member, parsing
 from vtlib.io.cells import shown
 from vtlib.io.formats import read_json
 from vtlib.roads import notes
@@ -89,14 +89,8 @@ def is_failure(remark: object) -> bool:
 def read_osm(member: Member, kind: str) -> nx.MultiDiGraph:
     """The drive network of an extract of `kind` 'xml', 'pbf' or 'json'."""
     extract = Extract(member.label)
-    try:
+    with parsing(member.label, f"OpenStreetMap {kind.upper()}"):
         {"xml": _read_xml, "pbf": _read_pbf, "json": _read_overpass}[kind](member, extract)
-    except InputError:
-        raise
-    except (ElementTree.ParseError, RuntimeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{member.label} is not valid OpenStreetMap {kind.upper()} ({error}). Export it again."
-        ) from error
     return extract.to_graph()
 
 

@@ -103,11 +103,7 @@ def read_traces(
                     unnamed.append(Unnamed(table.label, list(layout.header), *about))
                 unnamed[-1].batches.append(batch)
             n_fixes += len(batch.lat)
-            if n_fixes > limits.MAX_FIXES:
-                raise InputError(
-                    f"{label} has more than the limit of {limits.MAX_FIXES:,} fixes. "
-                    "Use a part of the data."
-                )
+            limits.check(f"{label} has", n_fixes, limits.MAX_FIXES, "fixes")
     settle_order([batch.stamps for batch in batches])
     notes, doubts = name_vehicles(unnamed, vehicle_column)
     unnamed.clear()  # so that `_join` can free the batches

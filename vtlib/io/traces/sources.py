@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from vtlib.errors import InputError
-from vtlib.io.archives import Member
+from vtlib.io.archives import Member, parsing
 from vtlib.io.formats import TABLE_SUFFIXES, read_tables
 from vtlib.io.table import CHUNK_ROWS, Chunk, Table, chunk_of
 from vtlib.io.traces.layout import header_test
@@ -67,15 +67,9 @@ def trace_tables(
 
 def _xml_events(member: Member) -> Iterator[tuple[str, str, Any]]:
     # Not GDAL, which holds a track whole, and reads a latitude of "n/a" as 0 and of "46,5" as 46.
-    try:
+    with parsing(member.label, "GPX or other XML"):
         for event, element in ElementTree.iterparse(member.stream, ("start", "end")):
             yield event, element.tag.rpartition("}")[2], element
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(
-            f"{member.label} is not valid GPX or other XML ({error}). Export it again."
-        ) from error
 
 
 def _chunks(rows: Iterator[list[str]], width: int) -> Iterator[Chunk]:
