@@ -38,9 +38,9 @@ NOISE_M, N_DRIVES, LEUVEN_DRIVES, TUNING_FIXES, REAL_CABS = 10, 4000, 10, 2000, 
 # By seconds between fixes: the drives to time, and how far fastmm's table of routes must reach (m).
 SPACINGS = {1: (150, 300), 15: (1500, 700), 60: (N_DRIVES, 1800)}
 CHOICES = {
-    "max_candidates": (2, 4, 8, 12),
+    "max_candidates": (4, 8, 12, 16),
     "candidate_search_radius": (30, 50),
-    "gps_error": (10, 20, 40),
+    "gps_error": (10, 20, 40, 80),
     "reverse_tolerance": (0, 40),
 }
 
