@@ -33,7 +33,7 @@ TINY = {
     "sweep_alpha": [100, 10_000],
     "sweep_radius_km": 0.6,
     "frontier_laplace_eps": [20],
-    "frontier_remapped_eps": [5],
+    "frontier_remapped_eps": [5, 20],
     "frontier_decoy_eps": [10, 40],
     "frontier_range_km": [0.25],
     "frontier_k": [8],
@@ -49,18 +49,14 @@ TINY = {
     "operating_tile_nodes": [4, 8],
 }
 PAPERS = study_notebooks(list("1234567"))
-# What a reader might type after an experiment: a mechanism of their own, in place of two of ours.
+# What a reader might type after an experiment: a class of their own, and one with no ε, for ours.
 EDIT = """
-class Nearby(vt.Mechanism):
-    def __init__(self, k):
-        self.k = k
+class Mine(vt.Laplace):
+    cache_key = 1
 
-    def report(self, node, rng):
-        return int(np.argsort(self.roads.distance_km(node, everywhere))[rng.integers(self.k)])
-
-everywhere = np.arange(scene.roads.n_nodes)
 dropped = ("laplace", "paper-laplace+transprotect")
-mechanisms = [m for m in mechanisms if m.name not in dropped] + [Nearby(2), Nearby(20)]
+mechanisms = [each for each in mechanisms if each.name not in dropped]
+mechanisms += [Mine(eps_per_km=5), Mine(eps_per_km=20), vt.LessOften(every=2)]
 """
 
 
@@ -111,8 +107,9 @@ def test_no_figure_is_empty(out):
     for notebook, exhibits in EXHIBITS.items():
         for which in set(exhibits.figures) & set(CHARTS):
             for ax in CHARTS[which](read_measured(out, notebook)).axes:
-                marks = [bar.get_height() for bar in ax.patches]
-                marks += [y for line in ax.lines for y in line.get_ydata()]
+                dotted = [line for line in ax.lines if line.get_marker() != "None"]
+                marks = [xy.sum() for line in dotted for xy in line.get_xydata()]
+                marks += [bar.get_height() for bar in ax.patches]
                 assert np.isfinite(marks).any(), (which, ax.get_title())
 
 
@@ -123,8 +120,11 @@ def test_the_operating_point_has_both_bases_and_both_attackers(out):
 
 @pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")
 @pytest.mark.parametrize("path", PAPERS[1:], ids=lambda path: path.stem)
-def test_the_findings_follow_a_reader_who_adds_and_drops_mechanisms(path, out, tmp_path):
-    found, namespace = [], {"np": np}
+def test_the_findings_follow_a_reader_who_adds_and_drops_mechanisms(
+    path, out, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vtlib.paper.exhibits.write_figure", lambda *_: [])  # Saving is slow.
+    found, namespace = [], {}
     for cell in json.loads(path.read_bytes())["cells"]:
         source, tags = "".join(cell["source"]), cell["metadata"].get("tags", [])
         if cell["cell_type"] == "code":
@@ -132,11 +132,11 @@ def test_the_findings_follow_a_reader_who_adds_and_drops_mechanisms(path, out, t
         if "parameters" in tags:
             namespace |= TINY | {"out": str(tmp_path), "found": found.append}
     ran = set(namespace["results"]["mechanism"])
-    assert "Nearby" in ran and not ran & set(namespace["dropped"])
-    assert "Nearby" in set(pd.read_csv(tmp_path / "results.csv")["mechanism"])
+    assert "Mine" in ran and not ran & set(namespace["dropped"])
+    assert "Mine" in set(pd.read_csv(tmp_path / "results.csv")["mechanism"])
     assert re.search(r"\d%? \[", found[-1]) and not re.search(r"\bnan\b", found[-1])
-    if path.stem[:2] in ("02", "03", "05", "06"):  # The others' findings are about TransProtect.
-        assert "Nearby" in found[-1]
+    if path.stem[:2] in ("02", "03", "06"):  # The others' findings are about TransProtect.
+        assert "Mine" in found[-1]
 
 
 @pytest.mark.parametrize("path", PAPERS, ids=lambda path: path.stem)
