@@ -33,7 +33,7 @@ def test_it_opens_with_the_verdicts_on_the_recommended_setting(audited, folder):
     assert "Verdict on laplace at ε = 3 per km" in opening and "667 m on average" in opening
     card = "With this setting 30% (25% to 35%) Its worst-off tenth 45% "
     card += "With no protection 100% By guessing (control) 2%"
-    assert opening.count("Partly exposed") == opening.count(card) == 5
+    assert opening.count("Partly exposed The") == opening.count(card) == 5
     assert "It still leaks: trip starts (30%)," in rest and "No limit was set on these" in rest
     assert f"vtlib {metadata.version('vtlib')}" in opening and "vehicles were scored" in rest
     assert "proved" not in said.partition("A proof is not an approval")[0]

@@ -57,6 +57,9 @@ def test_what_leaks_is_named_apart_from_what_is_not_known():
     said = ["It still leaks: homes (90%).", "Unclear: stops.", "Not tested: rejoining."]
     assert verdicts.leaks(found) == said
     assert "no leak" not in " ".join(verdicts.leaks(found[1:]))
+    assert sentences.unlimited(found, {"max_share": 0.1}) == ""
+    both = [found[0], verdict(0.3, risk="stop")]
+    assert "set on stops, so" in sentences.unlimited(both, {"max_share": {"home": 0.95}})
     assert "better ones may" in verdicts.leaks([verdict(0.02)])[0]
 
 

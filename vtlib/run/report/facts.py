@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from vtlib.errors import InputError
 from vtlib.evaluation.frame import Results
-from vtlib.evaluation.frontier import cheapest
+from vtlib.evaluation.recommend import Recommendation
 from vtlib.io.cells import shown
 from vtlib.io.traces.times import PLAUSIBLE_S
 from vtlib.mechanisms.released import Released
@@ -94,10 +95,17 @@ def _inputs(scene: "Scene") -> list[tuple[str, str]]:
 
 
 def of_settings(
-    front: pd.DataFrame, trials: Results | None, recommendation: Any, min_error_km: float | None
+    front: pd.DataFrame, found: Recommendation, trials: Results | None = None
 ) -> dict[str, Any]:
     """The advice, the setting that the verdicts are about, and what each mechanism does."""
-    advice = _advice(front, recommendation, min_error_km)
+    advice: dict[str, Any] = {
+        "met": found.met,
+        "setting": None if found.choice is None else setting_name(found.choice),
+        "limits": found.limits,
+        "unmet": dict(zip(setting_names(found.table), found.table["unmet"], strict=True)),
+    }
+    if advice["unmet"].keys() != set(front.index):
+        raise InputError("The recommendation is of other settings. Make it from these results.")
     made = {}
     if trials is not None:
         each = zip(setting_names(trials), trials._each_trials(), strict=True)
@@ -111,27 +119,4 @@ def of_settings(
         "subject": subject,
         "subject_does": explained(front.loc[[subject]], made)[0][1],
         "mechanisms": explained(front, made),
-    }
-
-
-def _advice(front: pd.DataFrame, found: Any, min_error_km: float | None) -> dict[str, Any]:
-    if found is None:  # As in the first release, by the mean error alone.
-        row = cheapest(front, min_error_km or 0)
-        errors_km = front.loc[front["attack_fit"] != "overconfident", "eie_km"]
-        nearest = errors_km.idxmax() if len(errors_km) else None
-        return {
-            "met": row is not None,
-            "setting": nearest if row is None else row.name,
-            "limits": {"min_error_km": min_error_km},
-            "unmet": [],
-            "untested": [],
-            "tried": {},
-        }
-    return {
-        "met": bool(found.met),
-        "setting": None if found.choice is None else setting_name(found.choice),
-        "limits": found.limits,
-        "unmet": list(found.unmet),
-        "untested": list(found.untested),
-        "tried": dict(zip(setting_names(found.table), found.table["unmet"], strict=True)),
     }

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from vtlib.errors import InputError
 from vtlib.evaluation.frame import SUBSETS, Results, with_draws
+from vtlib.evaluation.recommend import Recommendation, recommend
 from vtlib.evaluation.results import read_results, write_csv, write_part
 from vtlib.plot.audit import attack_chart
 from vtlib.plot.explorer.data import map_data
@@ -50,7 +51,7 @@ class Findings:
         *,
         min_error_km: float | None,
         risks: pd.DataFrame | None = None,
-        recommendation: Any = None,
+        recommendation: Recommendation | None = None,
         searches: Sequence[str] = (),
         warnings: Sequence[str] = (),
         with_map: bool = True,
@@ -68,14 +69,16 @@ class Findings:
         table = with_track_measures(table.assign(region=scene.region), tracks)
         front = by_setting(table)
         facts = gather.of_scene(scene, warnings) | {"min_error_km": min_error_km}
-        facts |= gather.of_settings(front, trials, recommendation, min_error_km)
+        risks = None if risks is None or risks.empty else risks
+        found = recommendation or recommend(table, risks, min_error_km=min_error_km or 0)
+        facts |= gather.of_settings(front, found, trials)
         facts["searches"] = list(map(str, searches))
         trip: Arrays = {}
         if with_map:
             trip = typical_trip(scene.roads, front.loc[facts["subject"]], tracks)
             if trials is not None:
                 trip["map"] = pack(map_data(trials, first=facts["subject"]))
-        return cls(table, facts, trip, None if risks is None or risks.empty else risks)
+        return cls(table, facts, trip, risks)
 
     def save(self, out: Path) -> None:
         """Write results.csv, risks.csv, and in parts/ what `load` reads."""
@@ -91,8 +94,8 @@ class Findings:
         arrays, results = load_arrays(out / "parts" / "audit.npz", "audit"), read_results(out)
         facts = unpack(arrays.pop("facts"))
         if "subject" not in facts:  # The first release stored less.
-            settings = gather.of_settings(by_setting(results), None, None, facts["min_error_km"])
-            facts = gather.NOT_RECORDED | settings | facts
+            found = recommend(results.assign(attack_fit=""), min_error_km=facts["min_error_km"])
+            facts = gather.NOT_RECORDED | gather.of_settings(by_setting(results), found) | facts
         risks = pd.DataFrame(unpack(arrays.pop("risks"))) if "risks" in arrays else None
         return cls(results, facts, arrays, risks)
 
@@ -116,7 +119,7 @@ class Findings:
     def advice(self) -> str:
         """The cheapest setting that meets the limits, or the nearest, and what it still leaks."""
         advice = self.facts["advice"]
-        leaks = verdicts.leaks(self._verdicts.get(advice["setting"], []))
+        leaks = verdicts.leaks(self._verdicts[advice["setting"]]) if advice["setting"] else []
         return " ".join([*sentences.advice(advice, self._front), *leaks])
 
     def risks_table(self) -> pd.DataFrame:

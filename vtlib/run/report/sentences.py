@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from vtlib.plot.names import DAGGER, attack_name, distance, percent, setting_name, setting_names
-from vtlib.run.report.verdicts import UNTESTED, WORDS, Verdict, in_a_row
+from vtlib.run.report.verdicts import EXPOSED, PARTLY, UNTESTED, WORDS, Verdict, in_a_row, titles
 
 FEW_VEHICLES = 10  # Below this, a bootstrap over vehicles gives intervals that are too narrow.
 ATTACKS = {
@@ -21,6 +21,7 @@ ATTACKS = {
     "smoother-live": "weighs every route, using no later report",
     "given-candidates": "also sees the defence's candidates, so it is not counted as the best",
 }
+EACH = "each tested risk"
 Row = Any
 
 
@@ -88,27 +89,38 @@ def limits(given: Mapping[str, Any]) -> list[str]:
     shares = shares if isinstance(shares, Mapping) else {} if shares is None else {"": shares}
     by_share: dict[float, list[str]] = {}
     for risk, share in shares.items():
-        by_share.setdefault(share, []).append(WORDS[risk].title.lower() if risk else "each risk")
-    for share, titles in by_share.items():
-        what = "each risk" if len(titles) == len(WORDS) else in_a_row(titles)
-        said.append(f"holds {what} to at most {100 * share:g}%")
+        by_share.setdefault(share, []).append(WORDS[risk].title.lower() if risk else EACH)
+    for share, risks in by_share.items():
+        said.append(f"holds {in_a_row(risks)} to at most {100 * share:g}%")
     return said
 
 
 def advice(found: Mapping[str, Any], front: pd.DataFrame) -> list[str]:
-    goal = in_a_row(limits(found["limits"])) or "can be judged"
     if found["setting"] is None:
-        return [f"No tried setting can be shown to be one that {goal}.", *found["unmet"]]
-    row = front.loc[found["setting"]]
-    figures = f"an error of {distance(row['eie_km'])}; a loss of {distance(row['utility_loss_km'])}"
-    if not found["met"]:
-        why = found["unmet"] or ["Try a smaller ε or another mechanism."]
-        return [f"No tried setting {goal}.", f"The nearest is {named(row)} ({figures}).", *why]
-    doubt = row["eie_low_km"] < (found["limits"].get("min_error_km") or 0)
+        return ["No tried setting can be judged, as the attacker is overconfident against each."]
+    goal, row = in_a_row(limits(found["limits"])) or "can be judged", front.loc[found["setting"]]
+    figures = (
+        f"The best attack is {distance(row['eie_km'])} off, and the service's loss is "
+        f"{distance(row['utility_loss_km'])}."
+    )
+    if found["met"]:
+        return [f"The cheapest tried setting that {goal} is {named(row)}.", figures]
     return [
-        f"The cheapest tried setting that {goal} is {named(row)} ({figures}).",
-        *["The error's interval reaches below the limit."] * int(doubt),
+        f"No tried setting {goal}, judged on the cautious end of each interval.",
+        f"The nearest is {named(row)}." if len(front) > 1 else f"Only {named(row)} was tried.",
+        figures,
+        found["unmet"][row.name],
+        "Try more noise, another mechanism or other limits.",
     ]
+
+
+def unlimited(found: Sequence[Verdict], given: Mapping[str, Any]) -> str:
+    """The leaks that the recommendation took no account of."""
+    shares = given.get("max_share", {})
+    leaking = [v for v in found if v.level in (EXPOSED, PARTLY)]
+    free = [v for v in leaking if isinstance(shares, Mapping) and v.row["risk"] not in shares]
+    which = "these leaks" if len(free) == len(leaking) else titles(free)
+    return f"No limit was set on {which}, so the advice ignores them." if free else ""
 
 
 def promise(row: Row) -> str:

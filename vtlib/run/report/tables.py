@@ -15,9 +15,10 @@ _HOLDS = ("proved", "checked")
 
 def span(row: Any, name: str) -> str:
     """A mean with its interval."""
-    mean, low, high = (row[f"{name}{part}_km"] for part in ("", "_low", "_high"))
-    wide = pd.notna(low) and distance(low) != distance(high)
-    return distance(mean) + (f" ({distance(low)} to {distance(high)})" if wide else "")
+    mean, low, high = (distance(row[f"{name}{part}_km"]) for part in ("", "_low", "_high"))
+    if low == high:
+        return mean
+    return f"{mean} ({low.removesuffix(' ' + high.split()[1])} to {high})"
 
 
 def _or_absent(words: Callable[[float], str], value: Any) -> str:

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from vtlib.evaluation.risks import SIGHTINGS
 from vtlib.plot.names import DAGGER, distance, percent, setting_names
 
 BASELINE = "none"
-SIGHTINGS = 3
 MOST = 0.5  # From this share on, a risk is exposed and not partly so.
 ROOM = 0.1  # An interval that reaches this far above the control has not ruled out a leak.
 EXPOSED, PARTLY, UNCLEAR = "Exposed", "Partly exposed", "Unclear"
 GUESSING, UNTESTED = "No better than guessing", "Not tested"
+LEVELS = EXPOSED, PARTLY, UNCLEAR, GUESSING, UNTESTED
 CLOSER, BEYOND, NO_LIMIT = "Closer than the limit", "Beyond the limit on average", "No limit set"
 
 
@@ -172,13 +173,19 @@ def leaks(verdicts: Sequence[Verdict]) -> list[str]:
     found = [v for v in verdicts if v.level in (EXPOSED, PARTLY)]
     named = [f"{v.words.title.lower()} ({percent(v.row['share'])})" for v in found]
     said = [f"It still leaks: {in_a_row(named)}."] if named else []
-    for level in UNCLEAR, UNTESTED:
-        if titles := [v.words.title.lower() for v in verdicts if v.level == level]:
-            said.append(f"{level}: {in_a_row(titles)}.")
-    if not named and any(verdict.level == GUESSING for verdict in verdicts):
-        titles = [v.words.title.lower() for v in verdicts if v.level == GUESSING]
-        said[:0] = [f"The attacks tried showed no leak of {in_a_row(titles)}, but better ones may."]
-    return said
+    if not named and (quiet := titles([v for v in verdicts if v.level == GUESSING])):
+        said.append(f"The attacks tried showed no leak of {quiet}, but better ones may.")
+    return said + summary(verdicts, (UNCLEAR, UNTESTED))
+
+
+def summary(verdicts: Sequence[Verdict], levels: Sequence[str] = LEVELS) -> list[str]:
+    """The risks at each of these levels."""
+    found = {level: titles([v for v in verdicts if v.level == level]) for level in levels}
+    return [f"{level}: {risks}." for level, risks in found.items() if risks]
+
+
+def titles(verdicts: Sequence[Verdict]) -> str:
+    return in_a_row([verdict.words.title.lower() for verdict in verdicts])
 
 
 def in_a_row(items: Sequence[str]) -> str:
