@@ -29,11 +29,14 @@ def report(findings):
 
 def test_it_opens_with_the_verdicts_on_the_recommended_setting(audited, folder):
     said = text_of((folder / "report.html").read_text("utf-8"))
-    opening, _, rest = said.partition("Recommendation: laplace at ε = 3 per km")
+    opening, _, rest = said.partition(
+        "Recommendation: laplace at ε = 3 per km, though it still leaks"
+    )
     assert "Verdict on laplace at ε = 3 per km" in opening and "667 m on average" in opening
     card = "With this setting 30% (25% to 35%) Its worst-off tenth 45% "
-    card += "With no protection 100% By guessing (control) 2%"
+    card += "With no protection 100%"
     assert opening.count("Partly exposed The") == opening.count(card) == 5
+    assert opening.count("(control) 2%") == 5
     assert "It still leaks: trip starts (30%)," in rest and "No limit was set on these" in rest
     assert f"vtlib {metadata.version('vtlib')}" in opening and "vehicles were scored" in rest
     assert "proved" not in said.partition("A proof is not an approval")[0]
@@ -110,7 +113,26 @@ def test_a_released_file_is_judged_first_and_its_input_is_named_without_ids(city
     assert any("van-" in note for note in noted)
     findings = Findings.of(scene, results, min_error_km=0.1, warnings=noted)
     said = report(findings)
-    assert "Verdict on released It is a file" in said and "van-" not in page.whole(findings)
+    assert "Verdict on released This setting is a file" in said and "van-" not in page.whole(
+        findings
+    )
     assert "Traces gps (12 files)" in said and "roads.graphml (SHA-256" in said
     assert "15 May 2024" in said and "Vehicle ids come from" in said
     assert said.count("of the rows were dropped") == 1 and "count as silent" in said
+
+
+def silent(fixes):
+    return fixes[:0]
+
+
+@pytest.mark.parametrize(
+    ("mechanisms", "words"),
+    [("none", "sends the true position"), ([silent], "nothing is sent during the scored trips")],
+)
+def test_sending_everything_or_nothing_gives_a_page_with_no_gaps(audited, mechanisms, words):
+    scene = dataclasses.replace(audited.scene, targets=audited.scene.targets[:1])
+    results = vt.evaluate(scene.history, scene.targets, mechanisms, "report", seed=0)
+    findings = Findings.of(scene, results, min_error_km=0.1, risks=audited.risks)
+    said = f"{text_of(page.whole(findings))} {findings}"
+    assert words in said and "Only 1 vehicle was" in said and not re.search(r"\bnan\b", said)
+    assert "The smoother, which is usually the strongest tracker, was not run" in said

@@ -26,12 +26,13 @@ def verdict(share, *, risk="home", unprotected=1.0, fit="ok", **columns):
     ("given", "level", "words"),
     [
         ({"share": 0.97}, "Exposed", "not clearly less than with no protection"),
-        ({"share": 0.5}, "Exposed", "less than with no protection, but more than by guessing"),
+        ({"share": 0.5}, "Exposed", "less than with no protection, but more than by chance"),
         ({"share": 0.2}, "Partly exposed", "20% of vehicles to within 200 m"),
         ({"share": 0.2, "fit": "overconfident"}, "Partly exposed", "20%"),
         ({"share": 0.6, "control": 0.6}, "Exposed", "not shown to be the cause"),
         ({"share": 0.3, "control": 0.3}, "No better than guessing", "better attack may"),
         ({"share": 0.3, "control": 0.3, "risk": "rejoined"}, "Partly exposed", "times"),
+        ({"share": 0.3, "control": 0.3, "risk": "singled_out"}, "Partly exposed", "times of"),
         ({"share": 0.0, "margin": 0.4}, "Unclear", "too few cases"),
         ({"share": 0.0, "fit": "overconfident"}, "Unclear", "wrong model"),
         ({"share": 0.0, "unprotected": 0.03}, "Unclear", "fails with no protection too"),
@@ -49,7 +50,7 @@ def test_singling_out_is_judged_at_three_sightings():
     (found,) = verdicts.by_setting(pd.DataFrame({"attack_fit": []}), pd.DataFrame(rows))[
         "mine at ε = 5"
     ]
-    assert "3 times, then picks it from 300 in 30% of tries" in found.text()
+    assert "vehicle 3 times" in found.text() and "300 in 30% of tries" in found.text()
 
 
 def test_what_leaks_is_named_apart_from_what_is_not_known():

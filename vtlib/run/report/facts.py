@@ -78,12 +78,14 @@ def without_ids(text: str, ids: Collection[str]) -> str:
 
 
 def _inputs(scene: "Scene") -> list[tuple[str, str]]:
-    """Each kind of input as it was named. Three or more trace files may be named by vehicle."""
+    """Each kind of input by name. Three or more trace files may be named by vehicle."""
     found, params = [], scene.params
     for kind, title in _KINDS.items():
         files = {n: sha for n, sha in scene.checksums.items() if n.startswith(f"{kind}/")}
-        typed = list(files) if kind == "mechanisms" else getattr(params, kind, None) or []
-        typed = [typed] if isinstance(typed, str) else typed
+        typed = list(files) if len(files) < 3 else getattr(params, kind, None) or []
+        typed = (
+            [typed] if isinstance(typed, str) else typed if kind != "mechanisms" else list(files)
+        )
         names = [Path(path).name for path in typed] if len(typed) < 3 else []
         if kind == "roads" and params.place:
             names = [f"{params.place}, from OpenStreetMap"]

@@ -107,11 +107,19 @@ def advice(found: Mapping[str, Any], front: pd.DataFrame) -> list[str]:
         return [f"The cheapest tried setting that {goal} is {named(row)}.", figures]
     return [
         f"No tried setting {goal}, judged on the cautious end of each interval.",
+        *["Try more noise, or another mechanism."] * ("max_loss_km" not in found["limits"]),
         f"The nearest is {named(row)}." if len(front) > 1 else f"Only {named(row)} was tried.",
         figures,
         found["unmet"][row.name],
-        "Try more noise, another mechanism or other limits.",
     ]
+
+
+def heading(found: Mapping[str, Any], front: pd.DataFrame, its: Sequence[Verdict]) -> str:
+    """The advice in a few words, which must not read as a pass."""
+    if not found["met"]:
+        return "none of the settings tried" if len(front) > 1 else "not this setting"
+    leaks = any(verdict.level in (EXPOSED, PARTLY) for verdict in its)
+    return named(front.loc[found["setting"]]) + ", though it still leaks" * leaks
 
 
 def unlimited(found: Sequence[Verdict], given: Mapping[str, Any]) -> str:

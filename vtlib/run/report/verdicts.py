@@ -15,6 +15,7 @@ EXPOSED, PARTLY, UNCLEAR = "Exposed", "Partly exposed", "Unclear"
 GUESSING, UNTESTED = "No better than guessing", "Not tested"
 LEVELS = EXPOSED, PARTLY, UNCLEAR, GUESSING, UNTESTED
 CLOSER, BEYOND, NO_LIMIT = "Closer than the limit", "Beyond the limit on average", "No limit set"
+TIMES = "From times alone"
 
 
 class Words(NamedTuple):
@@ -48,13 +49,15 @@ WORDS = {
     "singled_out": Words(
         "Singling out",
         "Can someone pick one driver out of the crowd?",
-        "sees a vehicle {sightings:.0f} times, then picks it from {crowd:,.0f} in {share} of tries",
+        "sees a vehicle {sightings:.0f} times on the road, and then picks it out of a crowd of "
+        "{crowd:,.0f} in {share} of tries",
+        TIMES,
     ),
     "rejoined": Words(
         "Rejoining",
         "Can someone follow a vehicle from one pseudonym to the next?",
         "names the next pseudonym after {share} of the changes",
-        "From times alone",
+        TIMES,
     ),
 }
 Row = Mapping[Any, Any]
@@ -89,9 +92,9 @@ class Verdict(NamedTuple):
                 return level, "The times of the reports may be enough for that."
             if baseline is None:
                 return level, ""
-            if row["share_high"] >= baseline["share"]:
+            if row["share_high"] >= baseline["share_low"]:
                 return level, "That is not clearly less than with no protection."
-            return level, "That is less than with no protection, but more than by guessing."
+            return level, "That is less than with no protection, but more than by chance."
         if row["share"] >= MOST:
             return EXPOSED, "Guessing may do as well, so the reports are not shown to be the cause."
         if self.overconfident:
@@ -122,8 +125,8 @@ class Verdict(NamedTuple):
 
 
 def _chance(row: Row) -> float:
-    """The control of `rejoined` keeps the reports' times, and those can be a leak themselves."""
-    return float(1 / row["crowd"] if row["risk"] == "rejoined" else row["control"])
+    """The controls on identity keep the reports' times, and those can be a leak themselves."""
+    return float(1 / row["crowd"] if WORDS[row["risk"]].control == TIMES else row["control"])
 
 
 def _beats_chance(row: Row) -> bool:
