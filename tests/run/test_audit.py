@@ -203,6 +203,15 @@ def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
     assert list(results["sent_share"]) == pytest.approx([1, 0.2], abs=0.01)
 
 
+def test_without_a_map_an_earlier_commands_notebook_is_pointed_out(inputs, tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "notebooks" / "audit.ipynb").touch()
+    values = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
+    values |= {"eps_per_km": 5, "risks": "none", "with_map": False, "out": tmp_path}
+    with pytest.warns(vt.AuditWarning, match="may show true positions"):
+        run_cells(NOTEBOOK, None, values)
+
+
 def test_commuters_risks_limits_and_a_rerun_that_leaves_nothing_stale(audit, tmp_path):
     fleet = ["blocks=10", "n_vehicles=24", "commuters=true", "weeks=1"]
     words = [*(f"--set={pair}" for pair in fleet), "--attack=report", "--targets=10"]

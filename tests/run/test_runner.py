@@ -50,7 +50,7 @@ def test_runs_add_up_and_a_failed_one_changes_nothing(tmp_path):
     assert list(pd.read_csv(out / "results.csv")["mechanism"]) == ["01_a", "02_b"]
     assert list(read_manifest(out)["notebooks"]) == ["01_a", "02_b"]
 
-    before = contents(out)
+    before = contents(out)  # The executed notebooks there may be replaced.
     with pytest.raises(NotebookError, match=r"02_b.ipynb failed in cell \[5\] \(1 / .*ZeroDiv"):
         run_notebooks([one, two], SceneParams(out=out, seed=1))
     assert contents(out) == before
@@ -128,6 +128,14 @@ def test_init_never_overwrites_a_changed_file(tmp_path):
     with pytest.raises(InputError, match=r"audit\.ipynb exists and differs"):
         copy_shipped(tmp_path)
     assert (tmp_path / "notebooks" / "audit.ipynb").read_text() == "mine"
+
+
+def test_a_run_never_overwrites_a_notebook_that_is_worked_on(tmp_path):
+    copy_shipped(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r"01_data\.ipynb would be overwritten"):
+        run_notebooks(study_notebooks(), SceneParams(out=tmp_path))
+    assert contents(tmp_path) == before
 
 
 def test_notebooks_are_kept_without_outputs():

@@ -5,6 +5,7 @@ import html
 import math
 import os
 import urllib.parse
+import warnings
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ import pandas as pd
 
 from vtlib.attacks.smoother import Smoother
 from vtlib.cache import digest
-from vtlib.errors import InputError
+from vtlib.errors import AuditWarning, InputError
 from vtlib.evaluation.cell import Cell, with_unaware
 from vtlib.evaluation.evaluate import evaluate_cells
 from vtlib.evaluation.frame import Results
@@ -180,6 +181,13 @@ def write_folder(params: AuditParams, findings: Findings, tracks: pd.DataFrame) 
         stage.publish()
     if findings.risks is None:
         drop_risks(params.out_dir)
+    if not params.with_map and (left := params.out_dir / "notebooks" / "audit.ipynb").exists():
+        warnings.warn(
+            f"{left} may show true positions from an earlier run. Check it before you share the "
+            "folder.",
+            AuditWarning,
+            stacklevel=3,
+        )
 
 
 def drop_risks(out: Path) -> None:

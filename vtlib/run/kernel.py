@@ -110,6 +110,11 @@ def execute(
     _drop_bars(target)
 
 
+def was_executed(path: Path) -> bool:
+    """Whether a notebook is the record of a run, and not one that somebody works on."""
+    return b'"papermill": {' in path.read_bytes()
+
+
 def _failure(source: Path, cell: int, code: str, kind: str, message: str) -> NotebookError:
     first_line = code.strip().partition("\n")[0]
     return NotebookError(f"{source.name} failed in cell [{cell}] ({first_line}). {kind}: {message}")

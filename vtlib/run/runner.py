@@ -13,7 +13,7 @@ from vtlib.errors import InputError, one_of
 from vtlib.evaluation.pool import connect
 from vtlib.evaluation.results import join_parts, part_paths
 from vtlib.run import manifest
-from vtlib.run.kernel import NotebookError, Terminal, execute
+from vtlib.run.kernel import NotebookError, Terminal, execute, was_executed
 from vtlib.run.params import SceneParams
 from vtlib.run.places import shipped
 from vtlib.run.scene import road_path, trace_paths
@@ -46,6 +46,9 @@ def run_notebooks(notebooks: Sequence[Path], params: SceneParams) -> None:
     trace_paths(params)
     road_path(params)
     earlier = manifest.check_folder(out, is_audit=notebooks[0].stem == "audit")
+    for path in notebooks:
+        if (copy := out / "notebooks" / path.name).is_file() and not was_executed(copy):
+            raise InputError(f"{copy} would be overwritten. Name another output folder (--out).")
     if params.scheduler:
         connect(params.scheduler).close()
     # Results of other parameters are replaced together or not at all.
