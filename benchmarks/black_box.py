@@ -21,6 +21,7 @@ from vtlib.mechanisms.inference import coverage
 from vtlib.mechanisms.likelihood import Rule
 from vtlib.mechanisms.remembering import laplace_draws
 from vtlib.run.scene import load_scene
+from vtlib.traces.fixes import Fixes
 
 KINDS = [
     "laplace(eps_per_km=5)",
@@ -64,7 +65,7 @@ class Explained(vt.Released):
         return Rule(draws[given.name], rho=float(given.name == "offset"))
 
 
-def file_of(mechanism: vt.Mechanism, history: vt.Trips, targets: vt.Trips) -> vt.Fixes:
+def file_of(mechanism: vt.Mechanism, history: vt.Trips, targets: vt.Trips) -> Fixes:
     """What it releases of the vehicles, up to 30 of them to learn from."""
     train, validation = history.parts
     names = np.unique(train.vehicle)
