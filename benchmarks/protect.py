@@ -5,7 +5,6 @@
 Times are processor seconds, on all threads together.
 """
 
-import os
 import resource
 import subprocess
 import sys
@@ -27,21 +26,14 @@ STREAMED = 1000
 
 
 def file() -> None:
-    """The command, from the archive to a file, with the imports and the reading."""
-    for name in ("sent.parquet", "sent.csv"):
-        with tempfile.TemporaryDirectory() as folder:
-            words = f"-m vtlib protect --mechanism drift --eps {EPS_PER_KM} --traces".split()
-            paths = [data_dir() / "sf" / "traces", "--out", Path(folder, name)]
-            start_s = time.perf_counter()
-            child = subprocess.Popen([sys.executable, *words, *paths])
-            _, status, used = os.wait4(child.pid, 0)
-            assert status == 0
-            print(f"{name}: {_cost(used)}, {time.perf_counter() - start_s:.0f} s by the clock")
-
-
-def _cost(used: resource.struct_rusage) -> str:
+    """The command, from the archive to CSV, with the imports and the reading."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = f"-m vtlib protect --mechanism drift --eps {EPS_PER_KM} --traces".split()
+        paths = [data_dir() / "sf" / "traces", "--out", Path(folder, "sent.csv")]
+        subprocess.run([sys.executable, *words, *paths], check=True)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
     peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{used.ru_utime + used.ru_stime:.0f} s, {peak_bytes / 1e9:.2f} GB"
+    print(f"The whole file: {used.ru_utime + used.ru_stime:.0f} s, {peak_bytes / 1e9:.2f} GB")
 
 
 def stream(history: vt.Trips, targets: vt.Trips) -> None:
