@@ -9,7 +9,7 @@ import pytest
 
 import vtlib as vt
 from vtlib.attacks.risks import halts, places
-from vtlib.attacks.risks.known import STOP, Known
+from vtlib.attacks.risks.known import STOP, Effort, Known
 from vtlib.attacks.risks.places import PlaceAttack
 from vtlib.evaluation import risks as risks_module
 from vtlib.evaluation.cell import Setup
@@ -104,13 +104,13 @@ def test_claiming_a_stop_everywhere_gains_nothing(commuters):
         np.random.default_rng(0),
     )
     truth = Known.of(marker.mechanism, commuters[0], commuters[1].tracks, rng)
-    sample = truth.sample(rng, n_events=150)
-    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, 0, rng)
+    sample = truth.sample(rng, Effort(0, 100))
+    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, rng)
     diary = attack.read(truth.seen, sample.watched)
     honest = mark_events(truth, sample, diary, STOP, np.zeros(2), 0.2).rows["found"].mean()
-    at = np.flatnonzero(sample.watched)
-    luck, seen = rng.random(len(at)), truth.seen
-    diary.entries = halts._entries(halts.STAY, at, seen.step(at, 1), seen, luck, seen.xy_km[at])
+    seen, at = truth.seen, np.arange(len(truth.seen))
+    claims = halts._entries(halts.STAY, at, seen.step(at, 1), seen, rng.random(len(at)), seen.xy_km)
+    diary.entries, diary.reading = claims, diary.reading._replace(halts=claims, stay=0 * at - 1)
     everywhere = mark_events(truth, sample, diary, STOP, np.zeros(2), 0.2).rows["found"].mean()
     assert honest >= 0.95 and everywhere < 0.2
 

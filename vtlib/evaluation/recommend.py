@@ -162,11 +162,14 @@ def _settings(
 
 
 def _summary(attacks: pd.DataFrame, risks: pd.DataFrame) -> dict[str, Any]:
+    """As in `strongest`: an attacker who knows more than reports counts only if it is alone."""
+    fair = attacks[attacks["attack"] != "given-candidates"]
+    attacks = fair if len(fair) else attacks
     best = attacks.iloc[attacks["eie_km"].argmin()]
     fits = set(attacks.loc[attacks["aware"].astype(bool), "attack_fit"]) - {""}
     fits = fits or set(attacks["attack_fit"]) - {""}
     # An attack without beliefs that wins only because the tracker's model is wrong proves nothing.
-    fit = best["attack_fit"] or ("ok" if "ok" in fits else "".join(fits))
+    fit = "ok" if "ok" in fits else "".join(fits)
     worst = risks.iloc[risks["share_high"].argmax()] if len(risks) else {}
     return {column: best[column] for column in SETTING} | {
         "label": label_of(best),

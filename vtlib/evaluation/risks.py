@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from vtlib.attacks.risks.known import Effort
 from vtlib.attacks.smoother import Smoother
 from vtlib.cache import Entry, digest
 from vtlib.errors import one_of, positive, whole
 from vtlib.evaluation.cell import Setup
 from vtlib.evaluation.evaluate import _check
 from vtlib.evaluation.pool import run_tasks
-from vtlib.evaluation.risks_cases import MOST_SIGHTINGS, Cases, Effort, Marker
+from vtlib.evaluation.risks_cases import EFFORT, MOST_SIGHTINGS, Cases, Marker
 from vtlib.evaluation.rows import labels
 from vtlib.evaluation.shares import share_of
 from vtlib.mechanisms.base import Mechanism
@@ -77,7 +78,7 @@ def risks(
         mechanism._check_scene(history, targets)
     families = [family for family, own in FAMILIES.items() if wanted.intersection(own)]
     setup = Setup(history, targets, service if isinstance(service, Service) else None)
-    tasks = [Task(mechanism, families, seed, radius_km, Effort()) for mechanism in mechanisms]
+    tasks = [Task(mechanism, families, seed, radius_km, EFFORT) for mechanism in mechanisms]
     rows = [
         setting_of(task.mechanism) | row | {"radius_km": radius_km}
         for task, found in zip(tasks, cases_of(setup, tasks, jobs, scheduler), strict=True)

@@ -6,11 +6,22 @@ import numpy as np
 
 from vtlib.attacks.risks.halts import MOMENT, OPENING, entry_for
 from vtlib.attacks.risks.identity import Spotter
-from vtlib.attacks.risks.known import BLOCK_S, END, START, STOP, Known, Period, Sample, cut, latest
+from vtlib.attacks.risks.known import (
+    DAY_S,
+    END,
+    START,
+    STOP,
+    Effort,
+    Known,
+    Period,
+    Sample,
+    cut,
+    latest,
+)
 from vtlib.attacks.risks.linking import Linker
 from vtlib.attacks.risks.places import Diary, PlaceAttack
 from vtlib.attacks.risks.seen import apart_km
-from vtlib.attacks.risks.sites import PUPIL_FIXES, Sites, pupils_of
+from vtlib.attacks.risks.sites import Sites, pupils_of
 from vtlib.cache import stream
 from vtlib.evaluation.cell import Setup
 from vtlib.mechanisms.base import Mechanism
@@ -23,16 +34,11 @@ CASE = np.dtype(
     + [(name, float) for name in ("found", "control", "error_km", "lasted_s", "sightings")]
 )
 PLACES = {"trip_start": START, "trip_end": END, "stop": STOP}
-DAY_S = 86_400.0
-MOST_SIGHTINGS, ROUNDS = 6, 8
-TARGET_FIXES, WINDOW_FIXES = 30_000, 2500  # Of one vehicle: for its places, and in the crowd.
-
-
-class Effort(NamedTuple):
-    """How large a sample of the targets' half hours is attacked."""
-
-    slots: int = 9000
-    events: int = 3000
+MOST_SIGHTINGS, ROUNDS = 6, 6
+EFFORT = Effort(driving_s=140_000, stops=150)
+# The days of each vehicle that are attacked, and the fewest and most fixes that this may come to.
+TARGET_SPAN, PUPIL_SPAN = (14, 10_000, 60_000), (5, 6_000, 20_000)
+WINDOW_FIXES = 1300  # Of each vehicle in the crowd.
 
 
 class Cases(NamedTuple):
@@ -67,29 +73,29 @@ class Marker:
         self.thrift = self.mechanism._run_slots / Mechanism._run_slots  # Less for a slow one.
         names = [name for name in pupils_of(setup.history) if name in self.history.tracks]
         names = names or list(self.history.tracks)  # Made-up trips may stand for vehicles.
-        tracks = {n: latest(self.history.tracks[n], int(PUPIL_FIXES * self.thrift)) for n in names}
+        tracks = self._latest({name: self.history.tracks[name] for name in names}, *PUPIL_SPAN)
         self.lesson = self._sent(self.public, tracks, "lesson")
         self.strangers = np.isin(names, setup.history.parts[1].vehicle)
 
     def _rng(self, *purpose: str) -> np.random.Generator:
         return stream(self.seed, "risks", *purpose)
 
+    def _latest(self, tracks: Tracks, days: float, least: int, most: int) -> Tracks:
+        span = days * self.thrift, least * self.thrift, most * self.thrift
+        return {name: latest(track, *span) for name, track in tracks.items()}
+
     def _sent(self, mechanism: Mechanism, tracks: Tracks, purpose: str) -> Known:
         rng = stream(self.seed, "risks", purpose, self.label)
         return Known.of(mechanism, self.history, tracks, rng)
 
     def places(self, radius_km: float, effort: Effort) -> dict[str, Cases]:
-        n_fixes = int(TARGET_FIXES * self.thrift)
-        tracks = {name: latest(track, n_fixes) for name, track in self.targets.tracks.items()}
+        tracks = self._latest(self.targets.tracks, *TARGET_SPAN)
         truth = self._sent(self.mechanism, tracks, "targets")
-        driving_s = effort.slots * self.history.interval_s
-        sample = truth.sample(self._rng("sample"), driving_s=driving_s, n_events=effort.events)
+        sample = truth.sample(self._rng("sample"), effort)
         diary = None
         if len(truth.seen) and len(self.lesson.seen):
             rng = self._rng("places")
-            attack = PlaceAttack(
-                self.public, self.lesson, self.strangers, radius_km, self.seed, rng
-            )
+            attack = PlaceAttack(self.public, self.lesson, self.strangers, radius_km, rng)
             diary = attack.read(truth.seen, sample.watched)
         elif len(truth.seen):
             return dict.fromkeys([*PLACES, "home"], _none(UNTAUGHT))
@@ -110,17 +116,19 @@ class Marker:
         n_targets = len(cut(everyone, period))
         tracks = cut(self.targets.tracks | self.history.tracks, period)
         if len(tracks) < 2:
-            alone = "No other vehicle is active at the targets' time, so there is no crowd."
+            alone = "No other vehicle is active beside the scored one, so there is no crowd."
             return dict.fromkeys(("singled_out", "rejoined"), _none(alone))
         crowd, lesson = self._sent(self.mechanism, tracks, "crowd"), self.lesson
         if len(crowd.seen) and not len(lesson.seen):
             return dict.fromkeys(("singled_out", "rejoined"), _none(UNTAUGHT))
-        agility = lesson.agility()
+        agility = lesson.agility
         spotter = Spotter(lesson, Sites.of(self.public.history), agility, self._rng("spotter"))
         found = {"singled_out": mark_sightings(crowd, n_targets, spotter, self._rng("sightings"))}
         if not ((crowd.successors() >= 0) & (crowd.vehicle < n_targets)).any():
             return found | {
-                "rejoined": _none("No target changes pseudonym, so there is nothing to rejoin.")
+                "rejoined": _none(
+                    "No scored vehicle changes pseudonym, so all its reports are linked already."
+                )
             }
         tracks = self.history.tracks
         tracks = cut(tracks, busiest(tracks, WINDOW_FIXES * self.thrift, but=period))
@@ -182,52 +190,45 @@ def mark_events(
     events = sample.events[sample.events["kind"] == kind]
     if not len(events):
         what = "stop of three minutes or more" if kind == STOP else "trip"
-        return _none(f"The targets' fixes hold no {what}.")
+        return _none(f"The scored vehicles' fixes hold no {what}.")
     guess_km, counted = np.full((len(events), 2), np.nan), np.full(len(events), kind != STOP)
     if diary is not None:
         at = entry_for(events, diary.entries, truth)
         guess_km[at >= 0] = diary.places_km(diary.entries[at[at >= 0]], kind)
         if kind == STOP and (at >= 0).any():
             entries = diary.entries[at]
-            counted = (at >= 0) & claimed(diary.entries, truth, sample, len(events))[at]
+            counted = (at >= 0) & claimed(entries, diary.reading.halts, truth)
             counted &= (entries["from_s"] < events["to_s"]) & (entries["to_s"] > events["from_s"])
     lasted_s = events["to_s"] - events["from_s"]
     true = events["vehicle"], events["xy_km"]
     return mark_places(*true, guess_km, blind_km, radius_km, counted, lasted_s=lasted_s)
 
 
-def claimed(entries: np.ndarray, truth: Known, sample: Sample, n_stops: int) -> np.ndarray:
-    """The entries that count as claims of a stop, so that claiming one everywhere gains nothing.
+def claimed(entries: np.ndarray, halts: np.ndarray, truth: Known) -> np.ndarray:
+    """Which entries count as claims of a stop, so that claiming one everywhere gains nothing.
 
-    They count from the surest down, until the false alarms are as many as the true stops.
+    All its `halts` count from the surest down, until the false alarms outnumber the true stops.
     """
-    vehicle = truth.vehicle[truth.seen.owner[entries["first"]]]
-    claims, false = ~np.isin(entries["form"], (MOMENT, OPENING)), np.zeros(len(entries), bool)
-    stops = truth.events[truth.events["kind"] == STOP]
-    for each, own in groups(vehicle):
-        real, blocks = (
-            stops[stops["vehicle"] == each],
-            sample.blocks[sample.blocks[:, 0] == each, 1],
-        )
-        begun = np.searchsorted(real["from_s"], entries["to_s"][own])
-        false[own] = begun == np.searchsorted(real["to_s"], entries["from_s"][own], "right")
-        false[own] &= np.isin(entries["from_s"][own] // BLOCK_S * BLOCK_S, blocks)
-    order = np.lexsort((entries["from_s"] - entries["to_s"], -entries["sure"]))
-    claims[order] &= np.cumsum((false & claims)[order]) <= n_stops
-    return claims
+    halts = halts[halts["form"] != OPENING]
+    false = np.zeros(len(halts), bool)
+    for vehicle, own in groups(truth.vehicle[truth.seen.owner[halts["first"]]]):
+        false[own] = ~truth.stopped(vehicle, halts["from_s"][own], halts["to_s"][own])
+    alarms, allowed = np.sort(halts["sure"][false])[::-1], (truth.events["kind"] == STOP).sum()
+    bar = alarms[allowed] if len(alarms) > allowed else -1
+    return ~np.isin(entries["form"], (MOMENT, OPENING)) & (entries["sure"] > bar)
 
 
 def mark_homes(truth: Known, diary: Diary | None, blind_km: np.ndarray, radius_km: float) -> Cases:
     """Of a vehicle's pseudonyms, the one whose home the attacker is surest of counts."""
     if not (homes := truth.homes()):
         return _none(
-            "No target has a home: none keeps setting out from one place, on a quarter of its "
-            "trips or after long rests."
+            "No scored vehicle has a home: none keeps setting out from one place, on a quarter "
+            "of its trips or after long rests."
         )
     vehicles, guess_km = np.array(list(homes)), np.full((len(homes), 2), np.nan)
     if diary is not None:
         asked = diary.pseudonyms[np.isin(truth.vehicle[diary.pseudonyms], vehicles)]
-        xy_km, sure = diary.homes(asked)
+        ((xy_km, sure),) = diary.homes(asked, [diary.attack.home_way])
         for vehicle, own in groups(truth.vehicle[asked]):
             guess_km[vehicles == vehicle] = xy_km[own[np.argmax(sure[own])]]
     return mark_places(vehicles, np.array(list(homes.values())), guess_km, blind_km, radius_km)
@@ -239,7 +240,7 @@ def mark_sightings(
     """The control keeps the reports' times, and takes their positions from other vehicles."""
     drawn = {v: crowd.sightings(v, ROUNDS * MOST_SIGHTINGS, rng) for v in range(n_targets)}
     if not (drawn := {vehicle: pair for vehicle, pair in drawn.items() if len(pair[0])}):
-        return _none("No target drives while the crowd is watched.")
+        return _none("No scored vehicle drives while the crowd is watched.")
     vehicle = np.repeat(list(drawn), ROUNDS)
     time_s, xy_km = (np.concatenate(part) for part in zip(*drawn.values(), strict=True))
     shape, marks = (len(vehicle), MOST_SIGHTINGS), []

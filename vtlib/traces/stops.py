@@ -35,7 +35,7 @@ def stops_of(track: np.ndarray) -> np.ndarray:
     if not len(track):
         return np.empty(0, STOP)
     centre, xy_km = _in_plane(track)
-    first, last, middle_km = _stays(track["time_s"].copy(), xy_km)
+    first, last, middle_km = stays(track["time_s"].copy(), xy_km)
     stops = np.empty(len(first), STOP)
     stops["first"], stops["last"] = first, last
     stops["start_s"], stops["end_s"] = track["time_s"][first], track["time_s"][last]
@@ -97,7 +97,7 @@ def _in_plane(track: np.ndarray) -> tuple[tuple[float, float], np.ndarray]:
 
 
 @kernel()
-def _stays(time_s: np.ndarray, xy_km: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def stays(time_s: np.ndarray, xy_km: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first and last fix of each stay, and its position."""
     n, radius_km = len(time_s), STOP_RADIUS_M / 1000
     first, last, middle_km = np.empty(n, np.int64), np.empty(n, np.int64), np.empty((n, 2))

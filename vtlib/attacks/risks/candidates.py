@@ -22,6 +22,9 @@ class Candidates(NamedTuple):
     site: np.ndarray  # For the reports' own points, the nearest.
     valid: np.ndarray
 
+    def at(self, rows: np.ndarray | slice) -> "Candidates":
+        return Candidates(*(array[rows] for array in self))
+
     def only(self, columns: np.ndarray) -> "Candidates":
         rows = np.arange(len(columns))[:, None]
         return Candidates(*(array[rows, columns] for array in self))
@@ -90,7 +93,7 @@ def evidence(
         log_km(apart_km(xy_km, sites.xy_km[candidates.site])),
         apart_km(xy_km, history.roads.xy_km[sites.node[candidates.site]]) > 0.08,
     ]
-    nodes, limit_km = sites.node[candidates.site], min(1.5 * reach_km + 0.6, 2.5)
+    nodes, limit_km = sites.node[candidates.site], min(1.3 * reach_km + 0.2, 1.4)
     drives = [
         *_drives(reading, first, nodes, history, limit_km, back=False),
         *_drives(reading, last, nodes, history, limit_km, back=True),
@@ -123,7 +126,7 @@ def _drives(
     here = roads.snap(here_km)
     near_km = by_road_km(history, here, nodes, limit_km, back=back)
     far_km = by_road_km(
-        history, roads.snap(beyond_km), np.c_[here, nodes], limit_km + 0.6, back=back
+        history, roads.snap(beyond_km), np.c_[here, nodes], limit_km + 0.4, back=back
     )
     detour_km = near_km + far_km[:, :1] - far_km[:, 1:]
     # A report lies between nodes, so much further along the way.

@@ -1,6 +1,5 @@
 """What repeated visits under one pseudonym give away: its habitual places, and its home."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,50 +9,59 @@ from scipy.special import softmax
 
 from vtlib.attacks.risks.candidates import OWN, Candidates
 from vtlib.attacks.risks.halts import OPENING, Reading
-from vtlib.attacks.risks.seen import apart_km
+from vtlib.attacks.risks.seen import Seen, apart_km
 from vtlib.compiled import kernel
 from vtlib.ragged import groups
 
-MOST_HALTS = 60  # Of one pseudonym: the longest.
+MOST_HALTS = 50  # Of one pseudonym: the longest.
 RECURS = 300.0  # How much likelier a habitual site is than one among a halt's candidates at large.
 TEMPER = 0.5  # Visits by the same route repeat their errors.
+SAME_PLACE_KM = 0.25
 # How much a long stay counts; and whether a home is the likeliest site, the middle of the visits to
 # it, or the middle of those that the tracker followed. History chooses.
+HomeWay = tuple[float, str]
 HOME_WAYS = list(product((0.3, 0.0), ("site", "visits", "followed")))
-Weigh = Callable[[np.ndarray], tuple[Candidates, np.ndarray, np.ndarray]]
+
+
+def longest_halts(reading: Reading, pseudonyms: np.ndarray) -> np.ndarray:
+    """Of these pseudonyms, the halts that may be visits to some place."""
+    halts = reading.halts
+    owner = reading.seen.owner[halts["first"]]
+    worth = np.isin(owner, pseudonyms) & ((halts["sure"] > 0.2) | (halts["form"] == OPENING))
+    halts, owner = halts[worth], owner[worth]
+    order = np.lexsort((halts["from_s"] - halts["to_s"], owner))
+    rank = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
+    return halts[np.sort(order[rank < MOST_HALTS])]
 
 
 @dataclass(frozen=True, eq=False)
 class Habits:
-    """`support[h, s]` is the log odds that halt h gives for s being a place that recurs."""
+    """`support[h, s]` is the log odds that halt h gives for site s being a place that recurs."""
 
     halts: np.ndarray
     owner: np.ndarray  # Each halt's pseudonym.
     support: csr_array
     totals: csr_array  # By pseudonym.
     report_owner: np.ndarray
+    sites_km: np.ndarray
 
     @classmethod
-    def of(cls, reading: Reading, pseudonyms: np.ndarray, weigh: Weigh, n_sites: int) -> "Habits":
-        seen, halts = reading.seen, reading.halts
-        owner = seen.owner[halts["first"]]
-        worth = np.isin(owner, pseudonyms) & ((halts["sure"] > 0.2) | (halts["form"] == OPENING))
-        halts, owner = halts[worth], owner[worth]
-        order = np.lexsort((halts["from_s"] - halts["to_s"], owner))
-        rank = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
-        kept = np.sort(order[rank < MOST_HALTS])
-        halts, owner = halts[kept], owner[kept]
-        found, _, likelihood = weigh(halts)
-        row, column = np.nonzero(found.valid)
+    def of(
+        cls,
+        seen: Seen,
+        halts: np.ndarray,
+        found: Candidates,
+        log_likelihood: np.ndarray,
+        sites_km: np.ndarray,
+    ) -> "Habits":
         # The reports' own points count for the nearest site, unless that is out of reach.
-        inside = (column >= OWN) | found.valid[row, OWN]
-        row, column = row[inside], column[inside]
-        shares = np.exp(likelihood[row, column]), (row, found.site[row, column])
-        support = csr_array(shares, shape=(len(halts), n_sites))
+        row, column = np.nonzero(found.valid & found.valid[:, [OWN]])
+        shares = np.exp(log_likelihood[row, column]), (row, found.site[row, column])
+        support = csr_array(shares, shape=(len(halts), len(sites_km)))
         support.data = np.log1p(RECURS * support.data)
-        number = np.arange(len(halts))
+        owner, number = seen.owner[halts["first"]], np.arange(len(halts))
         whose = csr_array((np.ones(len(halts)), (owner, number)), (len(seen.opens), len(halts)))
-        return cls(halts, owner, support, whose @ support, seen.owner)
+        return cls(halts, owner, support, whose @ support, seen.owner, sites_km)
 
     def pull(self, entries: np.ndarray, found: Candidates) -> np.ndarray:
         """For each candidate, the log of how much the pseudonym's other halts point to it."""
@@ -71,36 +79,33 @@ class Habits:
     def homes(
         self,
         pseudonyms: np.ndarray,
-        way: tuple[float, str],
+        way: HomeWay,
         visits_km: np.ndarray,
         followed: np.ndarray,
-        sites_km: np.ndarray,
         radius_km: float,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each pseudonym's most visited place, and the weight of its visits."""
-        (power, middle), halts = way, self.halts
-        weight = np.clip((halts["to_s"] - halts["from_s"]) / 3600, 0.1, 24) ** power
-        weight *= 1 + 1e-3 * np.log1p(halts["to_s"] - halts["from_s"])  # It settles a tie.
+        (power, middle), lasted_s = way, self.halts["to_s"] - self.halts["from_s"]
+        weight = np.clip(lasted_s / 3600, 0.1, 24) ** power
+        weight *= 1 + 1e-3 * np.log1p(lasted_s)  # It settles a tie.
         xy_km, sure = np.full((len(pseudonyms), 2), np.nan), np.zeros(len(pseudonyms))
         by_owner = dict(groups(self.owner))
         for i, own in enumerate(map(by_owner.get, pseudonyms.tolist())):
             if own is None:
                 continue
-            near = apart_km(visits_km[own, None], visits_km[own]) <= max(0.15, self._scatter_km)
+            near = apart_km(visits_km[own, None], visits_km[own]) <= SAME_PLACE_KM
             weights = near @ weight[own]
             visits, sure[i] = own[near[np.argmax(weights)]], weights.max()
             if middle == "followed" and followed[visits].any():
                 visits = visits[followed[visits]]
             xy_km[i] = np.median(visits_km[visits], axis=0)
-            if middle == "site" and len(visits) > 1 and (rows := self.support[own]).nnz:
-                total = rows.sum(axis=0)
-                best = np.unique(self.support[visits].indices)
-                if len(best):
-                    chances = softmax(TEMPER * total[best])
-                    xy_km[i] = best_point_km(sites_km[best][None], chances[None], radius_km)[0]
+            if middle == "site" and len(visits) > 1:
+                sites = np.unique(self.support[visits].indices)
+                if len(sites):
+                    total = _read(self.totals, pseudonyms[[i]], sites[None])
+                    chances = softmax(TEMPER * total, axis=1)
+                    xy_km[i] = best_point_km(self.sites_km[None, sites], chances, radius_km)[0]
         return xy_km, sure
-
-    _scatter_km = 0.25
 
 
 def _read(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

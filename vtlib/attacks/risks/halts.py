@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from vtlib.attacks.risks.known import END, START, STOP, Known
+from vtlib.attacks.risks.known import END, START, Known
 from vtlib.attacks.risks.net import Net, fit_yes_or_no, log_km, stacked
 from vtlib.attacks.risks.seen import APART_S, Seen, apart_km
 from vtlib.attacks.risks.sites import Sites
 from vtlib.compiled import kernel
 from vtlib.ragged import groups
-from vtlib.traces.stops import stops_of
+from vtlib.traces import stops
+from vtlib.traces.cleaning import STOP_S
 
 MOMENT, STAY, SILENCE, OPENING = range(4)
 # An entry runs from the report `first` to `last`. The silence that ends a pseudonym has only one.
@@ -23,7 +24,7 @@ ENTRY = np.dtype(
 WINDOWS_S = 50, 130, 320, 1000
 AFTER_S = 300.0  # A pseudonym's last silence is taken to last this long.
 PARKED_FROM = 0.35
-LESSON_GAPS, CHUNK = 60_000, 100_000
+LESSON_GAPS, CHUNK = 50_000, 20_000
 
 
 class Reading(NamedTuple):
@@ -62,14 +63,10 @@ class HaltFinder(NamedTuple):
 
     @classmethod
     def fit(cls, lesson: Known, sites: Sites, rng: np.random.Generator) -> "HaltFinder":
-        seen, agility, stops = lesson.seen, lesson.agility(), lesson.events
-        stops, parked = stops[stops["kind"] == STOP], np.zeros(len(seen), bool)
+        seen, agility, parked = lesson.seen, lesson.agility, np.zeros(len(lesson.seen), bool)
         middle_s = seen.time_s + np.where(seen.gap_s == APART_S, AFTER_S, seen.gap_s) / 2
         for vehicle, own in lesson.reports_of.items():
-            edges_s = np.ravel(
-                [stops[stops["vehicle"] == vehicle][e] for e in ("from_s", "to_s")], "F"
-            )
-            parked[own] = np.searchsorted(edges_s, middle_s[own]) % 2
+            parked[own] = lesson.stopped(vehicle, middle_s[own], middle_s[own])
         gaps_s = seen.gap_s[~parked & (seen.gap_s < APART_S)]
         # Long gaps are few and matter most. Chosen by a feature alone, they bias no odds.
         usual_s = float(np.median(gaps_s)) if len(gaps_s) else AFTER_S
@@ -88,7 +85,7 @@ class HaltFinder(NamedTuple):
         first = np.flatnonzero(parked & (opens | ~np.roll(parked, 1)))
         final = np.flatnonzero(parked & (np.roll(opens, -1) | ~np.roll(parked, -1)))
         last = seen.step(final, 1)
-        middle_km, surest = _stays(seen.xy_km, sure, first, final, last)
+        middle_km, surest = _middles(seen.xy_km, sure, first, final, last)
         stays = _entries(STAY, first, last, seen, surest, middle_km)
         stays["to_s"] += AFTER_S * (last == final)
 
@@ -112,10 +109,12 @@ class _Signs:
         moments = np.c_[seen.xy_km, (seen.xy_km**2).sum(axis=1)]
         self.sums = np.r_[np.zeros((1, 3)), np.cumsum(moments, axis=0)]
         self.still = np.zeros(len(seen), bool)  # By the rule that defines a true stop.
-        for first, last in zip(seen.opens.tolist(), seen.closes.tolist(), strict=True):
-            if seen.time_s[last] - seen.time_s[first] >= 180:
-                for stop in stops_of(seen.rows[first : last + 1])[["first", "last"]].tolist():
-                    self.still[first + stop[0] : first + stop[1]] = True
+        lasting = seen.time_s[seen.closes] - seen.time_s[seen.opens] >= STOP_S
+        for first, end in zip(seen.opens[lasting], seen.closes[lasting] + 1, strict=True):
+            for a, b, _ in zip(
+                *stops.stays(seen.time_s[first:end], seen.xy_km[first:end]), strict=True
+            ):
+                self.still[first + a : first + b] = True
 
     def of(self, at: np.ndarray) -> np.ndarray:
         seen, path = self.seen, self.path
@@ -166,7 +165,7 @@ def _nearest_stay(seen: Seen, halts: np.ndarray) -> np.ndarray:
 
 
 @kernel(error_model="numpy")
-def _stays(
+def _middles(
     xy_km: np.ndarray, sure: np.ndarray, first: np.ndarray, final: np.ndarray, last: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each stay's geometric median, weighted by how surely it was parked; and its surest gap."""

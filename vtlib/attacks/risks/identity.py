@@ -1,6 +1,7 @@
 """Singling out: pick a vehicle's pseudonym from the crowd, given a few true sightings of it."""
 
 import numpy as np
+import pandas as pd
 
 from vtlib.attacks.risks.known import Known
 from vtlib.attacks.risks.net import fit_yes_or_no, log_km, stacked
@@ -11,6 +12,7 @@ from vtlib.ragged import offsets_of, owners
 LESSON_SIGHTINGS = 12_000
 SLACK_S = 240.0  # A pseudonym bears on sightings this long before it opens and after it closes.
 PRESENCE = 3.0  # Where pseudonyms last, the log odds for one that is there at a sighting's time.
+LEAST_ODDS = -8.0  # No single sighting rules a pseudonym out.
 PAIRS_AT_ONCE = 200_000
 
 
@@ -30,17 +32,17 @@ class Spotter:
         sighting, pseudonym = _bearing(seen, time_s)
         own = whose[sighting] == lesson.vehicle[pseudonym]
         sighting, pseudonym = sighting[own], pseudonym[own]
-        # A stranger is a sighting from elsewhere, at any time that the pseudonym is open. The
-        # nearest of several is the likelier mistake, and is weighted back by the network's bias.
+        # A stranger is a sighting from elsewhere: at the same time, and at any other.
         twice = np.r_[pseudonym, pseudonym]
         opens_s, closes_s = (seen.time_s[at[twice]] for at in (seen.opens, seen.closes))
         other_s = rng.uniform(opens_s - SLACK_S, closes_s + SLACK_S)
         other_s[: len(sighting)] = time_s[sighting]
         other_km = xy_km[rng.integers(max(len(xy_km), 1), size=len(twice))]
         pairs = np.r_[pseudonym, twice], np.r_[time_s[sighting], other_s]
-        features = self._features(
-            seen, seen.path(agility), *pairs, np.r_[xy_km[sighting], other_km]
-        )
+        places_km = np.r_[xy_km[sighting], other_km]
+        off_km = apart_km(seen.xy_km[seen.before(*pairs)], places_km)
+        self.far_km = 1.2 * np.quantile(np.r_[off_km[: len(sighting)], 0.1], 0.997)
+        features = self._features(seen, seen.path(agility), *pairs, places_km)
         self.net = fit_yes_or_no(features, np.arange(len(features)) < len(sighting), rng)
 
     def picks(self, seen: Seen, time_s: np.ndarray, xy_km: np.ndarray) -> list[list[np.ndarray]]:
@@ -54,8 +56,11 @@ class Spotter:
             times_s = time_s[first : first + rounds_at_once].ravel()
             places_km = xy_km[first : first + rounds_at_once].reshape(-1, 2)
             sighting, pseudonym = _bearing(seen, times_s)
-            features = self._features(seen, path, pseudonym, times_s[sighting], places_km[sighting])
-            odds = np.maximum(self.net(features) + np.log(2), -9) + PRESENCE * self.lasting
+            pairs = pseudonym, times_s[sighting], places_km[sighting]
+            near = apart_km(seen.xy_km[seen.before(*pairs[:2])], pairs[2]) <= self.far_km
+            odds = np.full(len(near), LEAST_ODDS)
+            odds[near] = self.net(self._features(seen, path, *(each[near] for each in pairs)))
+            odds = np.maximum(odds, LEAST_ODDS) + np.log(2) + PRESENCE * self.lasting
             edges = np.searchsorted(sighting, np.arange(0, len(times_s) + 1, n))
             for a, b in zip(edges, edges[1:], strict=False):
                 names, column = np.unique(pseudonym[a:b], return_inverse=True)
@@ -83,7 +88,7 @@ class Spotter:
         coasted_km = left_km + path[before, 1] * np.clip(since_s, -90, 90)[:, None]
         reported_km = seen.xy_km[before] + share * (seen.xy_km[after] - seen.xy_km[before])
         # On a busy road, a close match is more easily chance.
-        places, place = np.unique(xy_km[:, 0] + 1j * xy_km[:, 1], return_inverse=True)
+        place, places = pd.factorize(xy_km[:, 0] + 1j * xy_km[:, 1])
         traffic = self.sites.popularity[self.sites.nearest(np.c_[places.real, places.imag]), -1]
         points = then_km, coasted_km, reported_km, seen.xy_km[before], seen.xy_km[after]
         return stacked(

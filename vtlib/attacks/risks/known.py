@@ -1,26 +1,30 @@
 """Reports beside the truth behind them. Attacks learn from history's; scoring has the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from vtlib.attacks.risks.seen import Seen, apart_km
 from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.released import Released
 from vtlib.ragged import groups
 from vtlib.roads.geo import to_plane_km
 from vtlib.traces.reports import Reports
 from vtlib.traces.stops import home_of, stops_of, trip_ends
-from vtlib.traces.tracks import PARKED, Tracks
+from vtlib.traces.tracks import PARKED, Tracks, nearest_in_time
 from vtlib.traces.trips import Trips
 
 START, END, STOP = KINDS = range(3)
 EVENT = np.dtype(
     [("vehicle", int), ("kind", int), ("from_s", float), ("to_s", float), ("xy_km", float, 2)]
 )
-BLOCK_S, MARGIN_S = 1800.0, 150.0
-AGILITIES = 10.0 ** np.r_[-9:-2:0.75, 0]
+DAY_S = 86_400.0
+BLOCK_S, MARGIN_S = 1800.0, 100.0
+AGILITIES = 10.0 ** np.r_[-8:-2.9:0.8, 0]
 LEAST_DEPARTURES, HOME_SHARE, REST_S = 3, 0.25, 4 * 3600
 Period = tuple[float, float]
 
@@ -33,30 +37,22 @@ class Known:
     vehicle: np.ndarray  # One a pseudonym.
     tracks: list[np.ndarray]
     centre: tuple[float, float]
+    names: list[str]
 
     @classmethod
     def of(
-        cls,
-        mechanism: Mechanism,
-        like: Trips,
-        tracks: Tracks,
-        rng: np.random.Generator,
+        cls, mechanism: Mechanism, like: Trips, tracks: Tracks, rng: np.random.Generator
     ) -> "Known":
         """Run a fitted mechanism on these real fixes, which may be parts of longer tracks."""
         reports, key = mechanism._release(replace(like, tracks=tracks), rng)
-        lag_s, number = (
-            getattr(mechanism, "_lag_s", 0.0),
-            {name: i for i, name in enumerate(tracks)},
-        )
-        kept = reports.tracks
-        if getattr(
-            mechanism, "_stands_alone", False
-        ):  # A file holds all its rows, whatever is asked.
-            kept = {p: _during(rows, tracks[key[p]], lag_s) for p, rows in kept.items()}
-        kept = {p: rows for p, rows in kept.items() if len(rows)}
-        vehicle = np.array([number[key[p]] for p in kept], int)
-        centre = like.roads.centre
-        return cls(Seen.of(Reports(kept), centre), vehicle, list(tracks.values()), centre)
+        sent, centre = reports.tracks, like.roads.centre
+        if isinstance(mechanism, Released):  # A file gives all its rows, whatever is asked.
+            sent = {p: _during(sent[p], tracks[key[p]], mechanism._lag_s) for p in sent}
+        sent = {pseudonym: rows for pseudonym, rows in sent.items() if len(rows)}
+        number = {name: i for i, name in enumerate(tracks)}
+        vehicle = np.array([number[key[pseudonym]] for pseudonym in sent], int)
+        seen = Seen.of(Reports(sent), centre)
+        return cls(seen, vehicle, list(tracks.values()), centre, list(tracks))
 
     @cached_property
     def reports_of(self) -> dict[int, np.ndarray]:
@@ -124,78 +120,92 @@ class Known:
                 found[vehicle] = at_km
         return found
 
+    def behind(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The true position at each `wanted` report, and which of those were sent on a trip."""
+        true_km, driving = np.zeros_like(self.seen.xy_km), np.zeros(len(self.seen), bool)
+        for vehicle, own in self.reports_of.items():
+            track, own = self.tracks[vehicle], own[wanted[own]]
+            true_km[own] = self.true_km(vehicle, self.seen.time_s[own])
+            fix = nearest_in_time(track["time_s"], self.seen.time_s[own])
+            driving[own] = track["trip"][fix] != PARKED
+        return true_km, driving
+
+    @cached_property
     def agility(self) -> float:
         """The smoothing that brings the path through the reports nearest to the truth."""
-        seen, truth = self.seen, np.zeros_like(self.seen.xy_km)
-        driving = np.zeros(len(seen), bool)
-        for vehicle, own in self.reports_of.items():
-            track, own = self.tracks[vehicle], own[:: -(-len(own) // 500)]
-            truth[own] = self.true_km(vehicle, seen.time_s[own])
-            fix = np.minimum(np.searchsorted(track["time_s"], seen.time_s[own]), len(track) - 1)
-            driving[own] = track["trip"][fix] != PARKED
+        seen = self.seen
+        truth, driving = self.behind(np.arange(len(seen)) % (len(seen) // 20_000 + 1) == 0)
         errors = [apart_km(seen.path(q)[driving, 0], truth[driving]).sum() for q in AGILITIES]
         return float(AGILITIES[::-1][np.argmin(errors[::-1])])
 
-    def blocks(self, rng: np.random.Generator) -> Iterator[tuple[int, float, np.ndarray]]:
-        """The half hours on the clock in which something happened, at random, vehicles in turn.
+    def stopped(self, vehicle: int, from_s: np.ndarray, to_s: np.ndarray) -> np.ndarray:
+        """Whether each span of time overlaps a true stop of the vehicle."""
+        stops = self.events[(self.events["vehicle"] == vehicle) & (self.events["kind"] == STOP)]
+        return np.searchsorted(stops["from_s"], to_s) > np.searchsorted(
+            stops["to_s"], from_s, "right"
+        )
 
-        Each is a vehicle, a first moment, and the events that began in it.
-        """
-        events, queues = self.events, []
-        for vehicle, own in groups(events["vehicle"]):
-            found = list(groups(events["from_s"][own] // BLOCK_S))
-            queues.append((vehicle, own, [found[i] for i in rng.permutation(len(found))]))
-        queues = [queues[i] for i in rng.permutation(len(queues))]
-        while queues := [queue for queue in queues if queue[2]]:
-            for vehicle, own, waiting in queues:
-                block, at = waiting.pop()
-                yield vehicle, block * BLOCK_S, own[at]
-
-    def around(self, events: np.ndarray) -> np.ndarray:
-        """Which reports are among the two on either side of an event's first moment."""
+    def around(self, vehicle: np.ndarray, from_s: np.ndarray, to_s: np.ndarray) -> np.ndarray:
+        """Which reports fall in these vehicles' spans of time, or are the next on either side."""
         near = np.zeros(len(self.seen), bool)
-        for vehicle, own in groups(events["vehicle"]):
-            if (reports := self.reports_of.get(vehicle)) is not None:
-                at = np.searchsorted(self.seen.time_s[reports], events["from_s"][own])
-                near[reports[np.clip(at[:, None] + np.arange(-2, 3), 0, len(reports) - 1)]] = True
+        for each, spans in groups(vehicle):
+            if (own := self.reports_of.get(each)) is not None:
+                time_s, change = self.seen.time_s[own], np.zeros(len(own) + 2, int)
+                np.add.at(change, np.maximum(time_s.searchsorted(from_s[spans]) - 1, 0), 1)
+                np.add.at(change, time_s.searchsorted(to_s[spans], "right") + 1, -1)
+                near[own] = np.cumsum(change)[: len(own)] > 0
         return near
 
     def sample(
-        self,
-        rng: np.random.Generator,
-        *,
-        driving_s: float = np.inf,
-        n_events: int,
-        among: np.ndarray | None = None,
+        self, rng: np.random.Generator, effort: "Effort", among: np.ndarray | None = None
     ) -> "Sample":
-        """Random half hours, until they hold that much driving or that many events."""
-        watched, chosen, blocks = np.zeros(len(self.seen), bool), [np.empty(0, int)], []
-        times = {vehicle: self.seen.time_s[own] for vehicle, own in self.reports_of.items()}
-        for vehicle, from_s, events in self.blocks(rng):
-            if driving_s <= 0 or n_events <= 0:
+        """Random half hours with all their starts and ends, and random stops. Vehicles take turns.
+
+        Each vehicle gets a turn whatever the `effort`, unless some are chosen by `among`.
+        """
+        events = self.events if among is None else self.events[among[self.events["vehicle"]]]
+        stops, ends = events[events["kind"] == STOP], events[events["kind"] != STOP]
+        order, turn = _in_turns(stops["vehicle"], rng)
+        stops = stops[order[(np.arange(len(order)) < effort.stops) | (turn == 0) & (among is None)]]
+
+        keys = np.c_[ends["vehicle"], ends["from_s"] // BLOCK_S].astype(int)
+        blocks, block = np.unique(keys, axis=0, return_inverse=True)
+        order, turn = _in_turns(blocks[:, 0], rng)
+        chosen, left_s = [], effort.driving_s
+        for at, first_turn in zip(order, turn == 0, strict=True):
+            if left_s <= 0 and not (first_turn and among is None):
                 break
-            if among is not None and not among[vehicle]:
-                continue
-            span = [from_s - MARGIN_S, from_s + BLOCK_S + MARGIN_S]
-            if vehicle in times:
-                first, last = np.searchsorted(times[vehicle], span)
-                watched[self.reports_of[vehicle][max(first - 1, 0) : last + 1]] = True
-            track = self.tracks[vehicle]
-            track = track[slice(*np.searchsorted(track["time_s"], span))]
-            driving_s -= np.diff(track["time_s"]) @ (track["trip"][1:] != PARKED) + MARGIN_S
-            n_events -= len(events)
-            chosen.append(events)
-            blocks.append((vehicle, from_s))
-        return Sample(self.events[np.concatenate(chosen)], watched, np.reshape(blocks, (-1, 2)))
+            track, span = self.tracks[blocks[at, 0]], (blocks[at, 1] + np.arange(2)) * BLOCK_S
+            track = track[slice(*track["time_s"].searchsorted(span))]
+            left_s -= np.diff(track["time_s"]) @ (track["trip"][1:] != PARKED) + MARGIN_S
+            chosen.append(at)
+        vehicle, from_s = blocks[chosen, 0], blocks[chosen, 1] * BLOCK_S
+        edges_s = np.r_[stops["from_s"], stops["to_s"]]
+        watched = self.around(
+            np.r_[vehicle, stops["vehicle"], stops["vehicle"]],
+            np.r_[from_s, edges_s] - MARGIN_S,
+            np.r_[from_s + BLOCK_S, edges_s] + MARGIN_S,
+        )
+        return Sample(np.concatenate([ends[np.isin(block, chosen)], stops]), watched)
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Some half hours of some vehicles. Tracking all of a long trace would take too long."""
+class Effort(NamedTuple):
+    """How large a sample is. Tracking the whole of long traces would take too long."""
 
+    driving_s: float
+    stops: int
+
+
+class Sample(NamedTuple):
     events: np.ndarray
-    watched: np.ndarray  # The reports in and just around them.
-    blocks: np.ndarray  # Each one's vehicle and first moment.
+    watched: np.ndarray  # The reports around them.
+
+
+def _in_turns(vehicle: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A random order in which vehicles take turns, and the turn of each place in it."""
+    order = rng.permutation(len(vehicle))
+    turn = pd.Series(order).groupby(vehicle[order]).cumcount().to_numpy()
+    return order[turn.argsort(kind="stable")], np.sort(turn)
 
 
 def events_of(tracks: list[np.ndarray], centre: tuple[float, float]) -> np.ndarray:
@@ -217,9 +227,10 @@ def cut(tracks: Mapping[str, np.ndarray], period: Period) -> Tracks:
     return {vehicle: part for vehicle, part in parts.items() if len(part)}
 
 
-def latest(track: np.ndarray, n_fixes: int) -> np.ndarray:
-    """About the last `n_fixes` of a track, without the rest of a trip that this cuts in two."""
-    if len(track) <= n_fixes:
+def latest(track: np.ndarray, days: float, least: float, most: float) -> np.ndarray:
+    """A track's last days, in `least` to `most` fixes, less any trip that this cuts in two."""
+    n_fixes = len(track) - track["time_s"].searchsorted(track["time_s"][-1] - days * DAY_S)
+    if (n_fixes := int(np.clip(n_fixes, least, most))) >= len(track):
         return track
     broken, track = track["trip"][-n_fixes - 1], track[-n_fixes:]
     return track if broken == PARKED else track[np.argmax(track["trip"] != broken) :]

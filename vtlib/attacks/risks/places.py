@@ -4,11 +4,11 @@ It finds halts in the reports, and weighs the sites near each by the reports, th
 history. Then it adds the tracker's beliefs, and the other visits under the same pseudonym.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import softmax
 
 from vtlib.attacks.risks.candidates import (
     MOST_SITES,
@@ -17,21 +17,23 @@ from vtlib.attacks.risks.candidates import (
     evidence,
     plain_km,
 )
-from vtlib.attacks.risks.habits import HOME_WAYS, Habits, best_point_km
+from vtlib.attacks.risks.habits import HOME_WAYS, Habits, HomeWay, best_point_km, longest_halts
 from vtlib.attacks.risks.halts import MOMENT, STAY, HaltFinder, Reading, entry_for
-from vtlib.attacks.risks.known import END, KINDS, START, STOP, Known, Sample
+from vtlib.attacks.risks.known import KINDS, START, STOP, Effort, Known, Sample
 from vtlib.attacks.risks.net import Net, fit_choice, log_shares
 from vtlib.attacks.risks.seen import Seen, apart_km
 from vtlib.attacks.risks.sites import Sites
-from vtlib.attacks.risks.tracking import Tracked, track, tracker_of
+from vtlib.attacks.risks.tracking import Tracked, fit_follower
 from vtlib.mechanisms.base import Mechanism
 from vtlib.ragged import groups
+from vtlib.traces.cleaning import STOP_S
 
-LESSON_EVENTS, RIVALS = 2500, 23  # Of each kind; and the wrong sites that each is learned against.
-BLEND_SLOTS, BLEND_EVENTS = 4000, 900
+LESSON_EVENTS, RIVALS = 2000, 23  # Of each kind; and the wrong sites that each is learned against.
+BLEND = Effort(driving_s=50_000, stops=60)
 LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
 TRUST = np.array([1.0, 0.2, 0.0, 0.3])  # With no cases: in the sites, two beliefs, and habit.
-ENTRIES_AT_ONCE = 1000
+ENTRIES_AT_ONCE = 500
+Weighed = tuple[Candidates, np.ndarray]
 
 
 class PlaceAttack:
@@ -43,14 +45,12 @@ class PlaceAttack:
         lesson: Known,
         strangers: np.ndarray,
         radius_km: float,
-        seed: int | None,
         rng: np.random.Generator,
     ) -> None:
         self.history, self.radius_km = public.history, radius_km
         self.finder = HaltFinder.fit(lesson, Sites.of(self.history), rng)
         reading = self.finder.read(lesson.seen)
-        driving_s = BLEND_SLOTS * self.history.interval_s
-        held = lesson.sample(rng, driving_s=driving_s, n_events=BLEND_EVENTS, among=strangers)
+        held = lesson.sample(rng, BLEND, strangers)
         cases = _cases(lesson, reading, held, rng)
         off_km = [apart_km(plain_km(reading, e, k), true) for k, (e, true) in enumerate(cases)]
         usual_km = max(np.quantile(np.r_[own, 0], 0.9) for own in off_km)
@@ -60,11 +60,11 @@ class PlaceAttack:
         self.nets = [self._learned(reading, kind, *cases[kind], rng) for kind in KINDS]
         # Nearer, the reports say it all. Further, they are no better than the middle of the map.
         true_km = np.concatenate([true for _, true in cases])
-        blind_km = np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2
-        worth = radius_km / 2 < usual_km and np.median(np.concatenate(off_km)) < min(
-            blind_km, LOST_KM
-        )
-        self.tracker = tracker_of(public, seed) if worth else None
+        lost_km = min(np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2, LOST_KM)
+        self.follower = None
+        if radius_km / 2 < usual_km and np.median(np.concatenate(off_km)) < lost_km:
+            longest_gap_s = float(np.clip(3 * self.finder.usual_gap_s, 120, 900))
+            self.follower = fit_follower(public, lesson, strangers, longest_gap_s, rng)
         self.trust, self.home_way = np.tile(TRUST, (3, 1)), HOME_WAYS[0]
         diary = Diary(self, reading, held.watched)
         self._blend(diary, held.events, lesson)
@@ -131,13 +131,12 @@ class PlaceAttack:
         asked = np.flatnonzero(np.isin(lesson.vehicle, list(homes)))
         asked = np.intersect1d(asked, diary.pseudonyms)
 
-        def missed_km(way: tuple[float, str]) -> float:
-            xy_km, sure = diary.homes(asked, way)
+        missed_km = []
+        for xy_km, sure in diary.homes(asked, HOME_WAYS):
             surest = {v: own[np.argmax(sure[own])] for v, own in groups(lesson.vehicle[asked])}
             off_km = [apart_km(xy_km[at], homes[vehicle]) for vehicle, at in surest.items()]
-            return float(np.minimum(off_km, 2 * self.radius_km).sum())
-
-        self.home_way = min(HOME_WAYS, key=missed_km)
+            missed_km.append(np.fmin(off_km, 2 * self.radius_km).sum())
+        self.home_way = HOME_WAYS[np.argmin(missed_km)]
 
 
 class Diary:
@@ -153,66 +152,68 @@ class Diary:
 
     @cached_property
     def tracked(self) -> Tracked | None:
-        if (tracker := self.attack.tracker) is None:
-            return None
-        longest_gap_s = max(3 * self.attack.finder.usual_gap_s, 120)
-        wanted = self.watched & ~self.reading.inside(3)
-        return track(tracker, self.reading.seen, wanted, min(longest_gap_s, 900))
+        follower, wanted = self.attack.follower, self.watched & ~self.reading.inside(2)
+        return None if follower is None else follower.follow(self.reading.seen, wanted)
+
+    @cached_property
+    def _visits(self) -> tuple[np.ndarray, Weighed]:
+        halts = longest_halts(self.reading, self.pseudonyms)
+        return halts, self._weighed(halts, STOP, twice=True)
 
     @cached_property
     def habits(self) -> Habits:
-        return Habits.of(self.reading, self.pseudonyms, self._weighed, len(self.attack.sites.xy_km))
+        halts, (found, shares) = self._visits
+        return Habits.of(self.reading.seen, halts, found, shares[1], self.attack.sites.xy_km)
 
-    def _weighed(
-        self, entries: np.ndarray, kind: int = STOP
-    ) -> tuple[Candidates, np.ndarray, np.ndarray]:
-        """The candidates and their log probabilities: as they are, and if all were as popular."""
+    def _weighed(self, entries: np.ndarray, kind: int, *, twice: bool = False) -> Weighed:
+        """The candidates and their log probabilities: `twice`, again as if all were as popular."""
         attack, found = self.attack, self.attack.candidates(self.reading, entries, kind)
-        scores, n_popular = np.zeros((2, *found.valid.shape)), attack.sites.popularity.shape[1]
+        scores, n = np.zeros((1 + twice, *found.valid.shape)), attack.sites.popularity.shape[1]
         for first in range(0, len(entries), ENTRIES_AT_ONCE):
             rows = slice(first, first + ENTRIES_AT_ONCE)
-            some = Candidates(*(array[rows] for array in found))
+            some = found.at(rows)
             features = attack.evidence(self.reading, entries[rows], some)
             scores[0, rows][some.valid] = attack.nets[kind](features[some.valid])
-            features[..., -n_popular:] = features[:, :12, -n_popular:].mean(axis=1, keepdims=True)
-            scores[1, rows][some.valid] = attack.nets[kind](features[some.valid])
-        return found, log_shares(scores[0], found.valid), log_shares(scores[1], found.valid)
+            if twice:
+                features[..., -n:] = features[:, :12, -n:].mean(axis=1, keepdims=True)
+                scores[1, rows][some.valid] = attack.nets[kind](features[some.valid])
+        return found, np.array([log_shares(each, found.valid) for each in scores])
 
-    def clues(self, entries: np.ndarray, kind: int) -> tuple[Candidates, np.ndarray]:
+    def clues(self, entries: np.ndarray, kind: int, weighed: Weighed | None = None) -> Weighed:
         """The candidates, and for each the logs that `trust` weighs."""
-        found, shares, _ = self._weighed(entries, kind)
+        found, (shares, *_) = weighed or self._weighed(entries, kind)
         ends = np.zeros((2, *shares.shape))
         if self.tracked is not None:
             blur_km = max(0.04, self.attack.cell_km / 2)
             for side, at in enumerate((entries["first"], entries["last"])):
                 ends[side] = np.log(self.tracked.density(at, found.xy_km, blur_km) + 1e-3)
-        own, other = {START: ends[::-1], END: ends, STOP: [ends.mean(axis=0)] * 2}[kind]
+        own, other = ends[::-1] if kind == START else ends
+        if kind == STOP:
+            own = other = ends.mean(axis=0)
         habit = self.habits.pull(entries, found)
         return found, np.stack([np.maximum(shares, -30), own, other, habit], axis=-1)
 
-    def places_km(self, entries: np.ndarray, kind: int) -> np.ndarray:
+    def places_km(
+        self, entries: np.ndarray, kind: int, weighed: Weighed | None = None
+    ) -> np.ndarray:
         """Where a trip began or ended in each entry, or where the vehicle stood."""
-        found, clues = self.clues(entries, kind)
+        found, clues = self.clues(entries, kind, weighed)
         scores = np.einsum("nkf,nf->nk", clues, self.attack.trust[_sort(entries)])
-        chances = softmax(np.where(found.valid, scores, -1e4), axis=1) if len(scores) else scores
+        chances = np.exp(log_shares(scores, found.valid))
         return best_point_km(found.xy_km, chances, self.attack.radius_km)
 
-    @cached_property
-    def _visits_km(self) -> np.ndarray:
-        return self.places_km(self.habits.halts, STOP)
-
     def homes(
-        self, pseudonyms: np.ndarray, way: tuple[float, str] | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each of these watched pseudonyms' home, and how sure that is. NaN if it never halts."""
-        if not len(pseudonyms):
-            return np.empty((0, 2)), np.empty(0)
-        halts, way = self.habits.halts, way or self.attack.home_way
+        self, pseudonyms: np.ndarray, ways: Sequence[HomeWay]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """By each way: these watched pseudonyms' homes, or NaN, and how sure each is."""
+        halts, (found, shares) = self._visits
+        asked, visits_km = np.isin(self.habits.owner, pseudonyms), np.zeros((len(halts), 2))
+        visits_km[asked] = self.places_km(halts[asked], STOP, (found.at(asked), shares[:, asked]))
         followed = np.zeros(len(halts), bool)
         if self.tracked is not None:
-            followed = np.maximum(*self.tracked.slot[[halts["first"], halts["last"]]]) >= 0
-        sites_km, radius_km = self.attack.sites.xy_km, self.attack.radius_km
-        return self.habits.homes(pseudonyms, way, self._visits_km, followed, sites_km, radius_km)
+            followed = self.tracked.slot[np.c_[halts["first"], halts["last"]]].max(axis=1) >= 0
+        for way in ways:
+            yield self.habits.homes(pseudonyms, way, visits_km, followed, self.attack.radius_km)
 
 
 def _sort(entries: np.ndarray) -> np.ndarray:
@@ -227,10 +228,12 @@ def _cases(
     """For each kind: the entries that answer for some true events, and their true places."""
     events = lesson.events[rng.permutation(len(lesson.events))]
     is_held = np.isin(*(e["from_s"] + 1j * e["vehicle"] for e in (events, held.events)))
-    if is_held.mean() < 0.5 if len(events) else False:
+    if is_held.sum() < len(events) / 2:
         events = events[~is_held]
     events = np.concatenate([events[events["kind"] == kind][:LESSON_EVENTS] for kind in KINDS])
-    entries = reading.entries(lesson.around(events))
+    entries = reading.entries(
+        lesson.around(events["vehicle"], events["from_s"], events["from_s"] + STOP_S)
+    )
     at = entry_for(events, entries, lesson)
     chosen = ((events["kind"] == kind) & (at >= 0) for kind in KINDS)
     return [(entries[at[own]], events["xy_km"][own]) for own in chosen]

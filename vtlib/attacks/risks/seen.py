@@ -9,7 +9,7 @@ from vtlib.compiled import kernel
 from vtlib.ragged import offsets_of, owners
 from vtlib.roads.geo import to_plane_km
 from vtlib.traces.reports import Reports
-from vtlib.traces.tracks import TRACK
+from vtlib.traces.tracks import TRACK, Tracks
 
 APART_S = 1e5  # On the `clock`, between one pseudonym and the next.
 
@@ -61,6 +61,10 @@ class Seen:
     def clock(self) -> np.ndarray:
         """Times that rise through all the reports, so that one search serves every pseudonym."""
         return np.cumsum(self.gap_s) - self.gap_s
+
+    def tracks(self, pseudonyms: np.ndarray) -> Tracks:
+        """These pseudonyms' reports, each named by its number."""
+        return {str(p): self.rows[self.offsets[p] : self.offsets[p + 1]] for p in pseudonyms}
 
     def step(self, at: np.ndarray, by: int) -> np.ndarray:
         """The report `by` places on from each of `at`, or the nearest that its pseudonym has."""

@@ -17,8 +17,8 @@ from vtlib.store import Arrays
 from vtlib.traces.trips import Trips
 
 OFF_ROAD_KM = 0.08  # Further from every node, a place that history knows is a site of its own.
-LEAST_PUPILS, PUPIL_TRIPS, PUPIL_FIXES = 30, 2000, 10_000
-MOST_FIXES = 5_000_000  # More history than this says little more about popular places.
+LEAST_PUPILS, PUPIL_TRIPS = 30, 2000
+MOST_FIXES = 4_000_000  # More history than this says little more about popular places.
 
 
 def pupils_of(history: Trips) -> list[str]:

@@ -5,17 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.attacks.inference import Beliefs
+from vtlib.attacks.adaptive.seen import Pairs
+from vtlib.attacks.adaptive.tracker import Tracker, fit_trackers, stated_tracker
+from vtlib.attacks.base import batches
+from vtlib.attacks.inference import Beliefs, joined
+from vtlib.attacks.risks.known import Effort, Known
 from vtlib.attacks.risks.seen import Seen
-from vtlib.attacks.smoother import Smoother
 from vtlib.compiled import kernel
 from vtlib.mechanisms.base import Mechanism
-from vtlib.mechanisms.chain import OnFixes
-from vtlib.ragged import offsets_of, owners
-from vtlib.traces.tracks import nearest_in_time
+from vtlib.ragged import offsets_of
+from vtlib.traces.reports import Release, Reports
 from vtlib.traces.trips import Trips
 
 ON_MAP_KM = 1.0
+WIDTH = (
+    0.1  # Of the smoother's beam. On fixes a minute apart it errs 2% more in a tenth of the time.
+)
+PAIRED_SLOTS, TRIAL = 20_000, Effort(driving_s=10_000, stops=0)
+PIECE_REPORTS = 8  # A shift may change unseen, so short pieces are tried as well as whole runs.
 
 
 class Tracked(NamedTuple):
@@ -28,42 +35,72 @@ class Tracked(NamedTuple):
         return _blurred(*self.beliefs[:3], self.nodes_km, self.slot[at], xy_km, blur_km)
 
 
-def tracker_of(public: Mechanism, seed: int | None) -> Smoother:
-    """The smoother, fitted to what the mechanism makes of real fixes, which need not be slots."""
-    history = public.history
-    if not public._on_fixes and not (getattr(public, "_on_points", False) and public._as_built()):
-        public = OnFixes([public])._fitted(history, seed, public._run_service)
-    return Smoother().fit(history, public, seed=seed)
+class Follower(NamedTuple):
+    """One of the smoother's trackers, and how the reports are cut into trips for it."""
+
+    tracker: Tracker
+    longest_gap_s: float
+    most_reports: int = 10**9
+
+    def follow(self, seen: Seen, wanted: np.ndarray) -> Tracked:
+        """Track each unbroken run of the `wanted` reports that is on the map."""
+        history, at = self.tracker.history, np.flatnonzero(wanted)
+        roads, interval_s, slot = history.roads, history.interval_s, np.full(len(seen), -1)
+        at = at[roads.tree.query(seen.xy_km[at])[0] <= ON_MAP_KM]
+        if not len(at):
+            nothing = Beliefs(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+            return Tracked(nothing, slot, roads.xy_km)
+        opens = np.r_[True, (np.diff(at) > 1) | (seen.gap_s[at[:-1]] > self.longest_gap_s)]
+        run = np.cumsum(opens) - 1
+        size, place = np.bincount(run)[run], at - at[opens][run]
+        opens |= np.diff(place * -(-size // self.most_reports) // size, prepend=0) > 0
+        run, start_s = np.cumsum(opens) - 1, seen.time_s[at[opens]]
+        step = np.rint((seen.time_s[at] - start_s[run]) / interval_s).astype(int)
+        offsets = offsets_of(step[np.roll(opens, -1)] + 1)
+        slot[at], owner = offsets[run] + step, seen.owner[at[opens]]
+        # The tracker reads the reports from `tracks`, at their own times. The slots are its clock.
+        nodes = np.split(np.zeros(offsets[-1], int), offsets[1:-1])
+        trips = Trips.from_nodes(roads, nodes, vehicles=owner, interval_s=interval_s)
+        trips = replace(trips, start_s=start_s, tracks=seen.tracks(np.unique(owner)))
+        beliefs = joined([self.tracker.track(batch, WIDTH).beliefs for batch in batches(trips)])
+        return Tracked(beliefs, slot, roads.xy_km)
 
 
-def track(tracker: Smoother, seen: Seen, wanted: np.ndarray, longest_gap_s: float) -> Tracked:
-    """Follow each unbroken run of the `wanted` reports that is on the map."""
-    history, at = tracker.history, np.flatnonzero(wanted)
-    roads, slot_of = history.roads, np.full(len(seen), -1)
-    at = at[roads.tree.query(seen.xy_km[at])[0] <= ON_MAP_KM]
-    if not len(at):
-        nothing = Beliefs(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
-        return Tracked(nothing, slot_of, roads.xy_km)
-    opens = np.r_[True, (np.diff(at) > 1) | (seen.gap_s[at[:-1]] > longest_gap_s)]
-    run, start_s = np.cumsum(opens) - 1, seen.time_s[at[opens]]
-    step = np.rint((seen.time_s[at] - start_s[run]) / history.interval_s).astype(int)
-    offsets = offsets_of(step[np.roll(opens, -1)] + 1)
-    slot_of[at] = offsets[run] + step
-    exact = offsets[run] + (seen.time_s[at] - start_s[run]) / history.interval_s
-    slots = np.arange(offsets[-1])
-    nearest = at[nearest_in_time(exact, slots)]
-    rows = np.split(seen.rows[at], np.flatnonzero(opens)[1:])
-    blank = Trips.from_nodes(
-        roads, np.split(0 * slots, offsets[1:-1]), interval_s=history.interval_s
-    )
-    reports = replace(
-        blank.with_positions(seen.xy_km[nearest]),
-        start_s=start_s,
-        sent_mask=np.isin(slots, slot_of[at]),
-        tracks={str(number): own.copy() for number, own in enumerate(rows)},
-    )
-    assert (owners(offsets)[slot_of[at]] == run).all()
-    return Tracked(tracker.beliefs(reports), slot_of, roads.xy_km)
+def fit_follower(
+    public: Mechanism,
+    lesson: Known,
+    strangers: np.ndarray,
+    longest_gap_s: float,
+    rng: np.random.Generator,
+) -> Follower | None:
+    """Of the models that the lesson suggests, the one that best follows its `strangers`."""
+    history, seen = public.history, lesson.seen
+    first_s = {name: t["time_s"][0] for name, t in zip(lesson.names, lesson.tracks, strict=True)}
+    truth = history[np.isin(history.vehicle, lesson.names)]
+    truth = truth[truth.start_s >= [first_s[name] for name in truth.vehicle.tolist()]]
+    if not len(truth := truth.sample(PAIRED_SLOTS, rng)):
+        return None
+    tracks = seen.tracks(np.arange(len(lesson.vehicle)))
+    key = {str(p): lesson.names[vehicle] for p, vehicle in enumerate(lesson.vehicle)}
+    reports = Release(Reports(tracks), key).at_slots(truth)
+    if not reports.sent.any():
+        return None
+    pairs = Pairs(truth, reports)
+    if public._as_built() and (rule := getattr(public, "_rule", None)):
+        trackers = [stated_tracker(history, rule(), pairs, rng, live=False)]
+    else:
+        trackers = list(fit_trackers(history, pairs, rng, live=False).values())
+    ways = [Follower(tracker, longest_gap_s) for tracker in trackers]
+    ways += [way._replace(most_reports=PIECE_REPORTS) for way in ways if way.tracker.shifts]
+    if len(ways) == 1:
+        return ways[0]
+    true_km, driving = lesson.behind(lesson.sample(rng, TRIAL, strangers).watched)
+
+    def fit(way: Follower) -> float:
+        at = np.flatnonzero(driving)
+        return float(way.follow(seen, driving).density(at, true_km[at, None], 0.1).sum())
+
+    return max(ways, key=fit)
 
 
 @kernel(fastmath=True)
