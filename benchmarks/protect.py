@@ -14,7 +14,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from common import city_params
 
 import vtlib as vt
@@ -22,7 +21,8 @@ from vtlib.run.places import data_dir
 from vtlib.run.scene import load_scene
 
 EPS_PER_KM = 5.5
-STREAMED = 1000
+STREAMED = 400
+COLUMNS = ["mechanism", "attack_fit", "eie_km", "eie_low_km", "eie_high_km", "utility_loss_km"]
 
 
 def file() -> None:
@@ -56,17 +56,16 @@ def stream(history: vt.Trips, targets: vt.Trips) -> None:
 
 def audit(history: vt.Trips, targets: vt.Trips) -> None:
     """By name a mechanism reports in every slot. After `+none` it runs on the real fixes."""
-    fixes, tables = vt.read_traces(data_dir() / "sf" / "traces"), []
-    for name in ("laplace", "drift"):
+    fixes = vt.read_traces(data_dir() / "sf" / "traces")
+    for name in ("drift", "laplace"):
         with tempfile.TemporaryDirectory() as folder:
             out, key = Path(folder, "sent.parquet"), Path(folder, "key.csv")
             with warnings.catch_warnings(action="ignore", category=vt.AuditWarning):
                 vt.protect(fixes, name, eps_per_km=EPS_PER_KM, seed=0, out=out, key=key)
             released = vt.Released(out, key=key, name=f"{name}, released")
         ways = [*vt.mechanisms_of([name, f"{name}+none"], EPS_PER_KM), released]
-        tables.append(vt.strongest(vt.evaluate(history, targets, ways, "smoother", seed=0)))
-    columns = ["mechanism", "attack_fit", "eie_km", "eie_low_km", "eie_high_km", "utility_loss_km"]
-    print(pd.concat(tables)[columns].round(3).to_string(index=False))
+        results = vt.evaluate(history, targets, ways, "smoother", seed=0)
+        print(results[COLUMNS].round(3).to_string(index=False), flush=True)
 
 
 def main(parts: list[str]) -> None:

@@ -63,7 +63,7 @@ def of_chain(links: Sequence[Mechanism], *, on_fixes: bool) -> Guarantee:
                 "the map and starts afresh at each true trip. No guarantee covers those steps."
             )
     reason = f"That of {noise.name}, round which no other link can leak. {own.reason}"
-    return own._replace(reason=reason)
+    return own._replace(reason=reason) if others else own
 
 
 def _own(link: Mechanism, on_fixes: bool) -> Guarantee:

@@ -56,7 +56,7 @@ def stages_of(mechanism: Mechanism) -> list[Mechanism]:
 
 
 def filters_points(link: Mechanism) -> bool:
-    return type(link) is Filtered and not on_nodes(link)
+    return isinstance(link, Filtered) and link._as_built() and not on_nodes(link)
 
 
 def nearest_nodes(roads: RoadNetwork, lat: ArrayLike, lon: ArrayLike) -> np.ndarray:

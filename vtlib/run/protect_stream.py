@@ -16,13 +16,14 @@ from randomgen import ChaCha
 from vtlib.errors import AuditWarning, InputError, whole
 from vtlib.mechanisms.base import OFF_MAP_KM, Mechanism
 from vtlib.mechanisms.stream import Fix, filters_points, on_nodes, step_of
-from vtlib.traces.cleaning import IMPOSSIBLE, possible
+from vtlib.traces.cleaning import IMPOSSIBLE
 
 STEPS_PER_DEGREE = 100_000  # Five decimals, or 1.1 m. Lower bits can betray the true position.
 LATEST_S = 1e11  # The year 5138. A larger count is in a smaller unit.
 OFF_MAP = f"fixes over {OFF_MAP_KM:g} km from the map"
 NOISE_OFF_MAP = "fixes that reached the filter off the map"
 STALE = "fixes no later than the vehicle's last"
+_NUMBER = float, numbers.Real  # The first is much the quicker to test for.
 
 
 def generator(seed: int | None) -> np.random.Generator:
@@ -47,8 +48,8 @@ def new_pseudonym(rng: np.random.Generator) -> str:
 def rounded(lat: Any, lon: Any) -> tuple[Any, Any]:
     """On the grid of five decimals, with one spelling for each point: no -0, and no 180."""
     half = 180 * STEPS_PER_DEGREE
-    north, east = np.rint(lat * STEPS_PER_DEGREE), np.rint(lon * STEPS_PER_DEGREE)
-    return north / STEPS_PER_DEGREE + 0.0, ((east + half) % (2 * half) - half) / STEPS_PER_DEGREE
+    north, east = (lat * STEPS_PER_DEGREE + 0.5) // 1, (lon * STEPS_PER_DEGREE + 0.5) // 1
+    return north / STEPS_PER_DEGREE, ((east + half) % (2 * half) - half) / STEPS_PER_DEGREE
 
 
 def silence_of(link: Mechanism) -> str:
@@ -91,7 +92,9 @@ class Reporter:
             )
         number = 0 if trip is None else whole("trip", trip, -1)
         fix = Fix(_seconds(time), _degrees(lat), _degrees(lon), number)
-        if not (math.isfinite(fix.time_s) and possible(fix.lat, fix.lon)):  # type: ignore[arg-type]
+        # As `cleaning.possible`, which on single numbers would cost more than the noise.
+        on_earth = abs(fix.lat) <= 90 and abs(fix.lon) <= 360 and (fix.lat or fix.lon)
+        if not (on_earth and math.isfinite(fix.time_s)):
             self.withheld[IMPOSSIBLE] += 1
             return None
         if fix.time_s <= self._last_s:
@@ -105,13 +108,13 @@ class Reporter:
             fix = made
         if fix.piece != self._piece:
             self._piece, self._pseudonym = fix.piece, new_pseudonym(self._rng)
-        return Sent(self._pseudonym, time, *map(float, rounded(fix.lat, fix.lon)))
+        return Sent(self._pseudonym, time, *rounded(fix.lat, fix.lon))
 
 
 def _degrees(value: Any) -> float:
     if value is None or value is pd.NA:
         return math.nan
-    if not isinstance(value, float | numbers.Real):
+    if not isinstance(value, _NUMBER):
         raise InputError(f"lat and lon must be numbers of degrees, not {type(value).__name__}.")
     return float(value)
 
@@ -124,6 +127,6 @@ def _seconds(time: Any) -> float:
         return math.nan
     if isinstance(time, datetime):
         time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    if not isinstance(time, float | numbers.Real) or LATEST_S < abs(time) < math.inf:
+    if not isinstance(time, _NUMBER) or LATEST_S < abs(time) < math.inf:
         raise InputError(f"time must be a datetime, or seconds since 1970, not {time!r}.")
     return round(float(time), 3)
