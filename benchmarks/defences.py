@@ -20,6 +20,7 @@ from vtlib.models.prior import prior_of
 
 LOSS_KM, FOUND_KM = 0.35, 0.2
 TRIED = ["laplace(eps_per_km=[5, 2.4])", "drift(eps_per_km=[5.5, 4.2], rho=[0.8, 0.9, 0.95])"]
+TRIED += sys.argv[2:]
 CHOSEN = [  # Each pair lies either side of the loss.
     "laplace(eps_per_km=[4.5, 5.7])",
     "drift(eps_per_km=[4.7, 5.9], rho=0.9)",
@@ -77,7 +78,7 @@ def _short(value: object) -> object:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["tune"]:
+    if sys.argv[1:2] == ["tune"]:
         show("Validation vehicles", tune(real_split("sf")[0]))
     else:
         main(int(sys.argv[1]) if sys.argv[1:] else 1)

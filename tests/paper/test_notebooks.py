@@ -82,6 +82,7 @@ def test_every_table_and_figure_of_the_paper_is_written(out):
     tables = {f"tables/table_{n}.{kind}" for n in range(1, 6) for kind in ("csv", "md", "tex")}
     figures = {f"figures/figure_{n}.{kind}" for n in range(1, 16) for kind in ("png", "pdf")}
     assert tables | figures | {"results.csv", "scorecard.csv"} <= drawn(out).keys()
+    assert {"risks.csv", "figures/risks_commuters.png"} <= drawn(out).keys()
     assert not any("not measured" in path.read_text() for path in out.glob("tables/*.md"))
     manifest = json.loads((out / "manifest.json").read_text())
     assert list(manifest["notebooks"]) == [path.stem for path in study_notebooks()]
@@ -139,7 +140,7 @@ def test_the_findings_follow_a_reader_who_adds_and_drops_mechanisms(
         assert "Mine" in found[-1]
 
 
-@pytest.mark.parametrize("path", PAPERS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", study_notebooks(), ids=lambda path: path.stem)
 def test_a_notebook_shows_the_real_defaults(path):
     cells = json.loads(path.read_text())["cells"]
     (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))

@@ -21,7 +21,7 @@ def run(name, folder, **parameters):
 
 def test_the_tour_shows_its_figures_and_computes_its_findings(tmp_path):
     n_figures, findings = run("00_tour.ipynb", tmp_path, eps_per_km=4, defence="less-often")
-    assert n_figures == 4
+    assert n_figures == 5
     assert "At ε = 4 per km" in findings and "`less-often` has no verdict" in findings
 
 

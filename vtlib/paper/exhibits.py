@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -24,6 +25,7 @@ from vtlib.paper.scorecard import readable, scorecard
 from vtlib.paper.summaries import at_equal_loss, front, promise
 from vtlib.paper.tables import Table
 from vtlib.paper.typeset import Shown, latex
+from vtlib.plot import shares
 from vtlib.plot.style import save
 from vtlib.store import Arrays, atomic
 
@@ -151,6 +153,15 @@ def write_table(folder: Path, table: Table) -> list[Path]:
 
 def write_summary(out: Path, name: str, shown: Shown) -> Path:
     return _write_text(out / "tables" / f"{name}.md", shown._repr_markdown_())
+
+
+def write_risks(out: Path, risks: pd.DataFrame) -> list[Path]:
+    """risks.csv, and a chart for each `fleet`."""
+    written = [write_csv(out / "risks.csv", risks)]
+    for fleet, rows in risks.groupby("fleet", sort=False):
+        figure = cast(Figure, shares.risks(rows).figure)
+        written += save(figure, out / "figures" / f"risks_{fleet}")
+    return written
 
 
 def verdicts(m: Measured, name: str) -> Shown:

@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from vtlib.errors import InputError
-from vtlib.evaluation.results import DRAWS, read_parquet, write_part
+from vtlib.evaluation.results import DRAWS, read_parquet, write_parquet, write_part
 from vtlib.paper.measured import Grid, Measured
 from vtlib.store import FORMAT_VERSION, Arrays, atomic, load_arrays, save_arrays
 
@@ -45,6 +45,18 @@ def read_measured(out: Path, notebook: str) -> Measured | None:
     if grid is None:
         raise InputError(f"{path} was written by a later vtlib. Upgrade to open it.")
     return Measured(grid, read_parquet(path.with_suffix(".parquet")))
+
+
+def _risks_path(out: Path) -> Path:
+    return out / "parts" / "risks" / "fleets.parquet"  # Apart from the parts of results.csv.
+
+
+def write_risks(out: Path, risks: pd.DataFrame) -> None:
+    write_parquet(_risks_path(out), risks)
+
+
+def read_risks(out: Path) -> pd.DataFrame | None:
+    return read_parquet(_risks_path(out)) if _risks_path(out).exists() else None
 
 
 def write_sketch(out: Path, number: int, sketch: Arrays) -> None:

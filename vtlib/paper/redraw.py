@@ -11,11 +11,12 @@ from vtlib.paper.exhibits import (
     DIAGRAMS,
     MAPS,
     write_figure,
+    write_risks,
     write_scorecard,
     write_summary,
     write_table,
 )
-from vtlib.paper.folder import read_measured, read_sketch
+from vtlib.paper.folder import read_measured, read_risks, read_sketch
 from vtlib.paper.measured import CITY_NAMES, Measured
 from vtlib.paper.summaries import SUMMARIES
 from vtlib.paper.tables import table
@@ -38,6 +39,7 @@ EXHIBITS = {
         ("frontier", "equal_loss"), (), ("frontier", "equal_loss", "equal_loss_filtered")
     ),
     "07_scorecard": Exhibits(("scorecard",), (), ("operating_point",)),
+    "08_risks": Exhibits(()),
 }
 
 
@@ -64,7 +66,7 @@ def redraw(folders: Sequence[Path]) -> list[Path]:
 
 def _read(out: Path) -> dict[str, Measured]:
     parts = {name: m for name in EXHIBITS if (m := read_measured(out, name)) is not None}
-    if not parts:
+    if not parts and read_risks(out) is None:
         raise InputError(f"{out} holds no study's results. Name a folder that `vtlib run` filled.")
     return parts
 
@@ -80,7 +82,9 @@ def _measured_part(exhibits: Exhibits, m: Measured) -> Exhibits:
 
 
 def _redraw(out: Path, parts: dict[str, Measured]) -> list[Path]:
-    written = [join_parts(out)]
+    written = [join_parts(out)] if parts else []
+    if (risks := read_risks(out)) is not None:
+        written += write_risks(out, risks)
     for notebook, m in parts.items():
         figures, tables, summaries = _measured_part(EXHIBITS[notebook], m)
         for number in tables:

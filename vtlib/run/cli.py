@@ -139,11 +139,10 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=Path)
 def figures(folders: tuple[Path, ...]) -> None:
     """Redraw tables, figures and reports from stored results, computing nothing."""
-    from vtlib.evaluation.results import read_results
     from vtlib.paper.redraw import redraw
     from vtlib.run.report import Findings
 
-    audits = [folder for folder in folders if "audit" in set(read_results(folder)["notebook"])]
+    audits = [folder for folder in folders if (folder / "parts" / "audit.parquet").exists()]
     studies = [folder for folder in folders if folder not in audits]
     written = [Findings.load(folder).write_report(folder) for folder in audits]
     written += redraw(studies) if studies else []

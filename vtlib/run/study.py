@@ -39,7 +39,7 @@ class Study:
 
     def __init__(self, params: StudyParams, notebook: str) -> None:
         self.params, self.notebook, self.out = params, notebook, params.out_dir
-        self.scene = load_scene(params)
+        self.scene = load_scene(params, on_ground=notebook == "08_risks")
         self._kept: Measured | None = None
 
     @classmethod
@@ -67,6 +67,14 @@ class Study:
         """
         wanted = ["all", *(one_of("subset", name, SUBSETS) for name in listed("subsets", subsets))]
         self._store([self._rows(each, wanted) for each in listed("results", results)])
+
+    def keep_risks(self, **fleets: pd.DataFrame) -> None:
+        """Store what `vt.risks` returned for each fleet, and write its table and charts."""
+        for name, risks in fleets.items():
+            check_type(name, risks, pd.DataFrame, "Give what vt.risks returned.")
+        risks = pd.concat([rows.assign(fleet=name) for name, rows in fleets.items()])
+        exhibits.write_risks(self.out, risks.reset_index(drop=True))
+        folder.write_risks(self.out, risks)
 
     def _rows(self, results: Any, subsets: Sequence[str]) -> pd.DataFrame:
         check_type("results", results, Results, "Give what vt.evaluate returned.")
