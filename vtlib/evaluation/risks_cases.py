@@ -176,7 +176,7 @@ def mark_places(
         others_km = guess_km[vehicle != each] if len(own) < len(vehicle) else blind_km[None]
         control[own] = (apart_km(true_km[own, None], others_km) <= radius_km).mean(axis=1)
     found = (error_km <= radius_km) & counted
-    return _cases(vehicle, found=found, control=control * counted, error_km=error_km, **columns)
+    return _cases(vehicle, 0, found=found, control=control * counted, error_km=error_km, **columns)
 
 
 def mark_events(

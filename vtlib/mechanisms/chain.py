@@ -75,7 +75,7 @@ class Composite(Mechanism):
         """Its links' settings. A key that several have takes the link's name: `cell_size_km`."""
         each = [_flat(link) for link in self.links]
         keys, names = Counter(itertools.chain(*each)), [link.name for link in self.links]
-        found = {}
+        found: dict[str, Any] = {}
         for i, (name, settings) in enumerate(zip(names, each, strict=True)):
             label = name.replace("-", "_").replace("+", "_")
             label += f"_{names[: i + 1].count(name)}" * (names.count(name) > 1)
@@ -107,7 +107,8 @@ class Composite(Mechanism):
 
 
 def _flat(item: Configured) -> dict[str, Any]:
-    settings, found = item.settings(), {}
+    settings = item.settings()
+    found: dict[str, Any] = {}
     for name, value in settings.items():
         found |= _flat(value) if isinstance(value, Configured) else {name: value}
     return found | {k: v for k, v in settings.items() if not isinstance(v, Configured)}

@@ -32,7 +32,7 @@ class Drift(Remembering):
                 f"rho is the share of the noise that lasts 20 s, from 0 to under 1, not {rho!r}. "
                 "For noise that never changes, use offset."
             )
-        self.rho = float(rho)
+        self.rho: float = float(rho)
 
     def _renewal(self, gap_s: float) -> tuple[float, float]:
         return renewal(float(gap_s), self.rho, self.eps_per_km)

@@ -45,7 +45,9 @@ class Filtered(Composite):
         super().__init__([base := as_mechanism(base)])
         self.name = f"{base.name}+filter"
         self._on_fixes = base._on_fixes
-        self._on_points = base._on_fixes or (getattr(base, "_on_points", 0) and base._as_built())
+        self._on_points = base._on_fixes or (
+            getattr(base, "_on_points", False) and base._as_built()
+        )
 
     @property
     def base(self) -> Mechanism:

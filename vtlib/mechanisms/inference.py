@@ -173,7 +173,7 @@ def _fold(node: np.ndarray, motions: int, count: int, search: Search, s: _Scratc
     for i in range(count):
         mass[i] = new[states[i]]
         peak = max(peak, mass[i])
-    least, size = threshold(mass, search.beam * peak, search.most // 2), np.int64(0)
+    least, size = threshold(mass, search.beam * peak, search.most // 2), 0
     for i in range(count):
         new[states[i]] = 0.0
     for i in range(count):

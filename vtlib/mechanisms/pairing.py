@@ -246,7 +246,7 @@ def _period_notes(pairs: _Pairs, raw: Tracks, lag_s: float) -> list[str]:
         lat, lon = fixes["lat"], fixes["lon"]
         # Parked fixes may be withheld.
         moving_s = fixes["time_s"][1:][haversine_km(lat[:-1], lon[:-1], lat[1:], lon[1:]) > 0.03]
-        n_outside += np.count_nonzero((moving_s < start_s) | (moving_s > end_s))
+        n_outside += int(np.count_nonzero((moving_s < start_s) | (moving_s > end_s)))
         n_moving += len(moving_s)
     share = n_outside / max(n_moving, 1)
     message = (

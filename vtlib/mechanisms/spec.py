@@ -42,7 +42,8 @@ def mechanisms_of(
         locate: Finds a file from its name in a spec.
     """
     sweep = [] if eps_per_km is None else [positive(EPS, e) for e in listed(EPS, eps_per_km)]
-    load, found = functools.cache(_load), []
+    load = functools.cache(_load)
+    found: list[Mechanism] = []
     for item in listed("mechanisms", given):
         if isinstance(item, str):
             found += _made(parse(item, KINDS, locate), load, sweep, defaults or {}, [])
@@ -100,9 +101,10 @@ def _extended(chain: list[Mechanism], name: str, maker: Any, values: Any) -> lis
         return [*chain, maker(**values)]
     if not chain:
         raise InputError(f"{name} works on another mechanism, as in laplace+{name}.")
+    wrap: Any = maker
     if issubclass(maker, TransProtect):
-        return [*chain[:-1], maker(chain[-1], **values)]
-    return [maker(joined(chain), **values)]
+        return [*chain[:-1], wrap(chain[-1], **values)]
+    return [wrap(joined(chain), **values)]
 
 
 def _wraps(kind: type) -> bool:

@@ -36,13 +36,18 @@ class Labels(Artist):
         marks = [xy for path in paths for xy in np.asarray(path.vertices)]
         taken = [Bbox([xy, xy]).padded(0.7 * gap) for xy in marks]
         taken += [legend.get_window_extent(renderer) for legend in [ax.get_legend()] if legend]
-        lines = [p for p, line in zip(paths, ax.lines, strict=True) if line.get_ls() != "None"]
+        lines = [
+            p for p, line in zip(paths, ax.lines, strict=True) if line.get_linestyle() != "None"
+        ]
         lines += [
             c.get_transform().transform_path(p) for c in ax.collections for p in c.get_paths()
         ]
         self.shown = []
         for point, text in self._named:
-            at, half = ax.transData.transform(point), text.get_window_extent(renderer).size / 2
+            at, half = (
+                ax.transData.transform(point),
+                np.divide(text.get_window_extent(renderer).size, 2),
+            )
             for side in _SIDES:
                 middle = at + np.multiply(side, half + gap * (0.75 if all(side) else 1.2))
                 box = Bbox([middle - half, middle + half])

@@ -19,8 +19,8 @@ from vtlib.roads.network import RoadNetwork, split_edges
 from vtlib.traces.trips import Trips
 
 Window = tuple[float, float, float, float]  # West, east, south and north, in km.
-_TRUE = {"marker": "o", "ms": 15, "mfc": "none", "mec": INK, "mew": 1.3}
-_REPORTED = {"marker": "X", "ms": 5, "color": ORANGE, "mew": 0}
+_TRUE: dict[str, Any] = {"marker": "o", "ms": 15, "mfc": "none", "mec": INK, "mew": 1.3}
+_REPORTED: dict[str, Any] = {"marker": "X", "ms": 5, "color": ORANGE, "mew": 0}
 _ESTIMATED = {"marker": "o", "ms": 6, "color": BLUE, "mfc": "none", "mew": 1.2}
 
 
@@ -50,7 +50,8 @@ def trip(
     if isinstance(trips, Trial):
         attacker = f"Estimated by {trips.attack.name}"
         reports = trips.reports if reports is None else reports
-        trips, estimates = trips.truth, trips.estimates if estimates is None else estimates
+        estimates = trips.estimates if estimates is None else estimates
+        trips = trips.truth
     check_type("trips", trips, Trips, "Give targets, or a trial from results.trial(...).")
     true = trips[position("index", index, len(trips))]
     layers = []
@@ -126,7 +127,8 @@ def belief(
     with drawing(ax, size=(6.2, 5)) as ax:
         draw_streets(ax, streets_km(roads, window), window, credit=credit)
         area = (6 + 160 * probability / probability.max()) * min(1, 10 / np.sqrt(len(xy_km)))
-        dots = ax.scatter(*xy_km.T, area, probability, cmap="viridis_r", vmin=0, lw=0, zorder=3)
+        x_km, y_km = xy_km.T
+        dots = ax.scatter(x_km, y_km, area, probability, cmap="viridis_r", vmin=0, lw=0, zorder=3)
         ax.figure.colorbar(dots, ax.inset_axes((1.03, 0, 0.04, 1)), label="Probability")
         if marks:
             keys = ax.plot(*path_km.T, color=INK, lw=1, label="True trip")

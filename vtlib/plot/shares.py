@@ -70,6 +70,10 @@ def risks(risks: pd.DataFrame, *, sightings: int = 3, ax: Axes | None = None) ->
         top.tick_params(length=0)
         top.spines["top"].set_visible(False)
         below = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)  # Inches.
-        place = {"loc": "upper right", "bbox_to_anchor": (1, 0), "bbox_transform": below}
+        place: dict[str, Any] = {
+            "loc": "upper right",
+            "bbox_to_anchor": (1, 0),
+            "bbox_transform": below,
+        }
         ax.legend(handles=keys, ncols=len(keys), fontsize="small", frameon=False, **place)
     return ax

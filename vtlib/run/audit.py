@@ -86,7 +86,8 @@ class Audit:
         """
         params, attacks = self.params, self.params.made_attacks(attacks)
         attacks = [attack for attack in attacks if isinstance(attack, Smoother)] or attacks
-        options = params.limits | self._running | {"radius_km": params.risk_radius_km}
+        options: dict[str, Any] = params.limits | self._running
+        options["radius_km"] = params.risk_radius_km
         if isinstance(params.max_share, float) and len(params.risks) < len(RISKS):
             options["max_share"] = dict.fromkeys(params.risks, params.max_share)
         found, trips, self._searches = [], self._trips, []

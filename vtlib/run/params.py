@@ -258,7 +258,7 @@ def read_params(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}{where} is not valid YAML. Write `key: value` lines.") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} holds no parameters. Write `key: value` lines.")
-    keys = [key.value for key, _ in tree.value] if values else []
+    keys = [key.value for key, _ in tree.value] if values and tree else []
     if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last.
         raise InputError(f"{path} gives {twice[0]} more than once. Keep one of those lines.")
     return values or {}

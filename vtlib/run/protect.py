@@ -97,7 +97,7 @@ def protect(
         then = true.iloc[nearest_in_time(seconds_of(true["time"]), time_s)]
         shift_km = haversine_km(then["lat"].to_numpy(), then["lon"].to_numpy(), lat, lon)
         n_rows, total_km = n_rows + len(sent), total_km + shift_km.sum()
-        n_unmoved += np.count_nonzero(shift_km < UNMOVED_KM)
+        n_unmoved += int(np.count_nonzero(shift_km < UNMOVED_KM))
     counts = dict((+withheld).most_common())
     if not n_rows:
         causes = "; ".join(f"{count:,} {cause}" for cause, count in counts.items())
@@ -154,7 +154,7 @@ def _sent(
     return rows
 
 
-def _table(pieces: dict[str, tuple[np.ndarray, ...]]) -> pd.DataFrame:
+def _table(pieces: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.DataFrame:
     """In the order of the pseudonyms, which is random. It empties `pieces`, to spare memory."""
     names = sorted(pieces)
     code = np.repeat(np.arange(len(names), dtype=np.int32), [len(pieces[n][0]) for n in names])

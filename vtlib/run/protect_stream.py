@@ -127,6 +127,6 @@ def _seconds(time: Any) -> float:
         return math.nan
     if isinstance(time, datetime):
         time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    if not isinstance(time, _NUMBER) or LATEST_S < abs(time) < math.inf:
+    if not isinstance(time, _NUMBER) or LATEST_S < abs(float(time)) < math.inf:
         raise InputError(f"time must be a datetime, or seconds since 1970, not {time!r}.")
     return round(float(time), 3)

@@ -152,7 +152,9 @@ def _cut(
 
     # Of fixes at one time the same one is kept, in whatever order they came.
     best = -1
-    for i in np.flatnonzero(fate == _KEPT):
+    for i in range(len(fate)):
+        if fate[i] != _KEPT:
+            continue
         if best < 0 or vehicle[i] != vehicle[best] or time_s[i] != time_s[best]:
             best = i
             continue

@@ -6,7 +6,7 @@ A* search from all the states of a fix does a whole Viterbi step. It ends as soo
 next fix can still be improved to within the beam.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,7 +112,8 @@ def _states(
 ) -> tuple[int, int]:  # fmt: skip
     """Fill in the points of the nearest edges. Return how many, and the grid's cell."""
     first, end, aside_m, cell = entries_around(grid.cells, grid.offsets, x_m, y_m, cell)
-    count, reach_m = np.int64(0), NEAR_M + 1e-6
+    count: Any = np.int64(0)
+    reach_m = NEAR_M + 1e-6
     for k in range(np.uint64(first), np.uint64(end)):
         if grid.from_middle_m[k] - aside_m > reach_m:
             break
@@ -168,7 +169,8 @@ def _step(
             total_m += old.cost_m + new.misfit_m
             if total_m < new.cost_m:
                 new.cost_m, new.origin, new.via, best_m = total_m, i, -1, min(best_m, total_m)
-    horizon_m, size = _horizon_m(states, count, best_m + beam_m), np.int64(0)
+    horizon_m = _horizon_m(states, count, best_m + beam_m)
+    size: Any = np.int64(0)
 
     def reach(edge: int, cost_m: float, origin: int, before: int, size: int, most_m: float) -> int:
         label = labels[edge]

@@ -129,7 +129,7 @@ def _weigh(
             a, b = _cell(ex, r[j, SCALE]), _cell(ey, r[j, SCALE])
             fit *= densities[np.uint64(r[j, TABLE]), np.uint64(level), a, b] * r[j, NORM]
             if fit < 1e-200:  # Many wild reports in one slot must not leave every state at 0.
-                fit = 1e-200
+                fit = np.float64(1e-200)
                 break
         if backward:
             worth[row] += fit * beta[place[state] - 1]
@@ -362,7 +362,8 @@ def infer(
     w = _Work(
         np.zeros(n_states, np.int32),
         np.zeros(n_nodes, np.int32),
-        *np.empty((2, n_sources), np.int32),
+        np.empty(n_sources, np.int32),
+        np.empty(n_sources, np.int32),
         np.empty((4, n_sources + min(n_nodes, 2 * search.most) * len(chain.standing))),
         np.empty((room, 4), np.int32),
         np.empty(room, np.float32),

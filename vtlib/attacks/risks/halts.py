@@ -78,8 +78,8 @@ class HaltFinder(NamedTuple):
     def read(self, seen: Seen) -> Reading:
         path = seen.path(self.agility)
         signs, sure = _Signs(seen, path, self.sites), np.empty(len(seen))
-        for first in range(0, len(seen), CHUNK):
-            at = np.arange(first, min(first + CHUNK, len(seen)))
+        for start in range(0, len(seen), CHUNK):
+            at = np.arange(start, min(start + CHUNK, len(seen)))
             sure[at] = expit(self.net(signs.of(at)))
         parked, opens = sure > PARKED_FROM, np.roll(seen.gap_s, 1) == APART_S
         first = np.flatnonzero(parked & (opens | ~np.roll(parked, 1)))

@@ -62,7 +62,8 @@ def name_vehicles(tables: list[Unnamed], chosen: str | None) -> tuple[list[str],
     if chosen not in PLACES and all(t.path.lower().endswith(".plt") for t in tables):
         chosen = "folder" if all(Path(t.path).parent.name == "Trajectory" for t in tables) else None
     if chosen in PLACES:
-        level, doubts = str(chosen), []
+        level = str(chosen)
+        doubts: list[str] = []
         names = telling.get(level, as_typed[level]) if level == "folder" else as_typed[level]
     else:
         level, names, doubts = _choose(tables, as_typed, telling)
@@ -150,7 +151,7 @@ def _choose(
                 "If not, give each vehicle a folder and set it to folder."
             )
             return level, names, [doubt] if len(set(names)) > 1 else []
-    table = tables[names.index(crowd)]
+    table = tables[names.index(str(crowd))]
     likely = f" The vehicle may be {listed(list(table.spare))}." if table.spare else ""
     if not np.any(table.batches[0].stamps.seconds > PLAUSIBLE_S[0]):
         likely += " If the clock starts again with each trip, add each trip's start to its times."

@@ -133,7 +133,8 @@ def ranked_trips(error_km: pd.Series, lengths: pd.Series) -> pd.Index:
 
 def _spread_of_trips(truth: Trips, errors_km: np.ndarray) -> dict[int, str]:
     mean_km = pd.Series(errors_km).groupby(truth.owner).mean()
-    ranked, chosen = ranked_trips(mean_km, pd.Series(truth.lengths)), {}
+    ranked = ranked_trips(mean_km, pd.Series(truth.lengths))
+    chosen: dict[int, str] = {}
     for words, rank in _RANKS.items():
         trip = int(ranked[min(int(rank * len(ranked)), len(ranked) - 1)])
         chosen.setdefault(trip, f"Trip {len(chosen) + 1}: {words}")

@@ -77,7 +77,7 @@ class Findings:
         if with_map:
             trip = typical_trip(scene.roads, front.loc[facts["subject"]], tracks)
             if trials is not None:
-                trip["map"] = pack(map_data(trials, first=facts["subject"]))
+                trip["map"] = pack(map_data(trials, first=str(facts["subject"])))
         return cls(table, facts, trip, risks)
 
     def save(self, out: Path) -> None:
