@@ -70,8 +70,7 @@ class Linker:
         self.spread_s = float(np.quantile(np.r_[np.abs(waits_s - self.wait_s), 60], 0.75)) + 10
         self.hop_km = float(np.quantile(np.r_[hops_km, 0.2], 0.75)) + 0.02
         rows = rng.permutation(len(following))[:LESSON_PIECES]
-        options, valid = self._options(tails, heads)
-        options, valid = options[rows], valid[rows]
+        options, valid = self._options(tails.at(rows), heads)
         right = valid & (options == following[rows, None])
         answer = np.where(right.any(axis=1), right.argmax(axis=1), -1)
         self.net = fit_choice(self._features(tails.at(rows), heads, options), valid, answer, rng)
@@ -109,11 +108,13 @@ class Linker:
         wait_s, roads = b.time_s - a.time_s, self.history.roads
         coasted_km = (a.velocity + b.velocity) / 2 * np.clip(wait_s, 0, 120)[..., None]
         hop_km = b.path_km - a.path_km
-        nodes = roads.snap(tails.path_km), roads.snap(heads.path_km)[options]
+        named, which = np.unique(options, return_inverse=True)
+        opened_km, which = heads.path_km[named], which.reshape(options.shape)
+        nodes = roads.snap(tails.path_km), roads.snap(opened_km)[which]
         drive_km = by_road_km(self.history, *nodes, min(3 * self.hop_km + 0.3, 2.0), back=False)
         speeds = [np.hypot(*np.moveaxis(tip.velocity, -1, 0)) + 1e-4 for tip in (a, b)]
         length_km = apart_km(a.path_km, b.path_km) + 0.01
-        starts = self.sites.popularity[self.sites.nearest(heads.path_km), -4][options]
+        starts = self.sites.popularity[self.sites.nearest(opened_km), -4][which]
         return stacked(
             np.arcsinh(wait_s / 10),
             np.arcsinh((wait_s - self.wait_s) / 2),
