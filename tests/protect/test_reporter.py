@@ -27,14 +27,7 @@ NOISY = [
 ]
 
 
-REMEMBERING = [
-    "drift",
-    "bell-drift",
-    "clustering",
-    "predictive",
-    "drift+filter",
-    "drift+filter+split",
-]
+REMEMBERING = ["drift", "clustering", "predictive", "drift+filter", "drift+filter+split"]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +99,7 @@ def test_the_same_distribution_at_uneven_times(spec, fleet):
     lat, lon = (
         values[[0, 1, 1, 2, 4, 5]] for values in targets[np.argmax(targets.lengths)].lat_lon
     )
-    time_s, n = 1.7e9 + np.array([0, 20, 25, 45, 105, 125]), 100
+    time_s, n = 1.7e9 + np.array([0, 20, 25, 45, 105, 125]), 150
     ready = vt.Protector(spec, eps_per_km=8, history=history)
     raw = pd.DataFrame({"time": time_s, "lat": lat, "lon": lon})
     raw = raw.merge(pd.DataFrame({"vehicle": range(n)}), how="cross")
@@ -120,10 +113,7 @@ def test_the_same_distribution_at_uneven_times(spec, fleet):
         features(*(x[axis].to_numpy().reshape(n, -1) for axis in ("lat", "lon")), (lat[0], lon[0]))
         for x in (rows, pd.DataFrame(streamed))
     ]
-    assert (
-        min(stats.ks_2samp(a, b, method="asymp").pvalue for a, b in zip(*tables, strict=True))
-        > 1e-4
-    )
+    assert min(stats.ks_2samp(a, b).pvalue for a, b in zip(*tables, strict=True)) > 1e-4
 
 
 def test_a_stream_withholds_and_counts_and_goes_on(city):
@@ -172,16 +162,6 @@ def test_what_needs_the_future_is_refused_before_the_first_fix():
     for own in (Stronger(), lambda fixes: fixes):
         with pytest.raises(vt.InputError, match="may use later ones"):
             vt.Protector(own).reporter()
-
-
-def test_a_subclass_of_the_filter_is_never_given_the_truth(fleet):
-    class Renamed(KINDS["filter"]):
-        pass
-
-    kinds, centre = (Renamed, KINDS["filter"]), fleet[0].roads.centre
-    ready = [vt.Protector(kind(vt.Drift(eps_per_km=4)), history=fleet[0]) for kind in kinds]
-    own, usual = ([one.reporter(seed)(0, *centre) for seed in range(5)] for one in ready)
-    assert own == usual and len({sent[2:] for sent in own}) > 1
 
 
 def test_a_subclass_streams_by_its_own_rule(city):

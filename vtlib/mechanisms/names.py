@@ -2,7 +2,6 @@
 
 from vtlib.errors import one_of
 from vtlib.mechanisms.base import Mechanism
-from vtlib.mechanisms.bell_drift import BellDrift
 from vtlib.mechanisms.decoy import Decoy
 from vtlib.mechanisms.delta_set import DeltaSet
 from vtlib.mechanisms.deployed import (
@@ -34,7 +33,7 @@ KINDS: dict[str, type[Mechanism]] = {  # All that a spec can name.
     for kind in (
         *(*_BASES.values(), *_OTHERS.values(), TransProtect, LessOften),
         *(Unchanged, Round, Cell, H3, Offset, Coarse, Trim, Split, Pseudonym),
-        *(Drift, BellDrift, Filtered, Clustering, Predictive, GraphExponential, DeltaSet),
+        *(Drift, Filtered, Clustering, Predictive, GraphExponential, DeltaSet),
     )
 }
 
