@@ -11,6 +11,7 @@ from vtlib.attacks.candidates import GivenCandidates
 from vtlib.attacks.names import ATTACKS, make_attack
 from vtlib.attacks.vehitrack import bilstm
 from vtlib.attacks.vehitrack.features import slot_features
+from vtlib.attacks.vehitrack.phase1 import FEW_NODES
 from vtlib.evaluation.measures import coverage, error_km
 from vtlib.mechanisms.names import make_mechanism
 from vtlib.models.speeds import hour_of, hourly_times_s
@@ -193,4 +194,5 @@ def test_vehitrack_tunes_on_fewer_slots_only_when_the_noise_is_wide():
         rows = mechanism.likelihood(mechanism.obfuscate(history[:3], 0))
         entries[eps] = np.diff(rows.offsets).mean() * np.array([1, attack._effort])
     assert entries[5][0] == entries[5][1]
-    assert entries[0.5][0] > 3 * entries[5][0] and entries[0.5][1] < 2 * entries[5][0]
+    assert entries[5][0] < FEW_NODES < entries[0.5][0] / 3  # Rows up to that long are all cheap.
+    assert entries[0.5][1] == pytest.approx(FEW_NODES, rel=0.01)
