@@ -42,12 +42,12 @@ def taxis(scene: vt.Scene) -> None:
 
 
 def commuters(scene: vt.Scene) -> None:
-    fixes = vt.simulate_fleet(scene.roads, n_vehicles=100, commuters=True, weeks=3, seed=0)
-    history, targets = vt.match(fixes, scene.roads, on_ground=True).split(100, seed=0)
+    fixes = vt.simulate_fleet(scene.roads, n_vehicles=200, commuters=True, weeks=3, seed=0)
+    history, targets = vt.match(fixes, scene.roads, on_ground=True).split(400, seed=0)
     for mechanism in "none", LAPLACE:
         show(history, targets, mechanism, "trip_start", "trip_end", "stop", "home")
     show(history, targets, "trim(ends_km=0.2)", "home", radius_km=0.1)
-    marker = Marker(Setup(history, targets), vt.mechanisms_of(LAPLACE)[0], 0)
+    marker = Marker(Setup(history, targets, None), vt.mechanisms_of(LAPLACE)[0], 0)
     stops = marker.places(0.2, EFFORT._replace(driving_s=0, stops=1500))["stop"].rows
     stops = stops[np.abs(stops["lasted_s"] - 600) <= 120]
     print(f"{len(stops)} stops of 8 to 12 minutes: {1000 * stops['error_km'].mean():.0f} m off")
