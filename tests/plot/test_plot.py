@@ -63,7 +63,7 @@ def test_each_shows_itself_or_takes_axes_and_leaves_matplotlib_alone(city, trial
 
 def test_users_names_are_shown_and_keep_their_colours(results):
     both, alone = vt.plot.frontier(results), vt.plot.frontier(results[3:])
-    assert keys(both)[0] == f"{ODD} (proved)" and ODD in keys(vt.plot.errors(results))
+    assert keys(both)[0].startswith(f"{ODD} (proved") and ODD in keys(vt.plot.errors(results))
     own, laplace, _ = (key.get_color() for key in both.get_legend().legend_handles)
     assert alone.get_legend().legend_handles[0].get_color() == own != laplace
 

@@ -156,12 +156,15 @@ def test_a_mechanism_is_fitted_once_and_used_from_its_file(raw, city):
     assert "fitted already" in refused.stderr
 
 
-def test_the_output_audits_as_the_mechanism_does(city, tmp_path):
-    fixes = vt.simulate_fleet(city, n_vehicles=30, trips_per_vehicle=12, seed=0)
+@pytest.mark.parametrize(("gap_s", "spec"), [(20, "laplace"), (8, "laplace+none")])
+def test_the_output_audits_as_the_mechanism_does(city, tmp_path, gap_s, spec):
+    fixes = vt.simulate_fleet(
+        city, n_vehicles=30, trips_per_vehicle=12, fix_interval_s=gap_s, seed=0
+    )
     history, targets = vt.match(fixes, city, on_ground=True).split(100, seed=0)
     out, key = tmp_path / "out.parquet", tmp_path / "key.csv"
     vt.protect(fixes, "laplace", eps_per_km=8, seed=0, out=out, key=key)
-    both = [vt.Laplace(eps_per_km=8), vt.Released(out, key=key)]
+    both = [*vt.mechanisms_of(spec, eps_per_km=8), vt.Released(out, key=key)]
     by_name, as_file = vt.evaluate(history, targets, both, "smoother", seed=0).itertuples()
     assert as_file.eie_km == pytest.approx(by_name.eie_km, rel=0.15)
     assert as_file.utility_loss_km == pytest.approx(by_name.utility_loss_km, rel=0.15)

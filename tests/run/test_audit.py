@@ -290,3 +290,13 @@ def test_the_truth_stays_on_a_motorway_beside_side_streets(audit, tmp_path):
     assert tracks["true_lat"].abs().max() * DEGREE_KM < 0.001
     step_km = tracks.groupby(["eps_per_km", "trip"])["true_lon"].diff().dropna() * DEGREE_KM
     assert len(step_km) and list(step_km) == pytest.approx([0.4] * len(step_km), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("interval_s", "spec", "warned"),
+    [(60, "laplace", True), (60, "laplace+none", False), (20, "laplace", False)],
+)
+def test_it_warns_when_sending_every_fix_would_leak_more(audit, tmp_path, interval_s, spec, warned):
+    tiny = {"blocks": 10, "n_vehicles": 14, "trips_per_vehicle": 8, "interval_s": interval_s}
+    audit(*QUICK, f"--mechanism={spec}", "--eps=5", *(f"--set={k}={v}" for k, v in tiny.items()))
+    assert ("fixes are 15 s apart" in (tmp_path / "out/report.html").read_text("utf-8")) == warned

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from vtlib.attacks.smoother import Smoother
@@ -35,6 +36,8 @@ from vtlib.run.report import Findings
 from vtlib.run.scene import Scene, load_scene
 from vtlib.run.staging import staged
 from vtlib.traces.trips import Trips
+
+DENSE = 1.5  # Fixes a slot, beyond which a report for each fix gives away clearly more.
 
 
 class Audit:
@@ -104,6 +107,8 @@ class Audit:
         cells = [Cell(m, with_unaware(m, attacks)) for m in self._distinct(mechanisms)]
         trips = self._trips
         with self._step("evaluate"):
+            if not all(cell.mechanism._on_fixes for cell in cells):
+                warn_of_dense_fixes(self.scene.targets)
             return evaluate_cells(*trips, cells, filtered=True, **self._running)
 
     def risks(self, mechanisms: Any, names: Any) -> pd.DataFrame | None:
@@ -142,6 +147,18 @@ class Audit:
 
     def __repr__(self) -> str:
         return f"<Audit of {self.params.traces or 'a simulated fleet'}, into {self.params.out_dir}>"
+
+
+def warn_of_dense_fixes(targets: Trips) -> None:
+    gaps_s = [np.diff(track["time_s"]) for track in targets.tracks.values()]
+    if gaps_s and DENSE * (gap_s := np.median(np.concatenate(gaps_s))) < targets.interval_s:
+        warnings.warn(
+            f"The tracking error under noise is for a report every {targets.interval_s:g} s, but "
+            f"your fixes are {gap_s:.3g} s apart. Sending every fix, as vtlib protect does, would "
+            "give away more. To measure that, add +none to the mechanism, as in laplace+none.",
+            AuditWarning,
+            stacklevel=3,
+        )
 
 
 def read_released(params: AuditParams) -> Released:
