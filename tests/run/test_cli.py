@@ -136,7 +136,7 @@ def test_bad_input_found_in_the_notebook_exits_2_and_keeps_earlier_results(files
         ("run demo --set seed", "KEY=VALUE"),
         ("run nowhere.yaml", "Cannot read nowhere.yaml"),
         ("run rome", "no traces at .*rome.* Get them from"),
-        ("figures nowhere", "holds no results"),
+        ("figures nowhere", "holds no study's results"),
         ("init gps.csv", "is not a folder"),
     ],
 )
