@@ -179,3 +179,9 @@ def test_the_search_chooses_without_the_targets_and_then_confirms_on_them(fleet)
 def test_bad_input_is_named(fleet, options, words):
     with pytest.raises(vt.InputError, match=words):
         vt.risks(*fleet, "none", **options)
+
+
+def test_a_flood_of_pseudonyms_is_linked_over_a_shorter_time(commuters, monkeypatch):
+    monkeypatch.setattr("vtlib.evaluation.risks_cases.MOST_PSEUDONYMS", 3000)
+    found = vt.risks(*commuters, lambda fixes: fixes.assign(pseudonym=fixes.index), "rejoined")
+    assert 100 < found["n"].item() < 6000 and found["share"].item() > 0.8

@@ -39,6 +39,7 @@ EFFORT = Effort(driving_s=140_000, stops=150)
 # The days of each vehicle that are attacked, and the fewest and most fixes that this may come to.
 TARGET_SPAN, PUPIL_SPAN = (14, 10_000, 60_000), (5, 6_000, 20_000)
 WINDOW_FIXES = 1300  # Of each vehicle in the crowd.
+MOST_PSEUDONYMS = 60_000  # Far beyond this, the same crowd is linked over a shorter time.
 
 
 class Cases(NamedTuple):
@@ -110,11 +111,14 @@ class Marker:
             "home": mark_homes(truth, diary, sites.best_guess_km(START, radius_km), radius_km)
         }
 
-    def identity(self) -> dict[str, Cases]:
-        everyone = {f"t{name}": track for name, track in self.targets.tracks.items()}
-        period = busiest(self.targets.tracks, WINDOW_FIXES * self.thrift)
-        n_targets = len(cut(everyone, period))
+    def _watched(self, n_fixes: float) -> tuple[Period, Tracks, int]:
+        """The targets' busiest period, everyone's tracks in it, and how many are the targets'."""
+        period = busiest(self.targets.tracks, n_fixes)
         tracks = cut(self.targets.tracks | self.history.tracks, period)
+        return period, tracks, len(cut(self.targets.tracks, period))
+
+    def identity(self) -> dict[str, Cases]:
+        period, tracks, n_targets = self._watched(n_fixes := WINDOW_FIXES * self.thrift)
         if len(tracks) < 2:
             alone = "No other vehicle is active beside the scored one, so there is no crowd."
             return dict.fromkeys(("singled_out", "rejoined"), _none(alone))
@@ -124,6 +128,9 @@ class Marker:
         agility = lesson.agility
         spotter = Spotter(lesson, Sites.of(self.public.history), agility, self._rng("spotter"))
         found = {"singled_out": mark_sightings(crowd, n_targets, spotter, self._rng("sightings"))}
+        if (excess := len(crowd.vehicle) / MOST_PSEUDONYMS) > 1.5:
+            period, tracks, n_targets = self._watched(n_fixes := n_fixes / excess)
+            crowd = self._sent(self.mechanism, tracks, "crowd")
         if not ((crowd.successors() >= 0) & (crowd.vehicle < n_targets)).any():
             return found | {
                 "rejoined": _none(
@@ -131,7 +138,7 @@ class Marker:
                 )
             }
         tracks = self.history.tracks
-        tracks = cut(tracks, busiest(tracks, WINDOW_FIXES * self.thrift, but=period))
+        tracks = cut(tracks, busiest(tracks, n_fixes, but=period))
         rng = self._rng("linker")
         linker = Linker(self._sent(self.public, tracks, "links"), self.public.history, agility, rng)
         return found | {"rejoined": mark_links(crowd, n_targets, linker, rng)}
