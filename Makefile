@@ -26,7 +26,7 @@ check:
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
-	OMP_NUM_THREADS=1 $(RUN) pytest -n 2 --dist loadfile -ra
+	OMP_NUM_THREADS=1 $(RUN) pytest -n 2 --dist loadfile --no-loadscope-reorder -ra
 
 # Serve the whole project, so that outputs/ and params/ can be opened too.
 lab: $(READY)

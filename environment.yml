@@ -52,6 +52,6 @@ dependencies:
   - mypy
   - playwright-python
   - pytest
-  - pytest-xdist
+  - pytest-xdist>=3.8
   - ruff
   - types-pyyaml

@@ -3,6 +3,14 @@ from pathlib import Path
 
 import pytest
 
+# One worker compiles the kernels in the study while the other reads files. Long files come next.
+FIRST = "paper/test_notebooks io/ roads/ traces/ models/ stored/ run/ test_browser test_outputs"
+
+
+def pytest_collection_modifyitems(items):
+    starts = [f"tests/{name}" for name in FIRST.split()]
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in starts])
+
 
 @pytest.fixture(scope="session")
 def data():

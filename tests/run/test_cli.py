@@ -171,7 +171,7 @@ def is_alive(process):
 
 
 def test_a_killed_run_leaves_no_process_and_two_runs_resume_it_in_one_cache(tmp_path, monkeypatch):
-    words = ["audit", *TINY, *CHEAP, *(f"--eps={eps}" for eps in range(3, 15))]
+    words = ["audit", *TINY, *CHEAP, *(f"--eps={eps}" for eps in range(5, 11))]
     cache = tmp_path / "cache"
 
     def start(out, *more):

@@ -180,6 +180,11 @@ def save(figure: Figure, stem: str | os.PathLike[str]) -> list[Path]:
     paths = [Path(f"{stem}.png"), Path(f"{stem}.pdf")]
     with atomic(paths[0]) as scratch:
         scratch.write_bytes(png(figure))
-    with atomic(paths[1]) as scratch:
-        figure.savefig(scratch, dpi=200, metadata={"CreationDate": None})
+    engine = figure.get_layout_engine()
+    figure.set_layout_engine(None)  # Laying it out again would take as long as drawing it.
+    try:
+        with atomic(paths[1]) as scratch:
+            figure.savefig(scratch, dpi=200, metadata={"CreationDate": None})
+    finally:
+        figure.set_layout_engine(engine)
     return paths
