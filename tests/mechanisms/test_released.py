@@ -194,3 +194,12 @@ def test_no_attack_can_reach_a_targets_raw_rows_or_id(scene, raw):
     found = np.isin(rows["lat"], contents(given["fit"])[1])
     assert (found == ~theirs).all()
     assert targets.vehicle[0] in contents(released)[0]  # The walk would have found a leak.
+
+
+def test_the_attacker_learns_from_the_vehicles_and_days_that_the_file_holds(scene, raw):
+    train = scene[0].parts[0]
+    only = raw["vehicle"] == train.vehicle[0]
+    early = raw["time"] <= raw["time"][only].median()
+    rows = noisy(raw)[~raw["vehicle"].isin(train.vehicle) | (only & early)]
+    truth, reports = Released(rows).fit(scene[0])._public()._pairs(5000, np.random.default_rng(0))
+    assert truth.n_slots > 30 and reports.sent.mean() > 0.7

@@ -59,12 +59,15 @@ class Anonymiser(Mechanism):
             release.at_slots(trips, self._lag_s), *release.as_served(trips), min(share, 1)
         )
 
+    def _teaching_trips(self) -> Trips:
+        return self.history.parts[0]
+
     def _pairs(self, n_slots: int, rng: np.random.Generator) -> tuple[Trips, Trips]:
         """About `n_slots` slots of the training vehicles, and their reports.
 
         It runs on all of a vehicle's fixes at once, so only some vehicles are taken.
         """
-        train = self.history.parts[0]
+        train = self._teaching_trips()
         vehicles = rng.permutation(np.unique(train.vehicle))
         rank = pd.Index(vehicles).get_indexer(train.vehicle)
         enough = np.searchsorted(np.cumsum(np.bincount(rank, train.lengths)), n_slots)

@@ -122,6 +122,17 @@ class Released(Anonymiser):
     def _public(self) -> Mechanism:
         return self._for_attacks
 
+    def _teaching_trips(self) -> Trips:
+        """Those in the file, which may hold few of the vehicles or of the days."""
+        train = self.history.parts[0]
+        held = np.zeros(len(train), bool)
+        for name, own in groups(train.vehicle):
+            if name in self._rows:
+                first_s, last_s = self._rows[name]["time_s"][[0, -1]] - self._lag_s
+                ends_s = train.start_s[own] + train.lengths[own] * train.interval_s
+                held[own] = (ends_s >= first_s) & (train.start_s[own] <= last_s)
+        return train[held] if held.any() else train
+
     def _inputs(self) -> list[Any]:
         return [*super()._inputs(), self._digest]
 
