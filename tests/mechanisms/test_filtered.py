@@ -102,3 +102,13 @@ def test_in_a_chain_it_keeps_silences_and_states_what_is_left(fleet, spec, statu
 def test_it_needs_noise_before_it():
     with pytest.raises(vt.InputError, match=r"laplace\+filter"):
         vt.mechanisms_of("filter")
+
+
+def test_its_base_is_attacked_once_and_as_it_would_be_alone(fleet, monkeypatch, tmp_path):
+    specs = ["laplace(eps_per_km=9)+filter", "laplace(eps_per_km=9)"]
+    monkeypatch.setenv("VTLIB_CACHE", str(tmp_path / "alone"))
+    alone = vt.evaluate(*fleet, specs[0], "smoother", seed=3)
+    monkeypatch.setenv("VTLIB_CACHE", str(tmp_path / "both"))
+    both = vt.evaluate(*fleet, specs, "smoother", seed=3)
+    assert both["eie_km"].tolist() == 2 * alone["eie_km"].tolist()
+    assert len(list(tmp_path.glob("both/cell-*"))) == 3  # Two sets of reports, and one attack.

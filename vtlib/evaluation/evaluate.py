@@ -15,6 +15,7 @@ from vtlib.evaluation.frame import Results
 from vtlib.evaluation.pool import run_tasks
 from vtlib.evaluation.rows import LEAST_COVERAGE
 from vtlib.evaluation.trial import Loss, Sending, Trial
+from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.spec import mechanisms_of
 from vtlib.models.configured import Configured, check_type, listed
 from vtlib.models.service import Service
@@ -77,7 +78,13 @@ def evaluate_cells(
     own_loss = None if isinstance(service, Service) else service
     cells, extra = list(map(_distinct, cells)), attacks_of(SERVICE_FILTER) if filtered else []
     tasks = [(Cell(m, [*attacks, *extra]), s) for m, attacks in cells for s in seeds]
-    finished = iter(_run(setup, tasks, jobs, scheduler))
+    found_by_task: dict[int, list[Any]] = {}
+    # One that is attacked through another's reports comes later, and finds those attacks cached.
+    for later in False, True:
+        now = [i for i, ((m, _), _) in enumerate(tasks) if (_attacked(m) is not m) == later]
+        ran = _run(setup, [tasks[i] for i in now], jobs, scheduler) if now else []
+        found_by_task |= zip(now, ran, strict=True)
+    finished = (found_by_task[i] for i in range(len(tasks)))
 
     runs: list[Sequence[Trial]] = []
     for mechanism, attacks in cells:
@@ -91,6 +98,10 @@ def evaluate_cells(
     results = Results.of(runs)
     _warn_of_overconfidence(results)
     return results
+
+
+def _attacked(mechanism: Mechanism) -> Mechanism:
+    return mechanism._attacked() if mechanism.built_in() else mechanism
 
 
 def _run(
@@ -109,7 +120,7 @@ def _run(
         return Entry("cell", [*scene, seed, *(part.identity() for part in parts)], modules)
 
     entries = [
-        [entry(seed, mechanism), *(entry(seed, mechanism, attack) for attack in attacks)]
+        [entry(seed, mechanism), *(entry(seed, _attacked(mechanism), attack) for attack in attacks)]
         for (mechanism, attacks), seed in tasks
     ]
     found: list[list[Any]] = [[e and e.read() for e in row] for row in entries]
