@@ -6,6 +6,7 @@ import made_up_study as made_up
 import pandas as pd
 import pytest
 
+import vtlib as vt
 from vtlib.errors import InputError
 from vtlib.paper.exhibits import write_table
 from vtlib.paper.folder import write_measured
@@ -76,3 +77,13 @@ def test_a_folder_that_cannot_be_redrawn_says_why(tmp_path):
         with pytest.raises(InputError, match="05_k_and_alpha.json is missing or damaged"):
             redraw([tmp_path])
     assert not (tmp_path / "figures").exists()
+
+
+def test_a_compact_table_has_the_papers_cells_with_the_published_values():
+    rows = table(2, [made_up.measured("sf")]).compact.text.set_index(["Mechanism", "Attack"])
+    theirs = vt.paper.published().query("table == 2 and city == 'sf' and eps_per_km == 5")
+    theirs = theirs.set_index(["mechanism", "attack"])["value"]
+    assert sorted(rows.index) == sorted(theirs.index)
+    for name, ours in ("lp", "0.300"), ("lp+transprotect", "0.450 / 0.150"):
+        assert rows.loc[(name, "hmm"), "ε = 5/km"] == f"{ours} ({theirs[name, 'hmm']:.2f})"
+    assert "(" not in table(4, [made_up.measured(None)]).compact.text.iloc[0, -1]

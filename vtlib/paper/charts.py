@@ -44,20 +44,22 @@ _MEASURES: dict[str, tuple[Any, ...]] = {  # A scale, a column, and those of its
 
 
 def _panels(
-    points: pd.DataFrame, x_label: str, y_label: str, title: str
+    points: pd.DataFrame, x_label: str, y_label: str, title: str, sharey: bool = True
 ) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
     names, panels = zip(*points.groupby("panel", sort=False), strict=True)
     size = (max(3.5 * len(names), 6.5) + 1.5, 4.2)
-    figure, axes = subplots(1, len(names), size=size, sharey=True, squeeze=False)
+    figure, axes = subplots(1, len(names), size=size, sharey=sharey, squeeze=False)
     for ax, name in zip(axes[0], names, strict=True):
         ax.set(title=plain(name), xlabel=x_label, ylabel=y_label)
-        ax.label_outer()
+        if sharey:
+            ax.label_outer()
     figure.suptitle(plain(title))
     return figure, zip(axes[0], panels, strict=True)
 
 
-def _finish(figure: Figure) -> Figure:
-    figure.axes[0].set_ylim(bottom=0)
+def _finish(figure: Figure, from_zero: bool = True) -> Figure:
+    if from_zero:
+        figure.axes[0].set_ylim(bottom=0)
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
     handles = {label: handle for pair in pairs for handle, label in pair}
     columns = 7 if max(map(len, handles), default=0) < 16 else 4
@@ -67,8 +69,10 @@ def _finish(figure: Figure) -> Figure:
 
 
 @styled()
-def bar_panels(points: pd.DataFrame, x_label: str, y_label: str, title: str) -> Figure:
-    """Groups of bars. An attack keeps its own colour."""
+def bar_panels(
+    points: pd.DataFrame, x_label: str, y_label: str, title: str, dot: str = ""
+) -> Figure:
+    """Groups of bars. An attack keeps its own colour. `dot` names a column `dot`, drawn on them."""
     figure, panels = _panels(points, x_label, y_label, title)
     names = list(points.series.unique())
     width = 0.84 / len(names)
@@ -80,6 +84,8 @@ def bar_panels(points: pd.DataFrame, x_label: str, y_label: str, title: str) -> 
             shade = PALETTE[i % len(PALETTE)] if " " in name else colour(name)
             ax.bar(x, rows.value, width, color=shade, label=plain(name))
             ax.vlines(x, rows.low, rows.high, color=INK, linewidth=0.9)
+            if dot:
+                ax.plot(x, rows["dot"], "o", mfc="white", mec=INK, mew=0.8, label=dot)
         ax.set_xticks(range(len(ticks)), ticks.map(plain))
         ax.grid(False, axis="x")
         if panel.value.isna().all():
@@ -89,21 +95,27 @@ def bar_panels(points: pd.DataFrame, x_label: str, y_label: str, title: str) -> 
 
 @styled()
 def line_panels(
-    points: pd.DataFrame, x_label: str, y_label: str, title: str, *, ordered: bool = False
+    points: pd.DataFrame,
+    x_label: str,
+    y_label: str,
+    title: str,
+    *,
+    ordered: bool = False,
+    close_up: bool = False,
 ) -> Figure:
     """One line a mechanism, or for `ordered` series one shade each from dark to light."""
-    figure, panels = _panels(points, x_label, y_label, title)
+    figure, panels = _panels(points, x_label, y_label, title, not close_up)
     n = points.series.nunique()
     shades = sns.color_palette("viridis", n)
     for ax, panel in panels:
-        step = 0.012 * np.ptp(panel.x) * ordered  # Sets apart series that coincide.
+        step = 0.02 * np.ptp(panel.x) * ordered  # Sets apart series that coincide.
         for i, (name, rows) in enumerate(panel.groupby("series", sort=False)):
             shade, mark = (shades[i], MARKERS[i % 8]) if ordered else (colour(name), marker(name))
             x = rows.x + (i - (n - 1) / 2) * step
             ax.plot(x, rows.value, color=shade, marker=mark, label=plain(name))
             ax.vlines(x, rows.low, rows.high, color=shade, linewidth=0.9)
         ax.set_xticks(panel.x.unique())
-    return _finish(figure)
+    return _finish(figure, not close_up)
 
 
 @styled()

@@ -1,5 +1,7 @@
 """From stored results to the numbered tables and figures, and their files."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
@@ -24,7 +26,7 @@ from vtlib.paper.measured import (
 from vtlib.paper.scorecard import readable, scorecard
 from vtlib.paper.summaries import at_equal_loss, front, promise
 from vtlib.paper.tables import Table
-from vtlib.paper.typeset import Shown, latex
+from vtlib.paper.typeset import Shown, latex, markdown
 from vtlib.plot import shares
 from vtlib.plot.style import save
 from vtlib.store import Arrays, atomic
@@ -60,14 +62,19 @@ def _eliminated(m: Measured) -> Figure:
         "with it, attacker unaware": (PROTECTED, False),
         "with it, attacker aware": (PROTECTED, True),
     }
-    rows = [
-        (base, f"{eps:g}", case, percent(m.eliminated([base + end], eps, aware=aware)))
-        for base in BASES
-        for eps in m.grid.eps_per_km
-        for case, (end, aware) in cases.items()
-    ]
-    title = f"{m.grid.name}: locations of the obfuscation range that vehitrack-1 eliminates"
-    return charts.bar_panels(_points(rows), EPS, "Eliminated (%)", title)
+    rows, lost = [], []
+    for base, eps, case in itertools.product(BASES, m.grid.eps_per_km, cases):
+        name, aware = base + cases[case][0], cases[case][1]
+        rows.append((base, f"{eps:g}", case, percent(m.eliminated([name], eps, aware=aware))))
+        row = m.row(name, eps, "vehitrack-1", aware=aware)
+        lost.append(math.nan if row is None else 100 * row.truth_eliminated_share)
+    title = (
+        f"{m.grid.name}: locations of the obfuscation range that vehitrack-1 eliminates\n"
+        "Each bar tunes its own threshold ξ, which its interval leaves out. A greater ξ eliminates "
+        "more, and the truth more often"
+    )
+    points = _points(rows).assign(dot=lost)
+    return charts.bar_panels(points, EPS, "Eliminated (%)", title, "true location eliminated")
 
 
 def errors_chart(m: Measured, subset: str = "all") -> Figure:
@@ -94,7 +101,12 @@ def _swept(m: Measured, metric: str, label: str, what: str) -> Figure:
         for k in m.grid.sweep_k
     ]
     title = f"{m.grid.name}: {what} against K and α, at ε = {eps:g}/km"
-    return charts.line_panels(_points(rows), "Candidates, K", label, title, ordered=True)
+    if close_up := metric == "eie_km":  # From zero, its lines would lie on each other.
+        title += "\nEach panel has its own scale, which does not start at zero"
+    points = _points(rows)
+    return charts.line_panels(
+        points, "Candidates, K", label, title, ordered=True, close_up=close_up
+    )
 
 
 def _loss_against_eps(m: Measured) -> Figure:
@@ -143,12 +155,13 @@ def _write_text(path: Path, text: str) -> Path:
 
 
 def write_table(folder: Path, table: Table) -> list[Path]:
-    stem = folder / f"table_{table.number}"
-    return [
-        write_csv(stem.with_suffix(".csv"), table.values.round(6)),
-        _write_text(stem.with_suffix(".md"), table._repr_markdown_()),
-        _write_text(stem.with_suffix(".tex"), latex(table.number, table.caption, table.text)),
-    ]
+    number = table.number
+    written = [write_csv(folder / f"table_{number}.csv", table.values.round(6))]
+    for end, shown in ("", Shown(table.text, table.caption)), ("_compact", table.compact):
+        page = markdown(f"Table {number}. {shown.caption}", shown.text)
+        for kind, text in ("md", page), ("tex", latex(number, shown.caption, shown.text)):
+            written.append(_write_text(folder / f"table_{number}{end}.{kind}", text))
+    return written
 
 
 def write_summary(out: Path, name: str, shown: Shown) -> Path:

@@ -82,7 +82,7 @@ def distributions(sketch: Arrays) -> Figure:
 
 @styled()
 def attack_and_defence(sketch: Arrays) -> Figure:
-    title = "VehiTrack on a simulated drive, without and with TransProtect"
+    title = "VehiTrack on a simulated drive. It is unaware of TransProtect"
     figure, axes, notes = _panels(sketch, title, 1, 2, (9.5, 6.1))
     true = sketch["true"]
     for i, (ax, name) in enumerate(zip(axes, notes["names"], strict=True)):
@@ -136,7 +136,9 @@ def phase_1_steps(sketch: Arrays) -> Figure:
             _dots(ax, at["true"], label="True location", **TRUE)
         first.set_title(f"Slot {slot + 1}: {len(at['range'])} nodes in range")
         second.set_title(f"Step 1: {len(at['reachable'])} reachable")
-        third.set_title(f"Step 2: {len(at['surviving'])} survive" + ", restarted" * restarted)
+        lost = not (at["surviving"] == at["true"]).all(axis=1).any()
+        fate = ", restarted" * restarted + ", but not the truth" * lost
+        third.set_title(f"Step 2: {len(at['surviving'])} survive{fate}")
     _legend(figure, 4)
     return figure
 

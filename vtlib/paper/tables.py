@@ -10,6 +10,7 @@ from vtlib.evaluation.measures import Estimate
 from vtlib.paper.measured import (
     BASES,
     MISSING,
+    PAPER_ATTACKS,
     PAPER_BASES,
     PROTECTED,
     Measured,
@@ -17,7 +18,8 @@ from vtlib.paper.measured import (
     change,
     percent,
 )
-from vtlib.paper.typeset import mark, markdown
+from vtlib.paper.scorecard import published
+from vtlib.paper.typeset import Shown, mark, markdown
 
 _INTERVALS = "Brackets hold 95% intervals"
 _CHANGE = f"{_INTERVALS}, and parentheses the change from the base mechanism."
@@ -28,19 +30,21 @@ _CAPTIONS = {
     4: f"Expected utility loss (km) of TransProtect against K. {_INTERVALS}.",
     5: f"Expected inference error (km) of the unaware vehitrack against K. {_INTERVALS}.",
 }
+_BOTH = " Against TransProtect, the attacker is unaware / aware."
 Record = dict[str, Any]
 
 
 class Table(NamedTuple):
-    """`values` has one row a number, and `text` is its layout for reading."""
+    """`values` has one row a number, `text` lays all of them out, and `compact` is the paper's."""
 
     number: int
     caption: str
     values: pd.DataFrame
     text: pd.DataFrame
+    compact: Shown
 
     def _repr_markdown_(self) -> str:
-        return markdown(f"Table {self.number}. {self.caption}", self.text)
+        return markdown(f"Table {self.number}. {self.compact.caption}", self.compact.text)
 
 
 def table(number: int, studies: Sequence[Measured]) -> Table:
@@ -50,8 +54,14 @@ def table(number: int, studies: Sequence[Measured]) -> Table:
     )
     metric = "utility_loss" if number in (3, 4) else "eie"
     columns = {"km": f"{metric}_km", "low_km": f"{metric}_low_km", "high_km": f"{metric}_high_km"}
-    caption = " ".join([_CAPTIONS[number], *(_setting(number, m) for m in studies)])
-    return Table(number, caption, values.rename(columns=columns), _layout(values, len(studies)))
+    settings = " ".join(_setting(number, m) for m in studies)
+    cells = [cell for m in studies for cell in _compact_cells(number, m)]
+    brief = _CAPTIONS[number].partition(f" {_INTERVALS}")[0] + _BOTH * (number <= 2)
+    brief += " Parentheses hold the published values." * any(m.grid.paper_city for m in studies)
+    compact = Shown(_layout(cells, len(studies)), f"{brief} {settings}")
+    text = _layout(list(map(_in_full, values.to_dict("records"))), len(studies))
+    caption = f"{_CAPTIONS[number]} {settings}"
+    return Table(number, caption, values.rename(columns=columns), text, compact)
 
 
 def _setting(number: int, m: Measured) -> str:
@@ -104,20 +114,43 @@ def _swept(m: Measured, metric: str) -> Iterator[Record]:
                 yield cell | _numbers(m.swept(metric, base, eps, k, m.grid.alpha))
 
 
-def _layout(values: pd.DataFrame, n_cities: int) -> pd.DataFrame:
+def _in_full(cell: Record) -> Record:
+    text = f"{between(cell['km'], cell['low_km'], cell['high_km']):.3f}"
+    if np.isfinite(cell.get("change_percent", np.nan)):
+        text += f" ({cell['change_percent']:+.0f}%)"
+    return cell | {"text": text + mark(cell)}
+
+
+def _compact_cells(number: int, m: Measured) -> Iterator[Record]:
+    """The paper's own cells, with an unaware and an aware attacker in one."""
+    keys = ["mechanism", "eps_per_km", *["attack"] * (number <= 2), *["k"] * (number >= 4)]
+    theirs = published()
+    theirs = theirs[(theirs["table"] == number) & (theirs["city"] == m.grid.paper_city)]
+    theirs_km = theirs.set_index(keys)["value"].to_dict()
+    ours: dict[tuple[Any, ...], list[Record]] = {}
+    for cell in _records(number, m):
+        of_the_paper = cell["mechanism"].removesuffix(PROTECTED) in PAPER_BASES
+        if of_the_paper and cell.get("attack") in (None, *PAPER_ATTACKS):
+            ours.setdefault(tuple(cell[key] for key in keys), []).append(cell)
+    for key, cells in ours.items():
+        text = " / ".join("not measured" if np.isnan(c["km"]) else f"{c['km']:.3f}" for c in cells)
+        text += f" ({theirs_km[key]:.2f})" if key in theirs_km else ""
+        yield dict(zip(keys, key, strict=True)) | {"city": m.grid.name, "text": text}
+
+
+def _layout(cells: Sequence[Record], n_cities: int) -> pd.DataFrame:
     """As in the paper, cities lie side by side in Tables 1 to 3 and are stacked in the others."""
     rows: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
-    for cell in values.to_dict("records"):
+    for cell in cells:
         stub, column = {"Mechanism": cell["mechanism"]}, f"ε = {cell['eps_per_km']:g}/km"
         if "k" in cell:
             stub = ({"City": cell["city"]} if n_cities > 1 else {}) | stub
             stub["ε (1/km)"], column = f"{cell['eps_per_km']:g}", f"K = {cell['k']}"
         elif n_cities > 1:
             column = f"{cell['city']}, {column}"
+        if "aware" in cell:
+            stub["Attacker"] = "aware" if cell["aware"] else "unaware"
         if "attack" in cell:
-            stub |= {"Attacker": "aware" if cell["aware"] else "unaware", "Attack": cell["attack"]}
-        text = f"{between(cell['km'], cell['low_km'], cell['high_km']):.3f}"
-        if np.isfinite(cell.get("change_percent", np.nan)):
-            text += f" ({cell['change_percent']:+.0f}%)"
-        rows.setdefault(tuple(stub.items()), stub)[column] = text + mark(cell)
+            stub["Attack"] = cell["attack"]
+        rows.setdefault(tuple(stub.items()), stub)[column] = cell["text"]
     return pd.DataFrame(list(rows.values())).fillna("not measured")
