@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from vtlib.cache import PACKAGE
 from vtlib.errors import InputError
 from vtlib.progress import TERMINAL, WARNING, on_screen
 from vtlib.run.places import data_dir
-from vtlib.store import scratch_folder
+from vtlib.store import SCRATCH_PREFIX, scratch_folder
 
 # Imported before the kernel exists, tqdm draws others' bars as text too, which a terminal can show.
 _LAUNCH = (
@@ -107,7 +108,7 @@ def execute(
             ran = [c for c in cells if c.metadata.papermill.get("start_time")] or cells[:1]
             advice = "If memory ran out, use fewer jobs or a smaller region."
             raise _failure(source, len(ran), ran[-1].source, "The kernel died", advice) from None
-    _drop_bars(target)
+    tidy(target)
 
 
 def was_executed(path: Path) -> bool:
@@ -120,9 +121,17 @@ def _failure(source: Path, cell: int, code: str, kind: str, message: str) -> Not
     return NotebookError(f"{source.name} failed in cell [{cell}] ({first_line}). {kind}: {message}")
 
 
-def _drop_bars(path: Path) -> None:
+def tidy(path: Path) -> None:
+    """Take out progress bars, and the paths of this install and of the run's passing folder."""
     notebook = nbformat.read(path, 4)
+    record = notebook.metadata.papermill
+    record.pop("input_path", None)
+    record.pop("output_path", None)
+    if staged := Path(str(record.parameters.get("out"))).name.startswith(SCRATCH_PREFIX):
+        record.parameters["out"] = ".."
     for cell in notebook.cells:
+        if staged and "injected-parameters" in cell.metadata.get("tags", []):
+            cell.source = re.sub(r"(?m)^out = .*", 'out = ".."', cell.source)
         if cell.cell_type == "code":
             cell.outputs = [
                 output
