@@ -127,8 +127,8 @@ class Released(Anonymiser):
         train = self.history.parts[0]
         held = np.zeros(len(train), bool)
         for name, own in groups(train.vehicle):
-            if name in self._rows:
-                first_s, last_s = self._rows[name]["time_s"][[0, -1]] - self._lag_s
+            if (rows := self._rows.get(str(name))) is not None:
+                first_s, last_s = rows["time_s"][[0, -1]] - self._lag_s
                 ends_s = train.start_s[own] + train.lengths[own] * train.interval_s
                 held[own] = (ends_s >= first_s) & (train.start_s[own] <= last_s)
         return train[held] if held.any() else train
