@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import chi2, chi2_contingency
 
 import vtlib as vt
 from vtlib.mechanisms.laplace import planar_laplace
+from vtlib.mechanisms.likelihood import BLUR_KM, around
 from vtlib.mechanisms.names import MECHANISMS, make_mechanism
 from vtlib.models.prior import prior_of
 from vtlib.models.service import Service
@@ -174,3 +177,16 @@ def test_a_subclass_that_draws_otherwise_inherits_no_claim(fleet):
     mechanism = Honest(eps_per_km=5).fit(fleet[0])
     assert (mechanism.obfuscate(fleet[1], 0).node == fleet[1].node).all()
     assert mechanism.guarantee().status == "unknown"
+
+
+@pytest.mark.parametrize("radius_km", [0.05, 0.4, 9])
+def test_rows_by_distance_equal_brute_force(fleet, radius_km):
+    targets, rng = fleet[1][:5], np.random.default_rng(0)
+    reports = targets.with_positions(targets.xy_km + rng.normal(0, 0.1, targets.xy_km.shape))
+    reports = replace(reports, sent_mask=rng.random(targets.n_slots) < 0.8)
+    rows = around(reports, radius_km, lambda km: np.exp(-3 * km), exact=True)
+    for slot, point in enumerate(reports.xy_km):
+        km, (nodes, values) = np.hypot(*(reports.roads.xy_km - point).T), rows.at(slot)
+        reached = (km <= radius_km + 5 * BLUR_KM) & reports.sent[slot]
+        assert nodes.tolist() == np.flatnonzero(reached).tolist()
+        assert values == pytest.approx(np.exp(-3 * km[nodes]), rel=1e-5)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.ragged import offsets_of, owners
+from vtlib.compiled import kernel
+from vtlib.ragged import grown, offsets_of
 from vtlib.traces.trips import Trips
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Offsets, nodes and values.
 Draw = Callable[[int, np.random.Generator], np.ndarray]
 RHO_S = 20.0
+RINGS = 8192  # The distances at which `around` asks for a density. It interpolates between them.
 MEMO_ENTRIES = 40_000_000
 BLUR_KM = 0.03  # How far a vehicle on the ground usually is from its node.
 
@@ -89,14 +91,41 @@ def around(
     reports: Trips, radius_km: float, density: Callable[[np.ndarray], np.ndarray], *, exact: bool
 ) -> Likelihood:
     """For noise that is alike in all directions: its density by distance from each sent report."""
-    roads, sent, xy_km = reports.roads, reports.sent, reports.xy_km
-    near = roads.tree.query_ball_point(xy_km[sent], radius_km + 5 * BLUR_KM, return_sorted=True)
-    counts = np.zeros(reports.n_slots, np.int64)
-    counts[sent] = [len(row) for row in near]
-    offsets = offsets_of(counts)
-    node = np.concatenate([np.empty(0), *near]).astype(np.int32)
-    value = density(np.hypot(*(roads.xy_km[node] - xy_km[owners(offsets)]).T))
-    return Likelihood(offsets, node, value.astype(np.float32), np.arange(len(counts)), exact)
+    reach_km, counts = float(radius_km + 5 * BLUR_KM), np.zeros(reports.n_slots, np.int64)
+    table = np.array(density(np.arange(RINGS + 2) * reach_km / RINGS), float)
+    xy_km = np.array(reports.roads.xy_km), np.array(reports.xy_km[reports.sent], float, order="C")
+    counts[reports.sent], node, value = _by_distance(*xy_km, reach_km, table)
+    return Likelihood(offsets_of(counts), node, value, np.arange(len(counts)), exact)
+
+
+@kernel()
+def _by_distance(
+    nodes_km: np.ndarray, points_km: np.ndarray, reach_km: float, table: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How many nodes each point reaches, those nodes, and the table read at their distances."""
+    counts, size = np.zeros(len(points_km), np.int64), 0
+    node, value = np.empty(1024, np.int32), np.empty(1024, np.float32)
+    near, n_near, centre_x, centre_y = np.empty(len(nodes_km), np.int32), 0, np.inf, np.inf
+    for n in range(len(points_km)):
+        x, y = points_km[n, 0], points_km[n, 1]
+        # Successive points are close, so one look at all the nodes serves several.
+        if not (x - centre_x) ** 2 + (y - centre_y) ** 2 <= (reach_km / 2) ** 2:
+            centre_x, centre_y, n_near = x, y, 0
+            for v in range(len(nodes_km)):
+                near[n_near] = v
+                n_near += (nodes_km[v, 0] - x) ** 2 + (nodes_km[v, 1] - y) ** 2 < 2.3 * reach_km**2
+        node, value = grown(node, size + n_near), grown(value, size + n_near)
+        for v in near[:n_near]:
+            square = (nodes_km[v, 0] - x) ** 2 + (nodes_km[v, 1] - y) ** 2
+            if square <= reach_km**2:
+                at = np.sqrt(square) * (RINGS / reach_km)
+                ring = int(at)
+                node[size], value[size] = (
+                    v,
+                    table[ring] + (at - ring) * (table[ring + 1] - table[ring]),
+                )
+                size, counts[n] = size + 1, counts[n] + 1
+    return counts, node[:size], value[:size]
 
 
 class RowMemo:
