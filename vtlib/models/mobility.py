@@ -6,6 +6,7 @@ oldest node and tries again. With nothing left to forget, it picks a move by roa
 momentum. Counts are smoothed by power-law discounting (Huang and Renals 2010).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,8 @@ class Chain(NamedTuple):
 
 def chain_of(history: Trips) -> Chain:
     def build() -> Arrays:
-        trips = history.parts[0].sample(MOST_SLOTS, stream(0, "mobility"))
+        nodes_alone = replace(history.parts[0], placed_km=None, tracks={})  # Less to copy.
+        trips = nodes_alone.sample(MOST_SLOTS, stream(0, "mobility"))
         return fit_chain(trips, moves_of(history))._asdict()
 
     return learned(history, "mobility", None, [__name__], build, lambda arrays: Chain(**arrays))

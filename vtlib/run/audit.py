@@ -27,6 +27,7 @@ from vtlib.evaluation.risks import RISKS, risks
 from vtlib.evaluation.search import search_eps
 from vtlib.mechanisms.base import Mechanism
 from vtlib.mechanisms.released import Released
+from vtlib.models.mobility import chain_of
 from vtlib.progress import TERMINAL, noting_warnings
 from vtlib.roads.geo import haversine_km
 from vtlib.run import manifest
@@ -109,6 +110,7 @@ class Audit:
         with self._step("evaluate"):
             if not all(cell.mechanism._on_fixes for cell in cells):
                 warn_of_dense_fixes(self.scene.targets)
+            chain_of(self.scene.history)  # It takes most memory, so before a network holds more.
             return evaluate_cells(*trips, cells, filtered=True, **self._running)
 
     def risks(self, mechanisms: Any, names: Any) -> pd.DataFrame | None:
