@@ -7,13 +7,13 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import nbformat
 import numpy as np
 import osmnx
 import pandas as pd
 import pytest
 import yaml
 from click.testing import CliRunner
-from in_process import run_cells
 
 import vtlib as vt
 from vtlib.roads.geo import haversine_km
@@ -36,6 +36,15 @@ class North(vt.Anonymiser):
 """
 SPEC = "mine.py:North(km=[0.3, 0.6])"
 QUICK = ["--attack=report", "--targets=10", "--risk=none"]
+
+
+def run_cells(source, target, parameters, terminal=None, edit=lambda code: code):
+    """The notebook in this process, which saves starting a kernel."""
+    namespace = {}
+    for cell in nbformat.read(source, 4).cells:
+        if cell.cell_type == "code":
+            exec(edit(cell.source), namespace)
+            namespace |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
 
 
 @pytest.fixture

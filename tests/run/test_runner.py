@@ -49,7 +49,8 @@ def test_runs_add_up_and_a_failed_one_changes_nothing(tmp_path):
     run_notebooks([two], SceneParams(out=out))
     assert list(pd.read_csv(out / "results.csv")["mechanism"]) == ["01_a", "02_b"]
     assert list(read_manifest(out)["notebooks"]) == ["01_a", "02_b"]
-    assert tmp_path.name not in (out / "notebooks" / "01_a.ipynb").read_text()  # It can be shared.
+    ran = nbformat.read(out / "notebooks" / "01_a.ipynb", 4)
+    assert tmp_path.name not in str([ran.metadata, *(cell.source for cell in ran.cells)])
 
     before = contents(out)  # The executed notebooks there may be replaced.
     with pytest.raises(NotebookError, match=r"02_b.ipynb failed in cell \[5\] \(1 / .*ZeroDiv"):

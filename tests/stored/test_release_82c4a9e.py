@@ -6,7 +6,6 @@ from pathlib import Path
 import osmnx
 import pandas as pd
 import pytest
-from in_process import run_cells
 
 import vtlib as vt
 from vtlib.run.kernel import execute
@@ -48,10 +47,8 @@ def handed_out(tmp_path, monkeypatch):
 
 def test_its_study_writes_every_table_and_figure(handed_out):
     out = handed_out / "out"
-    first, *others = sorted(handed_out.glob("notebooks/0*.ipynb"))
-    execute(first, handed_out / "ran.ipynb", parameters := STUDY | {"out": str(out)})
-    for notebook in others:
-        run_cells(notebook, None, parameters)
+    for notebook in sorted(handed_out.glob("notebooks/0*.ipynb")):
+        execute(notebook, handed_out / "ran" / notebook.name, STUDY | {"out": str(out)})
     assert all((out / f"figures/figure_{n}.png").exists() for n in range(1, 16))
     tables = [(out / f"tables/table_{n}.md").read_text("utf-8") for n in range(1, 6)]
     assert not any("not measured" in table for table in tables)
