@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial import ConvexHull
 
+from vtlib.compiled import kernel
 from vtlib.errors import InputError, positive
 from vtlib.mechanisms.base import Guarantee, Mechanism, Reporter
-from vtlib.mechanisms.likelihood import Likelihood, stack
+from vtlib.mechanisms.likelihood import MEMO_ENTRIES, Likelihood, stack
 from vtlib.models.moves import moves_of
 from vtlib.models.prior import prior_of
+from vtlib.ragged import span
 from vtlib.traces.trips import Trips
 
 NEGLIGIBLE = 1e-6  # Of the likeliest node, in the public filter and in an attacker's rows.
@@ -36,9 +37,13 @@ class DeltaSet(Mechanism):
             raise InputError(f"delta is a share of the prediction, so under 1, not {delta}.")
 
     @cached_property
-    def _onward(self) -> csr_array:
-        moves, n = moves_of(self.history), self.roads.n_nodes
-        return csr_array((moves.probability, moves.node, moves.offsets), shape=(n, n))
+    def _onward(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        moves = moves_of(self.history)
+        return moves.offsets, moves.node, moves.probability
+
+    @cached_property
+    def _rows_by_trip(self) -> dict[bytes, list[tuple[np.ndarray, np.ndarray]]]:
+        return {}  # Replaying the filter is slow, and attacks ask about the same reports again.
 
     @cached_property
     def _first(self) -> "Step":
@@ -68,16 +73,27 @@ class DeltaSet(Mechanism):
         return sent.assign(lat=roads.lat[node], lon=roads.lon[node])
 
     def _likelihood(self, reports: Trips) -> Likelihood:
-        rows, points, step = [], reports.xy_km, self._first
-        for slot, later in enumerate(reports.step):
-            step = step.after(points[slot - 1]) if later else self._first
-            middle = step.tree.data.mean(axis=0)
-            reach_km = np.hypot(*(step.tree.data - middle).T).max() + STRAY_KM
-            nodes = np.array(self.roads.tree.query_ball_point(middle, reach_km, return_sorted=True))
-            value = step.density(points[slot], nodes)
-            rows.append((nodes[value > NEGLIGIBLE], value[value > NEGLIGIBLE]))
+        rows, known = [], self._rows_by_trip
+        if sum(len(nodes) for trip in known.values() for nodes, _ in trip) > MEMO_ENTRIES:
+            known.clear()
+        for points in np.split(reports.xy_km, reports.offsets[1:-1]):
+            if (key := points.tobytes()) not in known:
+                known[key] = self._rows(points)
+            rows += known[key]
         exact = reports.placed_km is not None
         return Likelihood(*stack(rows), np.arange(reports.n_slots), exact)
+
+    def _rows(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        rows, step = [], self._first
+        for slot in range(len(points)):
+            step = step.after(points[slot - 1]) if slot else step
+            middle = step.points.mean(axis=0)
+            reach_km = np.hypot(*(step.points - middle).T).max() + STRAY_KM
+            nodes = np.flatnonzero(((self.roads.xy_km - middle) ** 2) @ [1.0, 1.0] <= reach_km**2)
+            value = step.density(points[slot], nodes)
+            kept = value > NEGLIGIBLE
+            rows.append((nodes[kept].astype(np.int32), value[kept].astype(np.float32)))
+        return rows
 
     def _guarantee(self) -> Guarantee:
         return Guarantee(
@@ -98,30 +114,64 @@ class Step:
         order = np.argsort(-self.chance, kind="stable")
         enough = np.searchsorted(np.cumsum(self.chance[order]), 1 - mechanism.delta) + 1
         self.nodes = self.possible[order[:enough]]
-        points = self._xy_km[self.nodes]
-        self.tree = KDTree(points, balanced_tree=False)
+        points = self.points = self._xy_km[self.nodes]
         padded = np.r_[points, points[0] + _METRE]
         rim = padded[ConvexHull(padded).vertices]
         hull = ConvexHull((rim[:, None] - rim).reshape(-1, 2))
         self.corners = hull.points[hull.vertices]  # Anticlockwise.
         self._facets = hull.equations[:, :2] / -hull.equations[:, 2:]
+        self._nearest = np.full(len(self._xy_km), -1)  # In the set. It is looked up when needed.
+        self._nearest[self.nodes] = np.arange(len(self.nodes))
 
-    def _stand_ins(self, nodes: np.ndarray | int) -> np.ndarray:
-        return self.tree.data[self.tree.query(self._xy_km[nodes])[1]]
+    def _stand_ins(self, nodes: np.ndarray) -> np.ndarray:
+        if len(new := nodes[self._nearest[nodes] < 0]):
+            self._nearest[new] = _nearest_of(self.points, self._xy_km[new])
+        return self._nearest[nodes]
 
     def draw(self, node: int, rng: np.random.Generator) -> np.ndarray:
         a, b = self.corners, np.roll(self.corners, 1, axis=0)
         area = np.abs(a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0])
         side, along = rng.choice(len(a), p=area / area.sum()), rng.random()
         inside = np.sqrt(rng.random()) * (along * a[side] + (1 - along) * b[side])
-        return self._stand_ins(node) + inside * rng.gamma(3, 1 / self._mechanism.eps_per_km)
+        stand_in = self.points[self._stand_ins(np.array([node]))[0]]
+        return stand_in + inside * rng.gamma(3, 1 / self._mechanism.eps_per_km)
 
     def density(self, point: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """Of a report from each of `nodes`, scaled to a peak of 1."""
-        norm = (self._facets @ (point - self._stand_ins(nodes)).T).max(axis=0)
+        norm = (self._facets @ (point - self.points).T).max(axis=0)[self._stand_ins(nodes)]
         return np.exp(-self._mechanism.eps_per_km * (norm - norm.min()))
 
     def after(self, point: np.ndarray) -> "Step":
         belief = self.chance * self.density(point, self.possible)
         kept = belief > NEGLIGIBLE * belief.max()
-        return Step(self._mechanism, belief[kept] @ self._mechanism._onward[self.possible[kept]])
+        onward = self._mechanism._onward
+        return Step(self._mechanism, _moved(*onward, self.possible[kept], belief[kept]))
+
+
+@kernel()
+def _moved(
+    offsets: np.ndarray, to: np.ndarray, chance: np.ndarray, nodes: np.ndarray, mass: np.ndarray
+) -> np.ndarray:
+    found = np.zeros(len(offsets) - 1)
+    for i, node in enumerate(nodes):
+        for move in span(offsets, node):
+            found[to[move]] += mass[i] * chance[move]
+    return found
+
+
+@kernel(fastmath=True)
+def _nearest_of(points: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """By brute force, which beats a tree when most of those asked lie outside the points."""
+    x, y = points[:, 0].astype(np.float32), points[:, 1].astype(np.float32)
+    found, squares = np.empty(len(asked), np.int64), np.empty(len(points), np.float32)
+    bits = squares.view(np.int32)  # They sort as the squares do, and the loop can be vectorised.
+    for i in range(len(asked)):
+        ax, ay, least = np.float32(asked[i, 0]), np.float32(asked[i, 1]), np.int32(2**31 - 1)
+        for j in range(len(x)):
+            squares[j] = (x[j] - ax) ** 2 + (y[j] - ay) ** 2
+        for j in range(len(x)):
+            least = min(least, bits[j])
+        found[i] = 0
+        while bits[found[i]] != least:
+            found[i] += 1
+    return found
