@@ -21,7 +21,7 @@ _SPECS = [
     "clustering(eps_per_km=[2.5, 4, 10])",
     "predictive(eps_per_km=[2, 3, 7])",
     "graph-exponential(eps_per_km=[3.5, 6, 10])",
-    "delta-set(eps_per_km=[5, 8, 14])",
+    "delta-set(eps_per_km=[9, 14])",
 ]
 
 
