@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from vtlib.attacks.risks import net
+import vtlib as vt
+from vtlib.attacks.risks import halts, net, stated
 from vtlib.attacks.risks.habits import best_point_km
 from vtlib.attacks.risks.linking import one_to_one
 from vtlib.attacks.risks.seen import Seen
@@ -105,3 +106,22 @@ def test_drives_are_networkxs(fleet, back):
     for end, found in zip(ends, by_road_km(history, ends, others, 0.8, back=back), strict=True):
         km = nx.single_source_dijkstra_path_length(graph.reverse() if back else graph, end)
         assert found == pytest.approx([min(km[node], 0.8) for node in others[0]], abs=1e-5)
+
+
+def test_a_stays_stated_evidence_is_the_product_of_its_reports_probabilities(fleet):
+    roads, rng = fleet[0].roads, np.random.default_rng(0)
+    mechanism = vt.PaperLaplace(eps_per_km=5, range_km=0.4).fit(fleet[0])
+    sent = np.array([mechanism.report(90, rng) for _ in range(12)])
+    track = new_track(60.0 * np.arange(12), roads.lat[sent], roads.lon[sent])
+    seen, nodes = Seen.of(Reports({"p": track}), roads.centre), np.arange(roads.n_nodes)
+    stay = halts._entries(halts.STAY, np.array([3]), np.array([10]), seen, 1.0, np.zeros(2))
+    found = stated.stated_evidence(mechanism, seen, stay, nodes[None])[0]
+
+    km = roads.distance_km(nodes[:, None], nodes)
+    matrix = np.exp(-mechanism.rate_per_km * km) * (km <= 0.4)
+    chance = (matrix / matrix.sum(axis=1, keepdims=True))[:, sent]
+    logs = np.log(chance / chance.max(axis=0) + stated.DOUBT)
+    expected = np.c_[logs[:, 3:11].sum(axis=1), logs[:, 3], logs[:, 10]]
+    assert found == pytest.approx(np.log1p(expected.max(axis=0) - expected), abs=1e-3)
+    on_points = vt.Laplace(eps_per_km=5).fit(fleet[0])
+    assert stated.stated_evidence(on_points, seen, stay, nodes[None]).shape[2] == 0

@@ -9,7 +9,7 @@ import pytest
 
 import vtlib as vt
 from vtlib.attacks.risks import halts, places
-from vtlib.attacks.risks.known import STOP, Effort, Known
+from vtlib.attacks.risks.known import START, STOP, Effort, Known
 from vtlib.attacks.risks.places import PlaceAttack
 from vtlib.evaluation import risks as risks_module
 from vtlib.evaluation.cell import Setup
@@ -80,6 +80,33 @@ def test_behind_trim_the_roads_lead_back_to_places_that_no_report_is_near(commut
     found = by_risk(vt.risks(*commuters, "trim(ends_km=0.2)", PLACES, seed=0, radius_km=0.1))
     assert (found["share_low"] > found["control"]).all()
     assert found.loc["home", "share"] >= 0.5
+
+
+def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest(commuters):
+    """Every vehicle also drives to a depot 15 km away, and is silent there."""
+    lat, lon = commuters[0].roads.centre
+
+    def with_depot(track):
+        track = track.copy()
+        there = (track["trip"] >= 0) & (track["trip"] % 4 == 1)
+        track["lat"][there], track["lon"][there] = lat + 0.135, lon
+        return track
+
+    def noisy(fixes, rng):
+        fixes = fixes[fixes["lat"] < lat + 0.1]
+        return fixes.assign(lat=fixes["lat"] + rng.normal(0, 0.001, len(fixes)))
+
+    scene = [replace(t, tracks={v: with_depot(t.tracks[v]) for v in t.tracks}) for t in commuters]
+    marker = Marker(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
+    rng = np.random.default_rng(0)
+    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, rng)
+    assert attack.cell_km < 0.2
+    truth = Known.of(marker.mechanism, scene[0], scene[1].tracks, rng)
+    sample = truth.sample(rng, Effort(50_000, 0))
+    diary = attack.read(truth.seen, sample.watched)
+    found = mark_events(truth, sample, diary, START, np.zeros(2), 0.2).rows["found"]
+    at_depot = sample.events[sample.events["kind"] == START]["xy_km"][:, 1] > 10
+    assert found[~at_depot].mean() > 0.8 and found[at_depot].mean() > 0.5
 
 
 def test_noise_averages_out_and_pseudonyms_are_rejoined(commuters):

@@ -39,18 +39,26 @@ def plain_km(reading: Reading, entries: np.ndarray, kind: int) -> np.ndarray:
 
 
 def candidates_of(
-    reading: Reading, entries: np.ndarray, kind: int, sites: Sites, reach_km: float
+    reading: Reading,
+    entries: np.ndarray,
+    kind: int,
+    sites: Sites,
+    reach_km: float,
+    hideouts: np.ndarray,
 ) -> Candidates:
+    """The sites within reach of each entry's plain answer, and the `hideouts` beyond it."""
     plain = plain_km(reading, entries, kind)
     ranks = np.arange(1, min(MOST_SITES, len(sites.xy_km)) + 1)
     away_km, site = sites.tree.query(plain, ranks)
     wanted = max((away_km <= reach_km).sum(axis=1).max(initial=0), 1)
     away_km, site = away_km[:, :wanted], site[:, :wanted]
     own = np.stack([plain, reading.seen.xy_km[entries["last" if kind == START else "first"]]], 1)
+    site = np.c_[site, np.tile(hideouts, (len(site), 1))]
+    beyond = apart_km(plain[:, None], sites.xy_km[hideouts]) > reach_km
     return Candidates(
         np.concatenate([own, sites.xy_km[site]], axis=1),
         np.c_[sites.nearest(own), site],
-        np.c_[np.ones(own.shape[:2], bool), away_km <= reach_km],
+        np.c_[np.ones(own.shape[:2], bool), away_km <= reach_km, beyond],
     )
 
 

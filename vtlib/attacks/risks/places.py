@@ -23,6 +23,7 @@ from vtlib.attacks.risks.known import KINDS, START, STOP, Effort, Known, Sample
 from vtlib.attacks.risks.net import Net, fit_choice, log_shares
 from vtlib.attacks.risks.seen import Seen, apart_km
 from vtlib.attacks.risks.sites import Sites
+from vtlib.attacks.risks.stated import stated_evidence
 from vtlib.attacks.risks.tracking import Tracked, fit_follower
 from vtlib.mechanisms.base import Mechanism
 from vtlib.ragged import groups
@@ -31,6 +32,8 @@ from vtlib.traces.cleaning import STOP_S
 LESSON_EVENTS, RIVALS = 2000, 23  # Of each kind; and the wrong sites that each is learned against.
 BLEND = Effort(driving_s=50_000, stops=60)
 LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
+UNSEEN = 8  # A place this many times further off than the median was never reported from.
+HIDEOUTS = 12  # The busiest such places are candidates everywhere.
 TRUST = np.array([1.0, 0.2, 0.0, 0.3])  # With no cases: in the sites, two beliefs, and habit.
 ENTRIES_AT_ONCE = 500
 Weighed = tuple[Candidates, np.ndarray]
@@ -47,19 +50,24 @@ class PlaceAttack:
         radius_km: float,
         rng: np.random.Generator,
     ) -> None:
-        self.history, self.radius_km = public.history, radius_km
+        self.public, self.history, self.radius_km = public, public.history, radius_km
         self.finder = HaltFinder.fit(lesson, Sites.of(self.history), rng)
         reading = self.finder.read(lesson.seen)
         held = lesson.sample(rng, BLEND, strangers)
         cases = _cases(lesson, reading, held, rng)
         off_km = [apart_km(plain_km(reading, e, k), true) for k, (e, true) in enumerate(cases)]
-        usual_km = max(np.quantile(np.r_[own, 0], 0.9) for own in off_km)
+        # Such places would stretch the reach, and so coarsen the sites for all the others.
+        unseen_km = max(UNSEEN * np.median(np.concatenate([*off_km, [0]])), LOST_KM)
+        usual_km = max(np.quantile(np.r_[own[own < unseen_km], 0], 0.9) for own in off_km)
         self.reach_km = float(1.3 * usual_km + 0.08)
         self.cell_km = self.reach_km * float(np.sqrt(np.pi / MOST_SITES))
         self.sites = self.finder.sites.thinned(self.cell_km)
+        true_km = np.concatenate([true for _, true in cases])
+        unseen = np.unique(self.sites.nearest(true_km[np.concatenate(off_km) >= unseen_km]))
+        visits = self.sites.counts[unseen, :3].sum(axis=1)
+        self.hideouts = unseen[np.argsort(-visits, kind="stable")[:HIDEOUTS]]
         self.nets = [self._learned(reading, kind, *cases[kind], rng) for kind in KINDS]
         # Nearer, the reports say it all. Further, they are no better than the middle of the map.
-        true_km = np.concatenate([true for _, true in cases])
         lost_km = min(np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2, LOST_KM)
         self.follower = None
         if radius_km / 2 < usual_km and np.median(np.concatenate(off_km)) < lost_km:
@@ -75,10 +83,21 @@ class PlaceAttack:
         return Diary(self, self.finder.read(seen), watched)
 
     def candidates(self, reading: Reading, entries: np.ndarray, kind: int) -> Candidates:
-        return candidates_of(reading, entries, kind, self.sites, self.reach_km)
+        return candidates_of(reading, entries, kind, self.sites, self.reach_km, self.hideouts)
 
-    def evidence(self, reading: Reading, entries: np.ndarray, found: Candidates) -> np.ndarray:
-        return evidence(reading, entries, found, self.history, self.sites, self.reach_km)
+    def evidence(
+        self,
+        reading: Reading,
+        entries: np.ndarray,
+        found: Candidates,
+        columns: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The features of all the candidates, or of each entry's `columns` of them."""
+        stated = stated_evidence(self.public, reading.seen, entries, self.sites.node[found.site])
+        if columns is not None:
+            stated, found = np.take_along_axis(stated, columns[..., None], 1), found.only(columns)
+        rest = evidence(reading, entries, found, self.history, self.sites, self.reach_km)
+        return np.concatenate([stated, rest], axis=2)
 
     def _learned(
         self,
@@ -93,8 +112,8 @@ class PlaceAttack:
         answer, close = self._nearest(found, true_km)
         luck = rng.random(found.valid.shape) + ~found.valid
         luck[np.arange(len(answer)), answer] = -1
-        found = found.only(np.argsort(luck, axis=1)[:, : RIVALS + 1])
-        features = self.evidence(reading, entries, found)
+        columns = np.argsort(luck, axis=1)[:, : RIVALS + 1]
+        features, found = self.evidence(reading, entries, found, columns), found.only(columns)
         return fit_choice(features[close], found.valid[close], 0 * answer[close], rng)
 
     def _nearest(self, found: Candidates, true_km: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
