@@ -8,16 +8,32 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from vtlib.errors import InputError
 from vtlib.store import Arrays, load_arrays, naming_a_full_disk, save_arrays
 
 PACKAGE = Path(__file__).parent
 _MEND = "Set VTLIB_CACHE to a folder that you can write to."
+_waits = ContextVar("waits", default=True)
+
+
+class Busy(BaseException):
+    """Another process is building an entry. As no `Exception`, it passes a user's `except`."""
+
+
+@contextlib.contextmanager
+def waiting(waits: bool) -> Iterator[None]:
+    """Whether to wait for an entry that another process is building, or to raise `Busy`."""
+    token = _waits.set(waits)
+    try:
+        yield
+    finally:
+        _waits.reset(token)
 
 
 def cache_dir() -> Path:
@@ -76,11 +92,11 @@ def _read_module(module: str) -> tuple[str, frozenset[str]]:
 def code_digest(modules: Iterable[str]) -> str:
     """A hash of these vtlib modules and of all that they import."""
     found: dict[str, str] = {}
-    waiting = list(modules)
-    while waiting:
-        if (module := waiting.pop()) not in found:
+    left = list(modules)
+    while left:
+        if (module := left.pop()) not in found:
             found[module], imports = _read_module(module)
-            waiting += imports
+            left += imports
     return digest({module: code for module, code in found.items() if code})
 
 
@@ -104,7 +120,10 @@ class Entry:
         """Read the entry or build it. A second process waits rather than repeat the work."""
         if (arrays := self.read()) is None:
             with self._writing():
-                held = FileLock(self.path.with_suffix(".lock")).acquire()
+                try:
+                    held = FileLock(self.path.with_suffix(".lock")).acquire(blocking=_waits.get())
+                except Timeout:
+                    raise Busy from None
             with held:
                 if (arrays := self.read()) is None:
                     self.write(arrays := build())

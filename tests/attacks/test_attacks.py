@@ -12,7 +12,8 @@ from vtlib.attacks.names import ATTACKS, make_attack
 from vtlib.attacks.vehitrack import bilstm
 from vtlib.attacks.vehitrack.features import slot_features
 from vtlib.attacks.vehitrack.phase1 import FEW_NODES
-from vtlib.evaluation.measures import coverage, error_km
+from vtlib.evaluation.measures import error_km
+from vtlib.mechanisms.inference import coverage
 from vtlib.mechanisms.names import make_mechanism
 from vtlib.models.speeds import hour_of, hourly_times_s
 

@@ -3,7 +3,8 @@ import pytest
 from scipy.stats import bootstrap
 
 import vtlib as vt
-from vtlib.evaluation.measures import Bootstrap, coverage, interval, summarise_errors
+from vtlib.evaluation.measures import Bootstrap, interval, summarise_errors
+from vtlib.mechanisms.inference import coverage
 
 
 def test_summary_of_known_errors():

@@ -9,10 +9,12 @@ from contextlib import ExitStack
 import numpy as np
 import pandas as pd
 import pytest
+from filelock import FileLock
 from threadpoolctl import threadpool_info
 
 from vtlib.attacks.baselines import Bayes
 from vtlib.attacks.smoother import Smoother
+from vtlib.cache import Entry
 from vtlib.errors import InputError
 from vtlib.evaluation.evaluate import evaluate
 from vtlib.evaluation.pool import run_tasks
@@ -107,3 +109,31 @@ def test_the_only_dask_worker_may_restart(tmp_path):
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
         results = dict(run_tasks(task, 10, range(4), scheduler=cluster.scheduler_address))
     assert results == {0: 0, 1: 10, 2: 20, 3: 30} and (tmp_path / "died").exists()
+
+
+def test_a_cell_does_its_other_attacks_while_another_process_trains_what_it_needs(fleet):
+    shared = Entry("shared", [], [])
+    shared.path.parent.mkdir(exist_ok=True)
+    lock, order = FileLock(shared.path.with_suffix(".lock")), []
+
+    class Trained(Bayes):
+        name, _trains = "trained", True
+
+        def prepare(self, history, mechanism, rng):
+            shared.get(lambda: {"weights": np.zeros(1)})
+            order.append("trained")
+
+    class Quick(Bayes):
+        name = "quick"
+
+        def prepare(self, history, mechanism, rng):
+            order.append("quick")
+            if len(order) == 2:
+                lock.release()
+
+    lock.acquire()
+    mechanisms = [Laplace(eps_per_km=5), Laplace(eps_per_km=10)]
+    results = evaluate(*fleet, mechanisms, [Trained(), Quick()])
+    assert order == ["quick", "quick", "trained", "trained"]
+    # With no seed, only kept reports make the two attacks agree.
+    assert list(results["eie_km"][::2]) == list(results["eie_km"][1::2])

@@ -50,6 +50,7 @@ class Attack(Configured):
     _floor = 0.0
     _uses_likelihood = True
     _knows_more = False  # Whether it is given more than reports.
+    _trains = False  # Whether fitting may wait minutes for a model that another cell is training.
     _live = False  # Whether it uses no later report, so that a service could run it too.
     _validated: float | None = None  # Its sets' coverage of validation trips, if fitting saw it.
 

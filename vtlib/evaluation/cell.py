@@ -1,5 +1,6 @@
 """One cell: a mechanism's reports, then attacks on them. Only here do truth and attacks meet."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vtlib.attacks.base import Attack, Guesses
-from vtlib.cache import stream
+from vtlib.cache import Busy, stream, waiting
 from vtlib.errors import InputError
-from vtlib.evaluation.measures import coverage, eliminated
+from vtlib.evaluation.measures import eliminated
 from vtlib.mechanisms.base import Mechanism
+from vtlib.mechanisms.inference import coverage
 from vtlib.models.service import Service
 from vtlib.roads.network import RoadNetwork
 from vtlib.store import Arrays, pack
@@ -47,14 +49,25 @@ def with_unaware(mechanism: Mechanism, attacks: Sequence[Attack]) -> list[Attack
     return [*attacks, *(with_awareness(attack, False) for attack in twins)]
 
 
-def run_cell(setup: Setup, task: tuple[Cell, int | None, Arrays | None]) -> list[Arrays]:
-    """The reports, unless they are made already, and then what each attack finds in them."""
-    (mechanism, attacks), seed, made = task
+def run_cell(
+    setup: Setup, task: tuple[Cell, int | None, Arrays | None, bool]
+) -> list[Arrays | None]:
+    """The reports, unless they are made already, and then what each attack finds in them.
+
+    Unless the task is `patient`, an attack that must wait for another cell's training gives None.
+    """
+    (mechanism, attacks), seed, made, patient = task
     rng = stream(seed, "reports", mechanism._stream_label())
     mechanism = mechanism._fitted(setup.history, seed, setup.service)
     made = made or make_reports(mechanism, setup.targets, rng)
     reports = reports_in(made, setup.targets.roads)
-    return [made, *(score(setup, mechanism, attack, reports, seed) for attack in attacks)]
+
+    def scored(attack: Attack) -> Arrays | None:
+        with contextlib.suppress(Busy), waiting(patient or not attack._trains):
+            return score(setup, mechanism, attack, reports, seed)
+        return None
+
+    return [made, *map(scored, attacks)]
 
 
 def make_reports(mechanism: Mechanism, targets: Trips, rng: np.random.Generator) -> Arrays:

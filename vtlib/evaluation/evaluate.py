@@ -124,19 +124,23 @@ def _run(
         for (mechanism, attacks), seed in tasks
     ]
     found: list[list[Any]] = [[e and e.read() for e in row] for row in entries]
-    waiting, work = [], []
-    for i, ((mechanism, attacks), seed) in enumerate(tasks):
-        made = found[i][0]
-        if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
-            waiting.append((i, [0, *absent]))
-            work.append((Cell(mechanism, [attacks[j - 1] for j in absent]), seed, made))
-    finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
-    for task, results in bar(finished, "Cells", len(work)):
-        i, places = waiting[task]
-        for j, arrays in zip(places, results, strict=True):
-            found[i][j] = arrays
-            if (place := entries[i][j]) is not None:
-                place.write(arrays)
+    # Attacks that would wait for another cell's training are put off, so that no core idles.
+    for patient in False, True:
+        waiting, work = [], []
+        for i, ((mechanism, attacks), seed) in enumerate(tasks):
+            made = found[i][0]
+            if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
+                waiting.append((i, [0, *absent]))
+                work.append(
+                    (Cell(mechanism, [attacks[j - 1] for j in absent]), seed, made, patient)
+                )
+        finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
+        for task, results in bar(finished, "Cells", len(work)) if work else ():
+            i, places = waiting[task]
+            for j, arrays in zip(places, results, strict=True):
+                found[i][j] = arrays
+                if arrays is not None and (place := entries[i][j]) is not None:
+                    place.write(arrays)
     return found
 
 

@@ -109,18 +109,6 @@ def summarise_errors(errors_km: np.ndarray) -> dict[str, float]:
     }
 
 
-def coverage(
-    offsets: np.ndarray, node: np.ndarray, probability: np.ndarray, truth: np.ndarray, level: float
-) -> np.ndarray:
-    """Whether each slot's smallest set of nodes with probability `level` holds the true node."""
-    held = np.zeros(len(truth), bool)
-    for slot, true in enumerate(truth):
-        span = slice(offsets[slot], offsets[slot + 1])
-        own = probability[span][node[span] == true].sum()
-        held[slot] = own > 0 and probability[span][probability[span] > own].sum() < level
-    return held
-
-
 def eliminated(
     narrowed: Sequence[Narrowing], offsets: np.ndarray, nodes: np.ndarray, truth: Trips
 ) -> Arrays:

@@ -42,6 +42,7 @@ class VehiTrack(Attack):
     """
 
     name = "vehitrack"
+    _trains = True
 
     def __init__(
         self, *, steps: int | None = None, warm_start: bool = True, aware: bool = True
