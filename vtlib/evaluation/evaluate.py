@@ -131,9 +131,8 @@ def _run(
             made = found[i][0]
             if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
                 waiting.append((i, [0, *absent]))
-                work.append(
-                    (Cell(mechanism, [attacks[j - 1] for j in absent]), seed, made, patient)
-                )
+                left = Cell(mechanism, [attacks[j - 1] for j in absent])
+                work.append((left, seed, made, patient))
         finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
         for task, results in bar(finished, "Cells", len(work)) if work else ():
             i, places = waiting[task]
