@@ -12,7 +12,7 @@ TORCH_INDEX ?= $$(test "$$(uname)" = Linux && ! nvidia-smi -L >/dev/null 2>&1 \
 	&& ! $(BIN)/pip config list | grep -E 'index|find-links' >/dev/null \
 	&& echo https://download.pytorch.org/whl/cpu)
 
-.PHONY: demo test check lab setup lock
+.PHONY: demo test check lab setup lock samples
 
 demo: $(READY)
 	$(BIN)/vtlib run demo --jobs 2
@@ -33,6 +33,14 @@ lab: $(READY)
 	$(BIN)/jupyter lab --ServerApp.root_dir=. --LabApp.default_url=/lab/tree/notebooks
 
 setup: $(READY_TO_TEST)
+
+# The executed tour and the sample report that are kept in outputs/. Both are simulated.
+samples: $(READY)
+	PATH="$(BIN):$$PATH" VTLIB_QUIET=1 papermill notebooks/00_tour.ipynb outputs/tour.ipynb
+	$(BIN)/vtlib audit --set commuters=true --set n_vehicles=320 --set weeks=2 --eps 5 \
+	  --mechanism laplace --mechanism trim --mechanism drift --mechanism trim+drift+pseudonym \
+	  --max-share home=0.5 --jobs 2 --out out/sample
+	cp out/sample/report.html outputs/sample_report.html
 
 $(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
