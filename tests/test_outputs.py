@@ -61,3 +61,12 @@ def test_a_maps_title_and_legend_stay_clear_of_its_panels(city, number, draw):
     panels = [ax.get_tightbbox() for ax in figure.axes]
     for artist in (*figure.texts, *figure.legends):
         assert not any(artist.get_window_extent().overlaps(panel) for panel in panels)
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_figure_3_says_why_phase_1_lost_the_truth(kept):
+    sketch = dict(read_sketch(OUTPUTS / "rome", 3))
+    for name in [name for name in sketch if name.startswith("surviving_")]:
+        sketch[name] = sketch[name.replace("surviving", "true")].reshape(1, 2) + (not kept)
+    title = paper_maps.phase_1_steps(sketch).get_suptitle()
+    assert ("discard the truth" in title) != kept

@@ -121,6 +121,9 @@ def phase_1_steps(sketch: Arrays) -> Figure:
     notes = unpack(sketch["notes"])
     n = len(notes["slots"])
     title = f"Phase 1 on a simulated drive ({notes['name']})"
+    lost = [not (sketch[f"surviving_{i}"] == sketch[f"true_{i}"]).all(1).any() for i in range(n)]
+    if any(lost):
+        title += "\nThe threshold ξ is tuned for the least mean error, so it can discard the truth"
     figure, axes, _ = _panels(sketch, title, n, 3, (10, 3.1 * n + 1))
     for i, (slot, restarted) in enumerate(zip(notes["slots"], notes["restarted"], strict=True)):
         first, second, third = axes[3 * i : 3 * i + 3]
@@ -136,8 +139,7 @@ def phase_1_steps(sketch: Arrays) -> Figure:
             _dots(ax, at["true"], label="True location", **TRUE)
         first.set_title(f"Slot {slot + 1}: {len(at['range'])} nodes in range")
         second.set_title(f"Step 1: {len(at['reachable'])} reachable")
-        lost = not (at["surviving"] == at["true"]).all(axis=1).any()
-        fate = ", restarted" * restarted + ", but not the truth" * lost
+        fate = ", restarted" * restarted + ", but not the truth" * lost[i]
         third.set_title(f"Step 2: {len(at['surviving'])} survive{fate}")
     _legend(figure, 4)
     return figure
