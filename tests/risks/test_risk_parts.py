@@ -9,6 +9,7 @@ from scipy.stats import beta
 
 import vtlib as vt
 from vtlib.attacks.risks import halts, net, stated
+from vtlib.attacks.risks.dwellings import gathered
 from vtlib.attacks.risks.habits import best_point_km
 from vtlib.attacks.risks.linking import one_to_one
 from vtlib.attacks.risks.seen import Seen
@@ -89,6 +90,16 @@ def test_competing_for_successors_gives_the_exact_chances_where_there_is_no_cycl
             for at in taken:
                 expected[at] += weight
     assert one_to_one(odds, options) == pytest.approx(expected / total)
+
+
+def test_gathered_sums_lie_between_those_of_a_smaller_and_a_larger_disc():
+    rng = np.random.default_rng(0)
+    xy_km, values = rng.normal(0, 0.5, (600, 2)), rng.random((600, 3))
+    away_km = np.linalg.norm(xy_km[:, None] - xy_km, axis=2)
+    found = gathered(xy_km, values, 0.3)
+    assert ((away_km <= 0.2) @ values <= found + 1e-9).all()
+    assert (found <= (away_km <= 0.4) @ values + 1e-9).all()
+    assert found.sum() == pytest.approx(((away_km <= 0.3) @ values).sum(), rel=0.03)
 
 
 def test_the_best_point_is_in_the_heavier_cluster_and_not_at_the_likeliest_point_or_the_mean():

@@ -82,6 +82,12 @@ def test_behind_trim_the_roads_lead_back_to_places_that_no_report_is_near(commut
     assert found.loc["home", "share"] >= 0.5
 
 
+@pytest.mark.parametrize(("spec", "radius_km"), [("split", 0.1), ("trim+pseudonym", 0.4)])
+def test_new_pseudonyms_do_not_hide_which_place_is_home(commuters, spec, radius_km):
+    (home,) = vt.risks(*commuters, spec, "home", seed=0, radius_km=radius_km).itertuples()
+    assert home.share >= 0.75 and home.control < 0.3
+
+
 def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest(commuters):
     """Every vehicle also drives to a depot 15 km away, and is silent there."""
     lat, lon = commuters[0].roads.centre

@@ -19,7 +19,7 @@ from vtlib.attacks.risks.known import (
     latest,
 )
 from vtlib.attacks.risks.linking import Linker
-from vtlib.attacks.risks.places import Diary, PlaceAttack
+from vtlib.attacks.risks.places import Diary, PlaceAttack, surest_homes_km
 from vtlib.attacks.risks.seen import apart_km
 from vtlib.attacks.risks.sites import Sites, pupils_of
 from vtlib.cache import stream
@@ -234,10 +234,7 @@ def mark_homes(truth: Known, diary: Diary | None, blind_km: np.ndarray, radius_k
         )
     vehicles, guess_km = np.array(list(homes)), np.full((len(homes), 2), np.nan)
     if diary is not None:
-        asked = diary.pseudonyms[np.isin(truth.vehicle[diary.pseudonyms], vehicles)]
-        ((xy_km, sure),) = diary.homes(asked, [diary.attack.home_way])
-        for vehicle, own in groups(truth.vehicle[asked]):
-            guess_km[vehicles == vehicle] = xy_km[own[np.argmax(sure[own])]]
+        (guess_km,) = surest_homes_km(diary, truth.vehicle, list(homes), [diary.attack.home_way])
     return mark_places(vehicles, np.array(list(homes.values())), guess_km, blind_km, radius_km)
 
 

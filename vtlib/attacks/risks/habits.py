@@ -23,11 +23,25 @@ HomeWay = tuple[float, str]
 HOME_WAYS = list(product((0.3, 0.0), ("site", "visits", "followed")))
 
 
+def may_be_visits(halts: np.ndarray) -> np.ndarray:
+    return (halts["sure"] > 0.2) | (halts["form"] == OPENING)
+
+
+def support_of(found: Candidates, log_likelihood: np.ndarray, n_sites: int) -> csr_array:
+    """The log odds that each halt gives for each site being a place that recurs."""
+    # The reports' own points count for the nearest site, unless that is out of reach.
+    row, column = np.nonzero(found.valid & found.valid[:, [OWN]])
+    shares = np.exp(log_likelihood[row, column]), (row, found.site[row, column])
+    support = csr_array(shares, shape=(len(found.site), n_sites))
+    support.data = np.log1p(RECURS * support.data)
+    return support
+
+
 def longest_halts(reading: Reading, pseudonyms: np.ndarray) -> np.ndarray:
     """Of these pseudonyms, the halts that may be visits to some place."""
     halts = reading.halts
     owner = reading.seen.owner[halts["first"]]
-    worth = np.isin(owner, pseudonyms) & ((halts["sure"] > 0.2) | (halts["form"] == OPENING))
+    worth = np.isin(owner, pseudonyms) & may_be_visits(halts)
     halts, owner = halts[worth], owner[worth]
     order = np.lexsort((halts["from_s"] - halts["to_s"], owner))
     rank = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
@@ -36,8 +50,6 @@ def longest_halts(reading: Reading, pseudonyms: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Habits:
-    """`support[h, s]` is the log odds that halt h gives for site s being a place that recurs."""
-
     halts: np.ndarray
     owner: np.ndarray  # Each halt's pseudonym.
     support: csr_array
@@ -54,11 +66,7 @@ class Habits:
         log_likelihood: np.ndarray,
         sites_km: np.ndarray,
     ) -> "Habits":
-        # The reports' own points count for the nearest site, unless that is out of reach.
-        row, column = np.nonzero(found.valid & found.valid[:, [OWN]])
-        shares = np.exp(log_likelihood[row, column]), (row, found.site[row, column])
-        support = csr_array(shares, shape=(len(halts), len(sites_km)))
-        support.data = np.log1p(RECURS * support.data)
+        support = support_of(found, log_likelihood, len(sites_km))
         owner, number = seen.owner[halts["first"]], np.arange(len(halts))
         whose = csr_array((np.ones(len(halts)), (owner, number)), (len(seen.opens), len(halts)))
         return cls(halts, owner, support, whose @ support, seen.owner, sites_km)

@@ -17,8 +17,17 @@ from vtlib.attacks.risks.candidates import (
     evidence,
     plain_km,
 )
-from vtlib.attacks.risks.habits import HOME_WAYS, Habits, HomeWay, best_point_km, longest_halts
-from vtlib.attacks.risks.halts import MOMENT, STAY, HaltFinder, Reading, entry_for
+from vtlib.attacks.risks.dwellings import Dwellings, Homelike
+from vtlib.attacks.risks.habits import (
+    HOME_WAYS,
+    TEMPER,
+    Habits,
+    HomeWay,
+    best_point_km,
+    longest_halts,
+    support_of,
+)
+from vtlib.attacks.risks.halts import MOMENT, OPENING, STAY, HaltFinder, Reading, entry_for
 from vtlib.attacks.risks.known import KINDS, START, STOP, Effort, Known, Sample
 from vtlib.attacks.risks.net import Net, fit_choice, log_shares
 from vtlib.attacks.risks.seen import Seen, apart_km
@@ -36,6 +45,8 @@ UNSEEN = 8  # A place this many times further off than the median was never repo
 HIDEOUTS = 12  # The busiest such places are candidates everywhere.
 TRUST = np.array([1.0, 0.2, 0.0, 0.3])  # With no cases: in the sites, two beliefs, and habit.
 ENTRIES_AT_ONCE = 500
+# Ways to a home across pseudonyms, by their width. A wide one takes in the neighbours' visits too.
+POOLED: list[HomeWay] = [(0.75, "pooled"), (1.3, "pooled")]
 Weighed = tuple[Candidates, np.ndarray]
 
 
@@ -73,10 +84,11 @@ class PlaceAttack:
         if radius_km / 2 < usual_km and np.median(np.concatenate(off_km)) < lost_km:
             longest_gap_s = float(np.clip(3 * self.finder.usual_gap_s, 120, 900))
             self.follower = fit_follower(public, lesson, strangers, longest_gap_s, rng)
-        self.trust, self.home_way = np.tile(TRUST, (3, 1)), HOME_WAYS[0]
+        self.trust = np.tile(TRUST, (3, 1))
+        self.dwellings = Dwellings.fit(lesson, reading, self.sites, self.reach_km, rng)
         diary = Diary(self, reading, held.watched)
         self._blend(diary, held.events, lesson)
-        self._choose_home_way(diary, lesson)
+        self.home_way = self._home_way(diary, lesson)
 
     def read(self, seen: Seen, watched: np.ndarray) -> "Diary":
         """A diary of the stretches whose reports are `watched`. It draws on all the others too."""
@@ -145,17 +157,14 @@ class PlaceAttack:
             [minimize(loss, TRUST, (s,), jac=True, bounds=bounds).x for s in range(3)]
         )
 
-    def _choose_home_way(self, diary: "Diary", lesson: Known) -> None:
-        homes = lesson.homes()
-        asked = np.flatnonzero(np.isin(lesson.vehicle, list(homes)))
-        asked = np.intersect1d(asked, diary.pseudonyms)
-
-        missed_km = []
-        for xy_km, sure in diary.homes(asked, HOME_WAYS):
-            surest = {v: own[np.argmax(sure[own])] for v, own in groups(lesson.vehicle[asked])}
-            off_km = [apart_km(xy_km[at], homes[vehicle]) for vehicle, at in surest.items()]
-            missed_km.append(np.fmin(off_km, 2 * self.radius_km).sum())
-        self.home_way = HOME_WAYS[np.argmin(missed_km)]
+    def _home_way(self, diary: "Diary", lesson: Known) -> HomeWay:
+        homes, ways = lesson.homes(), POOLED * (self.dwellings is not None) + HOME_WAYS
+        true_km = np.reshape(list(homes.values()), (-1, 2))
+        missed_km = [
+            np.fmin(apart_km(xy_km, true_km), 2 * self.radius_km).sum()
+            for xy_km in surest_homes_km(diary, lesson.vehicle, list(homes), ways)
+        ]
+        return ways[np.argmin(missed_km)]
 
 
 class Diary:
@@ -233,6 +242,46 @@ class Diary:
             followed = self.tracked.slot[np.c_[halts["first"], halts["last"]]].max(axis=1) >= 0
         for way in ways:
             yield self.habits.homes(pseudonyms, way, visits_km, followed, self.attack.radius_km)
+
+    @cached_property
+    def homelike(self) -> Homelike:
+        assert self.attack.dwellings is not None
+        return self.attack.dwellings.read(self.reading)
+
+    def dwelling_km(self, number: int, width: float) -> np.ndarray:
+        """Where one of the `homelike` visits was, by those around it under any pseudonym."""
+        halts = self.homelike.around(number, width)
+        total = np.zeros(len(self.attack.sites.xy_km))
+        kinds = np.where(halts["form"] == OPENING, START, STOP)
+        for kind, own in groups(kinds):
+            found, shares = self._weighed(halts[own], kind, twice=True)
+            total += support_of(found, shares[1], len(total)).sum(axis=0)
+        found, (shares,) = self._weighed(halts[:1], kinds[0])
+        chances = np.exp(log_shares(shares + TEMPER * total[found.site], found.valid))
+        return best_point_km(found.xy_km, chances, self.attack.radius_km)[0]
+
+
+def surest_homes_km(
+    diary: Diary, whose: np.ndarray, vehicles: list[int], ways: Sequence[HomeWay]
+) -> Iterator[np.ndarray]:
+    """By each way, the home that is given for each vehicle's surest pseudonym, or NaN.
+
+    `whose` each pseudonym is decides which answer is marked, and changes no answer.
+    """
+    asked = diary.pseudonyms[np.isin(whose[diary.pseudonyms], vehicles)]
+    alone = diary.homes(asked, [way for way in ways if way not in POOLED])
+    for way in ways:
+        found_km = np.full((len(vehicles), 2), np.nan)
+        if way in POOLED:
+            for vehicle, own in groups(whose[diary.homelike.owner]):
+                if vehicle in vehicles:
+                    surest = own[np.argmax(diary.homelike.odds[own])]
+                    found_km[vehicles.index(vehicle)] = diary.dwelling_km(surest, way[0])
+        else:
+            xy_km, sure = next(alone)
+            for vehicle, own in groups(whose[asked]):
+                found_km[vehicles.index(vehicle)] = xy_km[own[np.argmax(sure[own])]]
+        yield found_km
 
 
 def _sort(entries: np.ndarray) -> np.ndarray:

@@ -69,7 +69,7 @@ class Sites:
 
     def thinned(self, cell_km: float) -> "Sites":
         """One site a square, the most visited, which takes the counts of the others."""
-        cell = _cells(self.xy_km, cell_km)
+        cell = cells_of(self.xy_km, cell_km)
         order = np.lexsort((-self.counts[:, 4], -self.counts[:, :3].sum(axis=1), cell))
         first = np.flatnonzero(np.diff(cell[order], prepend=-1))
         counts = np.add.reduceat(self.counts[order], first)
@@ -82,7 +82,7 @@ class Sites:
         return self.xy_km[busy[np.argmax(inside @ self.counts[busy, kind])]]
 
 
-def _cells(xy_km: np.ndarray, cell_km: float) -> np.ndarray:
+def cells_of(xy_km: np.ndarray, cell_km: float) -> np.ndarray:
     column, row = np.floor(xy_km / cell_km).astype(np.int64).T
     return np.unique((column << 32) + row, return_inverse=True)[1]
 
@@ -95,7 +95,7 @@ def _counted(history: Trips) -> Arrays:
     events = events_of(tracks[:enough], roads.centre)
     away_km, site = roads.tree.query(events["xy_km"])
     off = events["xy_km"][away_km > OFF_ROAD_KM]
-    cell = _cells(off, OFF_ROAD_KM)
+    cell = cells_of(off, OFF_ROAD_KM)
     site[away_km > OFF_ROAD_KM] = roads.n_nodes + cell
     extra = np.transpose([np.bincount(cell, axis) / np.bincount(cell) for axis in off.T])
     n = roads.n_nodes + len(extra)
