@@ -28,7 +28,7 @@ from vtlib.paper.summaries import at_equal_loss, front, promise
 from vtlib.paper.tables import Table
 from vtlib.paper.typeset import Shown, latex, markdown
 from vtlib.plot import shares
-from vtlib.plot.style import save
+from vtlib.plot.style import plain, save
 from vtlib.store import Arrays, atomic
 
 ERROR, LOSS, EPS = "Expected inference error (km)", "Utility loss (km)", "ε (1/km)"
@@ -169,10 +169,12 @@ def write_summary(out: Path, name: str, shown: Shown) -> Path:
 
 
 def write_risks(out: Path, risks: pd.DataFrame) -> list[Path]:
-    """risks.csv, and a chart for each `fleet`."""
+    """risks.csv, and a chart for each `fleet` of the `city`."""
     written = [write_csv(out / "risks.csv", risks)]
     for fleet, rows in risks.groupby("fleet", sort=False):
-        figure = cast(Figure, shares.risks(rows).figure)
+        figure, first = cast(Figure, shares.risks(rows).figure), rows.iloc[0]
+        title = f"risks to {fleet}, with places found within {1000 * first['radius_km']:g} m"
+        figure.suptitle(plain(f"{first.get('city', 'Your roads')}: {title}"))
         written += save(figure, out / "figures" / f"risks_{fleet}")
     return written
 

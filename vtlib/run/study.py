@@ -73,6 +73,7 @@ class Study:
         for name, risks in fleets.items():
             check_type(name, risks, pd.DataFrame, "Give what vt.risks returned.")
         risks = pd.concat([rows.assign(fleet=name) for name, rows in fleets.items()])
+        risks = risks.assign(city=self.scene.label)
         exhibits.write_risks(self.out, risks.reset_index(drop=True))
         folder.write_risks(self.out, risks)
 
