@@ -73,6 +73,16 @@ def test_without_the_map_nothing_stored_holds_a_position(audited, folder, tmp_pa
     assert "No risk to places or identity was measured" in text_of(markup)
 
 
+def test_it_says_that_places_were_attacked_without_rejoining_first(audited):
+    def said(risks):
+        findings = Findings.of(audited.scene, audited.results, min_error_km=0.11, risks=risks)
+        return "rejoins the pseudonyms first" in report(findings)
+
+    rejoined = audited.risks.query("risk == 'stop'").assign(risk="rejoined")
+    assert said(pd.concat([audited.risks.query("risk != 'rejoined'"), rejoined], ignore_index=True))
+    assert not said(audited.risks)
+
+
 def test_an_overconfident_attacker_is_warned_of_marked_and_not_recommended(audited):
     table = with_draws(audited.results, SUBSETS)
     wrong = (table["eps_per_km"] == 3) & (table["attack"] == "smoother")

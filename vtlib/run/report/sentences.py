@@ -184,6 +184,11 @@ def untested(
     measured = {verdict.row["risk"] for verdict in found}
     if skipped := [words.title.lower() for risk, words in WORDS.items() if risk not in measured]:
         said.append(f"These risks were not measured: {in_a_row(skipped)}.")
+    if any(verdict.row["risk"] == "rejoined" and verdict.row["n"] for verdict in found):
+        said.append(
+            "An attacker who rejoins the pseudonyms first. Starts, ends and stops were attacked "
+            "within one pseudonym, so more of them may be found."
+        )
     if "smoother" not in set(results["attack"]):
         said.append("The smoother, which is usually the strongest tracker, was not run.")
     if (front["attack_fit"] == "").any():
