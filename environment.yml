@@ -29,6 +29,7 @@ dependencies:
   - osmnx>=2.1,<3
   - pandas>=3
   - papermill>=2.7,<3
+  - pillow>=10
   - psutil>=6
   - pyarrow>=19
   - pydantic>=2.9,<3

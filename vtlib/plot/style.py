@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
+from PIL import Image
 
 from vtlib.models.configured import check_type
 from vtlib.store import atomic
@@ -179,7 +180,9 @@ def save(figure: Figure, stem: str | os.PathLike[str]) -> list[Path]:
     """Write `stem`.png and `stem`.pdf. The same figure gives the same bytes."""
     paths = [Path(f"{stem}.png"), Path(f"{stem}.pdf")]
     with atomic(paths[0]) as scratch:
-        scratch.write_bytes(png(figure))
+        # Our figures are opaque, and are an eighth smaller with no alpha channel.
+        image = Image.open(io.BytesIO(png(figure)))
+        image.convert("RGB").save(scratch, "png", optimize=True, dpi=image.info["dpi"])
     engine = figure.get_layout_engine()
     figure.set_layout_engine(None)  # Laying it out again would take as long as drawing it.
     try:
