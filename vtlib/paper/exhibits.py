@@ -173,7 +173,8 @@ def write_risks(out: Path, risks: pd.DataFrame) -> list[Path]:
     written = [write_csv(out / "risks.csv", risks)]
     for fleet, rows in risks.groupby("fleet", sort=False):
         figure, first = cast(Figure, shares.risks(rows).figure), rows.iloc[0]
-        title = f"risks to {fleet}, with places found within {1000 * first['radius_km']:g} m"
+        whom = "simulated commuters" if fleet == "commuters" else fleet
+        title = f"risks to {whom}, with places found within {1000 * first['radius_km']:g} m"
         figure.suptitle(plain(f"{first.get('city', 'Your roads')}: {title}"))
         written += save(figure, out / "figures" / f"risks_{fleet}")
     return written

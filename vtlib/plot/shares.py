@@ -16,7 +16,7 @@ from vtlib.plot.style import BLUE, INK, RED, drawing, plain
 _NEEDED = ("mechanism", "eps_per_km", "risk", "sightings", "share", "share_low", "share_high")
 _PANEL = 1.3  # From one panel's 0% to the next one's.
 _MARKS: dict[str, dict[str, Any]] = {
-    "control": {"label": "control: no reports", "marker": "|", "ms": 11, "mew": 2, "c": "#777777"},
+    "control": {"label": "control: guessing", "marker": "|", "ms": 11, "mew": 2, "c": "#777777"},
     "worst_tenth": {"label": "worst-off tenth", "marker": "D", "mfc": "none", "mew": 1, "c": RED},
     "share": {"label": "share, with 95% interval", "marker": "o", "c": BLUE},
 }
@@ -42,7 +42,8 @@ def risks(risks: pd.DataFrame, *, sightings: int = 3, ax: Axes | None = None) ->
     panel, titles = pd.factorize(rows["risk"])
     if pd.Series(list(zip(y, panel, strict=True))).duplicated().any():
         raise InputError("A setting has several rows for one risk. Select those of one run.")
-    left, labels = _PANEL * panel, [textwrap.fill(name, 34) for name in names]
+    left = _PANEL * panel
+    labels = [textwrap.fill(name.replace(" = ", "\xa0=\xa0"), 34) for name in names]
     row_in = 0.12 + 0.15 * max(label.count("\n") + 1 for label in labels)
     with drawing(ax, size=(2.8 + 1.3 * max(len(titles), 3), 1.3 + row_in * len(names))) as ax:
         for i in range(len(titles)):
