@@ -186,8 +186,8 @@ def untested(
         said.append(f"These risks were not measured: {in_a_row(skipped)}.")
     if any(verdict.row["risk"] == "rejoined" and verdict.row["n"] for verdict in found):
         said.append(
-            "An attacker who rejoins the pseudonyms first. Starts, ends and stops were attacked "
-            "within one pseudonym, so more of them may be found."
+            "An attacker who rejoins the pseudonyms first, or links them by a driver's usual "
+            "routes. It may find more starts, ends, stops and homes."
         )
     if "smoother" not in set(results["attack"]):
         said.append("The smoother, which is usually the strongest tracker, was not run.")
