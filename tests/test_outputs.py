@@ -1,6 +1,8 @@
 """The results kept in outputs/ are whole and still open. They stand for users' stored ones too."""
 
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -70,3 +72,15 @@ def test_figure_3_says_why_phase_1_lost_the_truth(kept):
         sketch[name] = sketch[name.replace("surviving", "true")].reshape(1, 2) + (not kept)
     title = paper_maps.phase_1_steps(sketch).get_suptitle()
     assert ("discard the truth" in title) != kept
+
+
+def test_what_is_published_is_small_and_names_no_machine():
+    listed = subprocess.run(["git", "ls-files", "-z"], cwd=OUTPUTS, capture_output=True, text=True)
+    if not listed.stdout:
+        pytest.skip("needs git")
+    paths = [OUTPUTS / name for name in listed.stdout.split("\0") if name]
+    assert sum(path.stat().st_size for path in paths) < 25e6
+    for path in paths:
+        if path.suffix in (".ipynb", ".html", ".json", ".md", ".csv"):
+            found = re.search(r"(?<![\w/+.])/(tmp|home|Users|root|work)/", path.read_text("utf-8"))
+            assert not found, path
