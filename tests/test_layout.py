@@ -1,4 +1,4 @@
-"""Imports run one way, and the package for old notebooks is used by nothing."""
+"""Imports run one way."""
 
 import ast
 from pathlib import Path
@@ -16,7 +16,6 @@ ORDER = [
     "plot",
     "paper",
     "run",
-    "compat",
 ]
 PACKAGE = Path(vtlib.__file__).parent
 

@@ -6,7 +6,4 @@ start quickly. Everything else may change.
 
 import lazy_loader
 
-from vtlib import compat
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-compat.install()
