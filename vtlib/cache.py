@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -15,10 +16,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from vtlib.errors import InputError
-from vtlib.store import Arrays, load_arrays, naming_a_full_disk, save_arrays
+from vtlib.store import PRIVATE_MODE, Arrays, load_arrays, naming_a_full_disk, save_arrays
 
 PACKAGE = Path(__file__).parent
 _MEND = "Set VTLIB_CACHE to a folder that you can write to."
+# An entry, its lock, or a folder of downloads. The cache may share its folder with other files.
+_OWN_NAME = re.compile(r".+-[0-9a-f]{32}\.(npz|lock)|download-[0-9a-f]{32}")
 _waits = ContextVar("waits", default=True)
 
 
@@ -52,6 +55,22 @@ def cache_dir() -> Path:
         if spare.lstat().st_uid == user:  # Or someone else could read the trips, or plant results.
             return spare
     raise InputError(f"Neither your home nor {spare} can hold the cache. {_MEND}")
+
+
+@functools.cache
+def _make_all_private(folder: Path) -> None:
+    """Close to other users the files that earlier versions left readable in a cache folder."""
+    with contextlib.suppress(OSError):  # There is no cache yet.
+        for path in folder.iterdir():
+            if _OWN_NAME.fullmatch(path.name) and not path.is_symlink():
+                for file in path.iterdir() if path.is_dir() else [path]:
+                    _make_private(file)
+
+
+def _make_private(file: Path) -> None:
+    with contextlib.suppress(OSError):  # It is absent, or someone else's.
+        if file.lstat().st_mode & 0o077 and file.is_file() and not file.is_symlink():
+            file.chmod(PRIVATE_MODE)
 
 
 def digest(*parts: object) -> str:
@@ -106,6 +125,8 @@ class Entry:
     def __init__(self, name: str, key: Iterable[object], modules: Iterable[str]) -> None:
         self.name = name
         self.path = cache_dir() / f"{name}-{digest(*key, code_digest(modules))}.npz"
+        _make_all_private(self.path.parent)
+        _make_private(self.path)
 
     def read(self) -> Arrays | None:
         with contextlib.suppress(InputError):  # Absent or damaged: either way, compute it.
@@ -119,9 +140,10 @@ class Entry:
     def get(self, build: Callable[[], Arrays]) -> Arrays:
         """Read the entry or build it. A second process waits rather than repeat the work."""
         if (arrays := self.read()) is None:
+            lock = FileLock(self.path.with_suffix(".lock"), mode=PRIVATE_MODE)
             with self._writing():
                 try:
-                    held = FileLock(self.path.with_suffix(".lock")).acquire(blocking=_waits.get())
+                    held = lock.acquire(blocking=_waits.get())
                 except Timeout:
                     raise Busy from None
             with held:

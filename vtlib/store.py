@@ -21,6 +21,7 @@ from vtlib.errors import InputError
 
 FORMAT_VERSION = 1
 SCRATCH_PREFIX = ".vtlib-"
+PRIVATE_MODE = 0o600  # Only the owner may read or write.
 Arrays = dict[str, np.ndarray]
 _HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:6]
 _DAY_S = 86_400
@@ -53,7 +54,7 @@ def scratch_in(folder: Path, suffix: str = "") -> Iterator[Path]:
         with suppress(OSError, ValueError):  # It is in use, gone already, or someone else's.
             _clear_if_abandoned(left)
     path = folder / f"{SCRATCH_PREFIX}{os.getpid()}-{_HOST}{uuid.uuid4().hex[:10]}{suffix}"
-    lock = FileLock(_lock_of(path))
+    lock = FileLock(_lock_of(path), mode=PRIVATE_MODE)
     with suppress(OSError, NotImplementedError):  # Some network drives have no locks.
         lock.acquire()
     try:
@@ -84,7 +85,7 @@ def _clear_if_abandoned(left: Path) -> None:
     if left.suffix == ".held" or not (here or time.time() - left.stat().st_mtime > 7 * _DAY_S):
         return
     if _lock_of(left).exists():
-        with FileLock(_lock_of(left), timeout=0):
+        with FileLock(_lock_of(left), timeout=0, mode=PRIVATE_MODE):
             _remove(left)
         _remove(_lock_of(left))
     elif not psutil.pid_exists(int(pid)):
@@ -98,12 +99,18 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that replaces `path` if the block succeeds."""
+def atomic(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that replaces `path` if the block succeeds.
+
+    A `private` file has mode 600 from its creation: the scratch file then exists already, empty,
+    and the block writes into it. A full disk raises `InputError`.
+    """
     path = Path(path)
     with naming_a_full_disk(path.parent.absolute()):
         path.parent.mkdir(parents=True, exist_ok=True)
         with scratch_in(path.parent, f".part{path.suffix}") as scratch:
+            if private:
+                scratch.touch(PRIVATE_MODE, exist_ok=False)
             yield scratch
             scratch.replace(path)
 
@@ -118,9 +125,12 @@ def unpack(array: np.ndarray) -> Any:
 
 
 def save_arrays(path: str | os.PathLike[str], kind: str, arrays: Mapping[str, np.ndarray]) -> None:
-    """Write an .npz archive that names its kind and format version."""
+    """Write an .npz archive that names its kind and format version.
+
+    It is private, as trips, and the models learned from them, hold true positions.
+    """
     header = pack({"kind": kind, "version": FORMAT_VERSION})
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with atomic(path, private=True) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, _header=header, **arrays)
 
 
