@@ -104,11 +104,20 @@ def test_coarse_is_a_lasting_gaussian_shift_and_then_the_grid():
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_trim_hides_both_ends_along_the_route_and_all_parking(place):
+def test_trim_sends_nothing_near_either_end_nor_while_parked(place):
     fixes = drive(place, [-1] * 2 + [0] * 9 + [-1] * 8 + [1] * 6 + [2] * 7)
     assert sent("trim(ends_km=0.2)", fixes).equals(fixes.loc[[5, 6, 7, 28]])
-    there_and_back = frame(*move(*place, 1, 0.07 * np.array([0, 1, 2, 1, 0, 1, 2, 1, 0])))
-    assert sent("trim(ends_km=0.2)", there_and_back).index.tolist() == [3, 4, 5]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_jitter_or_turn_in_the_yard_uses_up_a_trim(seed):
+    rng, home = np.random.default_rng(seed), PLACES[0]
+    yard_km = rng.uniform(0, 0.15, 40)
+    km = np.r_[np.zeros(5), yard_km, 0.07 * np.arange(15), 0.02, 0.07 * np.arange(30)]
+    fixes = frame(*move(*home, 1, km), [-1] * 5 + [0] * (len(km) - 5))
+    found = sent("trim(ends_km=0.2)", fixes)
+    assert len(found) > 20
+    assert haversine_km(*home, found["lat"], found["lon"]).min() >= 0.2
 
 
 def test_split_sends_pieces_with_silent_gaps():

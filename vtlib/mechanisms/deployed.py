@@ -145,7 +145,11 @@ class Coarse(Deployed):
 
 
 class Trim(Deployed):
-    """Nothing for `ends_km` along each end of a trip, nor while parked."""
+    """Nothing within `ends_km` of where a trip starts or ends, nor while parked.
+
+    Distance is in a straight line, so no idling, GPS jitter or turn in the yard uses it up. The
+    edge of the silence is a circle around the end, which an attacker can make use of.
+    """
 
     name = "trim"
     _witness = "What it sends is the true position, which no other position would have sent."
@@ -155,13 +159,30 @@ class Trim(Deployed):
         self.ends_km = _positive_or_zero("ends_km", ends_km)
 
     def send(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        driving = fixes[fixes["trip"] != PARKED]
-        lat, lon = _lat_lon(driving)
-        odometer_km = np.zeros(len(driving))
-        odometer_km[1:] = np.cumsum(haversine_km(lat[:-1], lon[:-1], lat[1:], lon[1:]))
-        by_trip = pd.Series(odometer_km).groupby(driving["trip"].to_numpy())
-        start_km, end_km = (by_trip.transform(end).to_numpy() for end in ("first", "last"))
-        return driving[np.minimum(odometer_km - start_km, end_km - odometer_km) >= self.ends_km]
+        return fixes[far_from_ends(*_lat_lon(fixes), fixes["trip"].to_numpy(), self.ends_km)]
+
+
+def far_from_ends(lat: np.ndarray, lon: np.ndarray, trip: np.ndarray, km: float) -> np.ndarray:
+    """Which of a vehicle's fixes are on a trip, and at least `km` from both of its ends.
+
+    A trip's first fix can come well after it set out. So an end is also the fix on its far side,
+    and the middle of the parked fixes there.
+    """
+    driving = np.flatnonzero(trip != PARKED)
+    far = np.zeros(len(trip), bool)
+    if not len(driving):
+        return far
+    trips = np.split(driving, np.flatnonzero(np.diff(trip[driving])) + 1)
+    for i, rows in enumerate(trips):
+        before = np.arange(trips[i - 1][-1] + 1 if i else 0, rows[0])
+        after = np.arange(rows[-1] + 1, trips[i + 1][0] if i + 1 < len(trips) else len(trip))
+        ends = [max(rows[0] - 1, 0), rows[0], rows[-1], min(rows[-1] + 1, len(trip) - 1)]
+        places = [(lat[end], lon[end]) for end in ends]
+        places += [(np.median(lat[at]), np.median(lon[at])) for at in (before, after) if len(at)]
+        end_lat, end_lon = np.transpose(places)
+        apart_km = haversine_km(lat[rows, None], lon[rows, None], end_lat, end_lon)
+        far[rows] = apart_km.min(axis=1) >= km
+    return far
 
 
 class Split(Deployed):
