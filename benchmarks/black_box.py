@@ -17,11 +17,11 @@ import pandas as pd
 from common import city_params
 
 import vtlib as vt
-from vtlib.mechanisms.inference import coverage
-from vtlib.mechanisms.likelihood import Rule
-from vtlib.mechanisms.remembering import laplace_draws
+from vtlib.core.mechanisms.inference import coverage
+from vtlib.core.mechanisms.likelihood import Rule
+from vtlib.core.traces.fixes import Fixes
+from vtlib.defences.remembering import laplace_draws
 from vtlib.run.scene import load_scene
-from vtlib.traces.fixes import Fixes
 
 KINDS = [
     "laplace(eps_per_km=5)",

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from vtlib.core.traces.trips import Trips
 from vtlib.run.params import read_params
 from vtlib.run.runner import study_file
 from vtlib.run.scene import load_scene
 from vtlib.run.study_params import StudyParams
-from vtlib.traces.trips import Trips
 
 Result = TypeVar("Result")
 

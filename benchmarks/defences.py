@@ -12,10 +12,10 @@ import pandas as pd
 from common import real_split
 
 import vtlib as vt
-from vtlib.attacks.inference import least_distance
-from vtlib.mechanisms.inference import forward_backward
-from vtlib.models.mobility import chain_of
-from vtlib.models.prior import prior_of
+from vtlib.core.attacks.inference import least_distance
+from vtlib.core.mechanisms.inference import forward_backward
+from vtlib.core.models.mobility import chain_of
+from vtlib.core.models.prior import prior_of
 
 TRIED = ["laplace(eps_per_km=[5, 2.4])", "drift(eps_per_km=[5.5, 4.2], rho=[0.8, 0.9, 0.95])"]
 

@@ -21,11 +21,11 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
-from vtlib.mechanisms.geoind import check_geo_ind
-from vtlib.mechanisms.lp.solver import solve_lp
-from vtlib.roads.network import RoadNetwork
-from vtlib.roads.read import read_roads
-from vtlib.traces.city import simulate_city
+from vtlib.algorithms.geoind import check_geo_ind
+from vtlib.algorithms.lp.solver import solve_lp
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.matching.city import simulate_city
+from vtlib.readers.roads.read import read_roads
 
 EPS_PER_KM = 5.0
 N_DESTINATIONS = 100

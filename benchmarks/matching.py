@@ -27,12 +27,12 @@ from leuvenmapmatching.map.inmem import InMemMap
 from leuvenmapmatching.matcher.distance import DistanceMatcher
 
 import vtlib as vt
-from vtlib.roads.geo import to_plane_km
-from vtlib.roads.pieces import cut_into_pieces
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.pieces import cut_into_pieces
+from vtlib.core.traces.fixes import Fixes
+from vtlib.matching.fleet import Drive, drives, record
+from vtlib.matching.match import matched_slots
 from vtlib.run.scene import load_roads, trace_paths
-from vtlib.traces.fixes import Fixes
-from vtlib.traces.fleet import Drive, drives, record
-from vtlib.traces.matching import matched_slots
 
 NOISE_M, N_DRIVES, LEUVEN_DRIVES, TUNING_FIXES, REAL_CABS = 10, 4000, 10, 2000, 20
 # By seconds between fixes: the drives to time, and how far fastmm's table of routes must reach (m).

@@ -12,13 +12,13 @@ import numpy as np
 from common import real_split
 from scipy.optimize import minimize
 
-from vtlib.models.predictor.counts import Counts
-from vtlib.models.predictor.model import Design, Predictor
-from vtlib.models.predictor.shortlist import past_of
-from vtlib.models.predictor.successors import Successors, find
-from vtlib.models.prior import prior_of
-from vtlib.ragged import owners
-from vtlib.traces.trips import Trips, join
+from vtlib.core.models.predictor.counts import Counts
+from vtlib.core.models.predictor.model import Design, Predictor
+from vtlib.core.models.predictor.shortlist import past_of
+from vtlib.core.models.predictor.successors import Successors, find
+from vtlib.core.models.prior import prior_of
+from vtlib.core.ragged import owners
+from vtlib.core.traces.trips import Trips, join
 
 ABLATION = {
     "Whole model": Design(),

@@ -13,8 +13,8 @@ import pandas as pd
 from common import city_params
 
 import vtlib as vt
-from vtlib.evaluation.cell import Setup
-from vtlib.evaluation.risks_cases import EFFORT, Marker
+from vtlib.core.evaluation.cell import Setup
+from vtlib.fleet.risks.cases import EFFORT, Marker
 from vtlib.run.scene import load_scene
 
 LAPLACE = "laplace(eps_per_km=5)"

@@ -27,7 +27,7 @@ import psutil
 from common import city_params
 
 import vtlib as vt
-from vtlib.attacks.names import ATTACKS
+from vtlib.core.attacks.names import ATTACKS
 from vtlib.run.scene import load_roads, road_path, trace_paths
 
 FULL_ROME_LINES = 21_800_000

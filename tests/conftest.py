@@ -4,11 +4,13 @@ from pathlib import Path
 import pytest
 
 # One worker compiles the kernels in the study while the other reads files. Long files come next.
-FIRST = "paper/test_notebooks io/ roads/ traces/ models/ stored/ run/ test_browser test_outputs"
+FIRST = (
+    "paper/test_notebooks readers/ matching/ core/models/ stored/ run/ test_browser test_outputs"
+)
 
 
 def pytest_collection_modifyitems(items):
-    starts = [f"tests/{name}" for name in FIRST.split()]
+    starts = [f"tests/{name}" for name in FIRST]
     items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in starts])
 
 
@@ -33,7 +35,7 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def city():
     """A small simulated city."""
-    from vtlib.traces.city import simulate_city
+    from vtlib.matching.city import simulate_city
 
     return simulate_city(blocks=14, seed=0)
 
@@ -41,8 +43,8 @@ def city():
 @pytest.fixture(scope="session")
 def fleet(city):
     """History and target trips in `city`."""
-    from vtlib.traces.fleet import simulate_fleet
-    from vtlib.traces.matching import match
+    from vtlib.matching.fleet import simulate_fleet
+    from vtlib.matching.match import match
 
     fixes = simulate_fleet(city, n_vehicles=30, trips_per_vehicle=20, seed=0)
     return match(fixes, city).split(30, seed=0)

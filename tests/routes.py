@@ -1,6 +1,6 @@
 import numpy as np
 
-from vtlib.roads.search import route_edges
+from vtlib.core.roads.search import route_edges
 
 
 def route(roads, start, goal):

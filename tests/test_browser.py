@@ -215,8 +215,8 @@ while True: time.sleep(0.01)
 
 def test_a_bar_shows_while_one_step_lasts_and_is_gone_after_a_reload(scratch, project):
     code = """
-import os, time, vtlib.progress
-for _ in vtlib.progress.bar([1, 2], "Working"):
+import os, time, vtlib.core.progress
+for _ in vtlib.core.progress.bar([1, 2], "Working"):
     while not os.path.exists("seen"): time.sleep(0.05)
     break  # As training does, when it stops early.
 print("Done")

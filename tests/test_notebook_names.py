@@ -67,8 +67,8 @@ def test_a_notebook_uses_only_listed_names(path):
 @pytest.mark.parametrize(
     ("code", "names"),
     [
-        ("from vtlib.cache import digest", {"from vtlib.cache import digest"}),
-        ("import vtlib.cache", {"import vtlib.cache"}),
+        ("from vtlib.core.cache import digest", {"from vtlib.core.cache import digest"}),
+        ("import vtlib.core.cache", {"import vtlib.core.cache"}),
         ("vt.cache.digest", {"cache", "digest"}),
         ("vt.paper.claims", {"claims"}),
         ("vt.plot.Laplace", {"Laplace"}),

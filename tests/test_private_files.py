@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import vtlib as vt
-from vtlib.store import atomic
+from vtlib.core.store import atomic
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no file modes")
 

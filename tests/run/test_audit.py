@@ -16,7 +16,7 @@ import yaml
 from click.testing import CliRunner
 
 import vtlib as vt
-from vtlib.roads.geo import haversine_km
+from vtlib.core.roads.geo import haversine_km
 from vtlib.run.audit_params import AuditParams
 from vtlib.run.cli import main
 from vtlib.run.places import shipped

@@ -147,7 +147,7 @@ def test_bad_input_and_warnings_show_as_their_message(lab):
 
 @pytest.mark.parametrize("end", ["pass", "break", "1 / 0"])
 def test_a_bar_shows_during_one_long_step_and_leaves_nothing(lab, end):
-    lab("import time, vtlib.progress as progress\nprogress.DELAY_S = 0.1")
+    lab("import time, vtlib.core.progress as progress\nprogress.DELAY_S = 0.1")
     outputs = lab(f"for _ in progress.bar([1], 'Working'):\n    time.sleep(1)\n    {end}")
     first, *updates = (output for output in outputs if output["type"] != "error")
     assert first["type"] == "display_data" and "Working" in first["data"]["text/plain"]

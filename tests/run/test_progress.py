@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from vtlib import progress
+from vtlib.core import progress
 
 
 @pytest.mark.parametrize("on_screen", [True, False])

@@ -20,7 +20,7 @@ from vtlib.run.runner import copy_shipped, run_notebooks, study_file, study_note
 CHECK = "from vtlib.run.params import SceneParams\np = SceneParams.from_notebook(globals())"
 WRITE = """
 import pandas as pd
-from vtlib.evaluation.results import write_part
+from vtlib.core.evaluation.results import write_part
 write_part(p.out_dir, {0!r}, pd.DataFrame({{"mechanism": [{0!r}], "eie_km": [p.seed]}}))
 """
 

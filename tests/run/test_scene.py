@@ -6,12 +6,12 @@ import osmnx
 import pytest
 import standin
 
+from vtlib.core.traces.tracks import PARKED
 from vtlib.errors import AuditWarning, InputError
+from vtlib.matching import match as matching
+from vtlib.matching.fleet import simulate_fleet
 from vtlib.run.params import SceneParams
 from vtlib.run.scene import Scene, load_scene
-from vtlib.traces import matching
-from vtlib.traces.fleet import simulate_fleet
-from vtlib.traces.tracks import PARKED
 
 SMALL = {"n_vehicles": 8, "trips_per_vehicle": 5, "n_targets": 4}
 

@@ -14,7 +14,7 @@ import numpy as np
 import osmnx
 
 import vtlib as vt
-from vtlib.store import FORMAT_VERSION, load_arrays, save_arrays
+from vtlib.core.store import FORMAT_VERSION, load_arrays, save_arrays
 
 
 def coarsen(path, kind):

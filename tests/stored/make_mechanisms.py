@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import vtlib as vt
-from vtlib.mechanisms.saved import VERSION
+from vtlib.fleet.protect.saved import VERSION
 
 SPECS = {
     "mapless": "split(piece_s=120)+drift(rho=0.8)+round(decimals=4)",

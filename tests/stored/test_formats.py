@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 import vtlib as vt
-from vtlib.evaluation.results import read_results
+from vtlib.core.evaluation.results import read_results
+from vtlib.core.store import FORMAT_VERSION
 from vtlib.run.cli import main
-from vtlib.store import FORMAT_VERSION
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import vtlib as vt
-from vtlib.mechanisms.saved import VERSION
-from vtlib.roads.geo import haversine_km
-from vtlib.traces.key import read_key, with_key
+from vtlib.core.roads.geo import haversine_km
+from vtlib.fleet.key import read_key, with_key
+from vtlib.fleet.protect.saved import VERSION
 
 
 @pytest.mark.filterwarnings("ignore:A seed undoes")

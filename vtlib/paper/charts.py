@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vtlib import plot
+from vtlib.core.traces.trips import Trips
 from vtlib.paper.measured import START_KM, STARTS
 from vtlib.plot.style import (
     BLUE,
@@ -27,7 +28,6 @@ from vtlib.plot.style import (
     styled,
     subplots,
 )
-from vtlib.traces.trips import Trips
 
 INTERVALS = "Bars are 95% intervals over vehicles."
 MARKERS = "osD^v<>P"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.evaluation.frontier import strongest
-from vtlib.evaluation.measures import Estimate
+from vtlib.core.evaluation.frontier import strongest
+from vtlib.core.evaluation.measures import Estimate
 from vtlib.paper.findings import error, loss
 from vtlib.paper.measured import (
     PAPER_ATTACKS,

@@ -11,26 +11,26 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from vtlib.attacks.vehitrack.phase1 import VehiTrack1
-from vtlib.attacks.vehitrack.phase2 import VehiTrack
-from vtlib.cache import stream
-from vtlib.mechanisms.base import Mechanism
-from vtlib.mechanisms.geoind import check_geo_ind
-from vtlib.mechanisms.lp.solver import solve_lp
-from vtlib.mechanisms.spec import mechanisms_of
-from vtlib.mechanisms.transprotect import TransProtect
-from vtlib.models.prior import prior_of
-from vtlib.models.service import Service
-from vtlib.models.speeds import hourly_times_s
+from vtlib.algorithms.geoind import check_geo_ind
+from vtlib.algorithms.lp.solver import solve_lp
+from vtlib.core.attacks.vehitrack.phase1 import VehiTrack1
+from vtlib.core.attacks.vehitrack.phase2 import VehiTrack
+from vtlib.core.cache import stream
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.spec import mechanisms_of
+from vtlib.core.mechanisms.transprotect import TransProtect
+from vtlib.core.models.prior import prior_of
+from vtlib.core.models.service import Service
+from vtlib.core.models.speeds import hourly_times_s
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.search import reachable
+from vtlib.core.store import Arrays, pack
+from vtlib.core.traces.trips import Trips
+from vtlib.matching.fleet import simulate_fleet, simulate_trips
+from vtlib.matching.match import match
 from vtlib.paper import charts, maps
 from vtlib.plot.maps import streets_km, window_around
 from vtlib.plot.style import png
-from vtlib.roads.geo import to_plane_km
-from vtlib.roads.search import reachable
-from vtlib.store import Arrays, pack
-from vtlib.traces.fleet import simulate_fleet, simulate_trips
-from vtlib.traces.matching import match
-from vtlib.traces.trips import Trips
 
 DRIVE_SLOTS = 16
 SHOWN_SLOT = 6  # Far enough into the drive for its past to matter.

@@ -9,9 +9,10 @@ from typing import cast
 import pandas as pd
 from matplotlib.figure import Figure
 
-from vtlib.evaluation.frontier import curve_name, in_words, setting_values
-from vtlib.evaluation.measures import Estimate
-from vtlib.evaluation.results import write_csv
+from vtlib.core.evaluation.frontier import curve_name, in_words, setting_values
+from vtlib.core.evaluation.measures import Estimate
+from vtlib.core.evaluation.results import write_csv
+from vtlib.core.store import Arrays, atomic
 from vtlib.paper import charts, diagrams, maps
 from vtlib.paper.measured import (
     BASES,
@@ -29,7 +30,6 @@ from vtlib.paper.tables import Table
 from vtlib.paper.typeset import Shown, latex, markdown
 from vtlib.plot import shares
 from vtlib.plot.style import plain, save
-from vtlib.store import Arrays, atomic
 
 ERROR, LOSS, EPS = "Expected inference error (km)", "Utility loss (km)", "ε (1/km)"
 IN_SAN_FRANCISCO = {9: 10, 11: 13, 12: 14}  # The paper numbers these once for each city.

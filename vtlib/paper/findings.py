@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vtlib.core.evaluation.frame import SUBSETS, with_draws
+from vtlib.core.evaluation.frontier import check_results, in_words, setting_values
+from vtlib.core.evaluation.measures import Estimate
 from vtlib.errors import one_of
-from vtlib.evaluation.frame import SUBSETS, with_draws
-from vtlib.evaluation.frontier import check_results, in_words, setting_values
-from vtlib.evaluation.measures import Estimate
 from vtlib.paper import measured
 from vtlib.paper.measured import error_of, loss_of, mean
 from vtlib.paper.typeset import Shown, mark

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from vtlib.core.evaluation.results import DRAWS, read_parquet, write_parquet, write_part
+from vtlib.core.store import FORMAT_VERSION, Arrays, atomic, load_arrays, save_arrays
 from vtlib.errors import InputError
-from vtlib.evaluation.results import DRAWS, read_parquet, write_parquet, write_part
 from vtlib.paper.measured import Grid, Measured
-from vtlib.store import FORMAT_VERSION, Arrays, atomic, load_arrays, save_arrays
 
 DECIMALS = 5  # Draws are kept to a centimetre, which lets them compress.
 

@@ -9,9 +9,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from vtlib.core.store import Arrays, unpack
 from vtlib.plot.maps import draw_streets
 from vtlib.plot.style import BLUE, GREEN, GREY, INK, ORANGE, RED, SKY, plain, styled, subplots
-from vtlib.store import Arrays, unpack
 
 TRUE: dict[str, Any] = {"marker": "*", "s": 170, "c": RED, "edgecolors": "white", "zorder": 5}
 

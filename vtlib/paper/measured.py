@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from vtlib.evaluation.measures import Estimate
+from vtlib.core.evaluation.measures import Estimate
 
 CITY_NAMES = {"rome": "Rome", "sf": "San Francisco"}
 PAPER_BASES = ("paper-laplace", "lp")

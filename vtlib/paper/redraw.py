@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from vtlib.core.evaluation.results import join_parts
 from vtlib.errors import InputError
-from vtlib.evaluation.results import join_parts
 from vtlib.paper.exhibits import (
     CHARTS,
     DIAGRAMS,

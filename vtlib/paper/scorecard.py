@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from vtlib.evaluation.measures import Estimate
+from vtlib.core.evaluation.measures import Estimate
 from vtlib.paper.claims import claims, near, verdict
 from vtlib.paper.measured import PROTECTED, Measured, between
 

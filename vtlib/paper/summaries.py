@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from vtlib.evaluation.compare import compare
-from vtlib.evaluation.frontier import at_loss, curve_name, curves, promises, strongest
-from vtlib.evaluation.measures import Estimate
-from vtlib.evaluation.results import SETTING
+from vtlib.core.evaluation.compare import compare
+from vtlib.core.evaluation.frontier import at_loss, curve_name, curves, promises, strongest
+from vtlib.core.evaluation.measures import Estimate
+from vtlib.core.evaluation.results import SETTING
 from vtlib.paper.findings import readable
 from vtlib.paper.measured import (
     BASES,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from vtlib.evaluation.measures import Estimate
+from vtlib.core.evaluation.measures import Estimate
 from vtlib.paper.measured import (
     BASES,
     MISSING,

@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from vtlib.cache import stream
+from vtlib.core.cache import stream
+from vtlib.core.roads.geo import from_plane_km
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.roads.search import reachable
+from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, whole
+from vtlib.matching.city import CENTRE
 from vtlib.plot.style import GREY, INK, styled, subplots
-from vtlib.roads.geo import from_plane_km
-from vtlib.roads.network import RoadNetwork
-from vtlib.roads.search import reachable
-from vtlib.traces.city import CENTRE
-from vtlib.traces.trips import Trips
 
 BLOCK_M, SLOT_S = 200, 20
 #  8 - 9 - 10 - 11

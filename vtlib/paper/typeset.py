@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from vtlib.evaluation.latex import escaped, to_latex
-from vtlib.evaluation.results import markdown_text
+from vtlib.core.evaluation.latex import escaped, to_latex
+from vtlib.core.evaluation.results import markdown_text
 
 DAGGER = " †"
 _NOTE = "† The attacker is overconfident on validation vehicles, so privacy may be overstated."

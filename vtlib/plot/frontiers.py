@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from vtlib.evaluation.frontier import check_results, curves, promises
+from vtlib.core.evaluation.frontier import check_results, curves, promises
 from vtlib.plot.labels import Labels
 from vtlib.plot.style import (
     INK,

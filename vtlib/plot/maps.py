@@ -9,14 +9,14 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from vtlib.attacks.inference import Beliefs
+from vtlib.core.attacks.inference import Beliefs
+from vtlib.core.evaluation.trial import Trial
+from vtlib.core.models.configured import check_type
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.network import RoadNetwork, split_edges
+from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, whole
-from vtlib.evaluation.trial import Trial
-from vtlib.models.configured import check_type
 from vtlib.plot.style import BLUE, INK, ORANGE, STREET, drawing, legend, plain, styled, subplots
-from vtlib.roads.geo import to_plane_km
-from vtlib.roads.network import RoadNetwork, split_edges
-from vtlib.traces.trips import Trips
 
 Window = tuple[float, float, float, float]  # West, east, south and north, in km.
 _TRUE: dict[str, Any] = {"marker": "o", "ms": 15, "mfc": "none", "mec": INK, "mew": 1.3}

@@ -18,8 +18,8 @@ from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
-from vtlib.models.configured import check_type
-from vtlib.store import atomic
+from vtlib.core.models.configured import check_type
+from vtlib.core.store import atomic
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = PALETTE

@@ -15,28 +15,28 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from vtlib.attacks.smoother import Smoother
-from vtlib.cache import digest
+from vtlib.core.cache import digest
+from vtlib.core.evaluation.cell import Cell, with_unaware
+from vtlib.core.evaluation.evaluate import evaluate_cells
+from vtlib.core.evaluation.frame import Results
+from vtlib.core.evaluation.results import write_parquet
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.models.mobility import chain_of
+from vtlib.core.progress import TERMINAL, noting_warnings
+from vtlib.core.roads.geo import haversine_km
+from vtlib.core.traces.trips import Trips
 from vtlib.errors import AuditWarning, InputError
-from vtlib.evaluation.cell import Cell, with_unaware
-from vtlib.evaluation.evaluate import evaluate_cells
-from vtlib.evaluation.frame import Results
-from vtlib.evaluation.recommend import Recommendation
-from vtlib.evaluation.results import write_parquet
-from vtlib.evaluation.risks import RISKS, risks
-from vtlib.evaluation.search import search_eps
-from vtlib.mechanisms.base import Mechanism
-from vtlib.mechanisms.released import Released
-from vtlib.models.mobility import chain_of
-from vtlib.progress import TERMINAL, noting_warnings
-from vtlib.roads.geo import haversine_km
+from vtlib.fleet.audit.recommend import Recommendation
+from vtlib.fleet.audit.report import Findings
+from vtlib.fleet.audit.search import search_eps
+from vtlib.fleet.released import Released
+from vtlib.fleet.risks.measure import RISKS, risks
 from vtlib.run import manifest
 from vtlib.run.audit_params import NOTHING, AuditParams
 from vtlib.run.places import locate, notebook_dir
-from vtlib.run.report import Findings
 from vtlib.run.scene import Scene, load_scene
 from vtlib.run.staging import staged
-from vtlib.traces.trips import Trips
+from vtlib.tracker.smoother import Smoother
 
 DENSE = 1.5  # Fixes a slot, beyond which a report for each fix gives away clearly more.
 

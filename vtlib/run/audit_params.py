@@ -10,15 +10,16 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from vtlib.attacks.base import Attack
-from vtlib.attacks.names import ATTACKS, attacks_of, make_attack
+from vtlib.core.attacks.base import Attack
+from vtlib.core.attacks.names import ATTACKS, attacks_of, make_attack
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.spec import files_of, mechanisms_of
+from vtlib.core.mechanisms.spec_text import split_specs
+from vtlib.core.models.configured import listed
 from vtlib.errors import InputError, one_of
-from vtlib.evaluation.recommend import checked_limits
-from vtlib.evaluation.risks import RISKS
-from vtlib.mechanisms.base import Mechanism
-from vtlib.mechanisms.spec import files_of, mechanisms_of
-from vtlib.mechanisms.spec_text import split_specs
-from vtlib.models.configured import listed
+from vtlib.fleet.audit.recommend import checked_limits
+from vtlib.fleet.risks.measure import RISKS
+from vtlib.readers.traces.read import trace_files
 from vtlib.run import manifest
 from vtlib.run.params import (
     READER_OPTIONS,
@@ -32,7 +33,6 @@ from vtlib.run.params import (
     as_list,
 )
 from vtlib.run.places import locate, locate_code
-from vtlib.traces.read import trace_files
 
 NOTHING = "There is nothing to audit. Give mechanisms (--mechanism) or released (--released)."
 

@@ -114,10 +114,10 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     that file. A+B applies A and then B, and a list of values is a sweep:
       --mechanism "trim(ends_km=0.2)+round(decimals=[2, 3])"
     """
+    from vtlib.fleet.audit.report import Findings
     from vtlib.run.audit import drop_risks
     from vtlib.run.audit_params import NOTHING, AuditParams
     from vtlib.run.places import shipped
-    from vtlib.run.report import Findings
 
     for key in ("attacks", "risks", "max_share"):
         options[key] = ",".join(options[key]) if options[key] else None
@@ -139,8 +139,8 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=Path)
 def figures(folders: tuple[Path, ...]) -> None:
     """Redraw tables, figures and reports from stored results, computing nothing."""
+    from vtlib.fleet.audit.report import Findings
     from vtlib.paper.redraw import redraw
-    from vtlib.run.report import Findings
 
     audits = [folder for folder in folders if (folder / "parts" / "audit.parquet").exists()]
     studies = [folder for folder in folders if folder not in audits]

@@ -15,11 +15,11 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from vtlib.cache import PACKAGE
+from vtlib.core.cache import PACKAGE
+from vtlib.core.progress import TERMINAL, WARNING, on_screen
+from vtlib.core.store import SCRATCH_PREFIX, scratch_folder
 from vtlib.errors import InputError
-from vtlib.progress import TERMINAL, WARNING, on_screen
 from vtlib.run.places import data_dir
-from vtlib.store import SCRATCH_PREFIX, scratch_folder
 
 # Imported before the kernel exists, tqdm draws others' bars as text too, which a terminal can show.
 _LAUNCH = (

@@ -10,11 +10,11 @@ from typing import Any
 
 import psutil
 
+from vtlib.core.store import FORMAT_VERSION, atomic
 from vtlib.errors import InputError
 from vtlib.run.params import SceneParams
 from vtlib.run.scene import input_checksums
 from vtlib.run.staging import check_writable
-from vtlib.store import FORMAT_VERSION, atomic
 
 PACKAGES = (
     *("vtlib", "numpy", "scipy", "pandas", "pyarrow", "numba", "networkx", "osmnx"),

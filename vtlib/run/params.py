@@ -12,8 +12,8 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Field
 
+from vtlib.core.progress import show_warnings_plainly
 from vtlib.errors import InputError
-from vtlib.progress import show_warnings_plainly
 from vtlib.run.parameters_cell import read_parameters
 from vtlib.run.places import home
 

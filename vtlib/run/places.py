@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from vtlib.cache import PACKAGE
+from vtlib.core.cache import PACKAGE
 
 
 def shipped(folder: str) -> Path:

@@ -37,10 +37,10 @@ def protect(
     SPEC is one setting, such as 'drift(rho=0.9)+round', or a file that --save wrote. With --save,
     --traces and --out can be left out.
     """
+    from vtlib.fleet.protect.batch import protect as apply
+    from vtlib.fleet.protect.files import checked_target, checked_targets
+    from vtlib.fleet.protect.protector import Protector, input_files
     from vtlib.run.places import locate
-    from vtlib.run.protect import protect as apply
-    from vtlib.run.protect_files import checked_target, checked_targets
-    from vtlib.run.protector import Protector, input_files
 
     if len(specs) > 1:
         raise InputError("Give one mechanism (--mechanism). To apply A and then B, write A+B.")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from vtlib.core.evaluation.pool import connect
+from vtlib.core.evaluation.results import join_parts, part_paths
 from vtlib.errors import InputError, one_of
-from vtlib.evaluation.pool import connect
-from vtlib.evaluation.results import join_parts, part_paths
 from vtlib.run import manifest
 from vtlib.run.kernel import NotebookError, Terminal, execute, was_executed
 from vtlib.run.params import SceneParams

@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vtlib.cache import Entry, cache_dir, digest
+from vtlib.core.cache import Entry, cache_dir, digest
+from vtlib.core.progress import noting_warnings
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.roads.subdivide import roads_from_arrays, roads_to_arrays
+from vtlib.core.store import Arrays, pack, unpack
+from vtlib.core.traces.trips import MIN_VEHICLES, Trips
 from vtlib.errors import AuditWarning, InputError
-from vtlib.io.archives import check_file, files_under
-from vtlib.progress import noting_warnings
-from vtlib.roads.download import FILE_NAME, download_roads
-from vtlib.roads.network import RoadNetwork
-from vtlib.roads.subdivide import roads_from_arrays, roads_to_arrays
+from vtlib.readers.archives import check_file, files_under
+from vtlib.readers.roads.download import FILE_NAME, download_roads
+from vtlib.readers.traces.read import passed_over, read_traces, trace_files
 from vtlib.run.params import OpenParams, SceneParams
 from vtlib.run.places import locate
-from vtlib.store import Arrays, pack, unpack
-from vtlib.traces.read import passed_over, read_traces, trace_files
-from vtlib.traces.trips import MIN_VEHICLES, Trips
 
 Disc = tuple[float, float, float]  # Latitude, longitude and radius in km.
 
@@ -173,7 +173,7 @@ def _files(path: Path) -> list[Path]:
 def load_roads(params: SceneParams) -> RoadNetwork:
     """The whole network: read, downloaded first if it is absent, or simulated."""
     if (path := road_path(params)) is None:
-        from vtlib.traces.city import simulate_city
+        from vtlib.matching.city import simulate_city
 
         return simulate_city(blocks=params.blocks, seed=params.seed)
     # Asking again for an area that is kept downloads nothing, and refuses a folder of another one.
@@ -185,11 +185,11 @@ def load_roads(params: SceneParams) -> RoadNetwork:
             download_roads(path, centre=params.centre, radius_km=params.download_radius_km)
 
     def build() -> Arrays:
-        from vtlib.roads.read import read_roads
+        from vtlib.readers.roads.read import read_roads
 
         return read_roads(path).to_arrays()
 
-    entry = Entry("roads", _signature(_files(path)), ["vtlib.roads.read"])
+    entry = Entry("roads", _signature(_files(path)), ["vtlib.readers.roads.read"])
     return RoadNetwork.from_arrays(cached(entry, build))
 
 
@@ -212,8 +212,8 @@ def _trips(
     params: SceneParams, files: list[Path], roads: RoadNetwork, interval_s: float, on_ground: bool
 ) -> Trips:
     def build() -> Arrays:
-        from vtlib.traces.fleet import simulate_fleet
-        from vtlib.traces.matching import match
+        from vtlib.matching.fleet import simulate_fleet
+        from vtlib.matching.match import match
 
         if not files:
             fixes = simulate_fleet(roads, **fleet)
@@ -235,7 +235,10 @@ def _trips(
         include={"n_vehicles", "trips_per_vehicle", "commuters", "weeks", "seed"}
     )
     source = [_signature(files), params.reader_options] if files else fleet
-    modules = ["vtlib.traces.matching", "vtlib.traces.read" if files else "vtlib.traces.fleet"]
+    modules = [
+        "vtlib.matching.match",
+        "vtlib.readers.traces.read" if files else "vtlib.matching.fleet",
+    ]
     key = [source, roads.fingerprint, roads.bends, roads.simulated, float(interval_s), on_ground]
     arrays = cached(Entry("trips", key, modules), build)
     return Trips.from_arrays(arrays, roads_from_arrays(arrays, roads) if on_ground else roads)

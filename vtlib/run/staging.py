@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from vtlib.core.store import SCRATCH_PREFIX, naming_a_full_disk, scratch_folder
 from vtlib.errors import InputError
-from vtlib.store import SCRATCH_PREFIX, naming_a_full_disk, scratch_folder
 
 PREFIX = SCRATCH_PREFIX
 

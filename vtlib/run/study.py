@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from vtlib.core.evaluation.frame import SUBSETS, Results, with_draws
+from vtlib.core.evaluation.measures import Bootstrap
+from vtlib.core.evaluation.rows import measures
+from vtlib.core.evaluation.shares import share_of
+from vtlib.core.evaluation.trial import Trial
+from vtlib.core.models.configured import check_type, listed
+from vtlib.core.store import Arrays
 from vtlib.errors import InputError, one_of, positive
-from vtlib.evaluation.frame import SUBSETS, Results, with_draws
-from vtlib.evaluation.measures import Bootstrap
-from vtlib.evaluation.rows import measures
-from vtlib.evaluation.shares import share_of
-from vtlib.evaluation.trial import Trial
-from vtlib.models.configured import check_type, listed
 from vtlib.paper import exhibits, folder
 from vtlib.paper.measured import START_KM, STARTS, Grid, Measured
 from vtlib.paper.redraw import EXHIBITS
@@ -25,7 +26,6 @@ from vtlib.paper.typeset import Shown
 from vtlib.run.manifest import record
 from vtlib.run.scene import Scene, load_scene
 from vtlib.run.study_params import StudyParams
-from vtlib.store import Arrays
 
 
 def _starts_found(runs: Sequence[Trial]) -> tuple[float, float, float]:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from vtlib.algorithms.lp.solver import MAX_LOCATIONS
 from vtlib.errors import InputError
-from vtlib.mechanisms.lp.solver import MAX_LOCATIONS
 from vtlib.run.params import Count, Counts, Positive, Positives, SceneParams, as_list
 
 _ASCENDING = AfterValidator(lambda values: sorted(set(values)))

@@ -8,15 +8,15 @@ import pandas as pd
 import shapely
 from scipy.spatial import KDTree
 
+from vtlib.core.evaluation.cell import attacked
+from vtlib.core.evaluation.frame import Results
+from vtlib.core.evaluation.frontier import strongest
+from vtlib.core.evaluation.trial import Trial
+from vtlib.core.models.configured import check_type, listed
+from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
-from vtlib.evaluation.cell import attacked
-from vtlib.evaluation.frame import Results
-from vtlib.evaluation.frontier import strongest
-from vtlib.evaluation.trial import Trial
-from vtlib.models.configured import check_type, listed
 from vtlib.plot.maps import position, streets_km
 from vtlib.plot.names import attack_name, dagger, setting_names
-from vtlib.traces.trips import Trips
 
 MOST_SLOTS = 120  # Of one trip.
 MOST_PIECES = 60_000  # Of street.

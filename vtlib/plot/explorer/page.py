@@ -11,7 +11,7 @@ from typing import Any
 
 import jinja2
 
-from vtlib.store import FORMAT_VERSION, atomic
+from vtlib.core.store import FORMAT_VERSION, atomic
 
 
 def templates(*folders: Path) -> jinja2.Environment:

@@ -1,0 +1,170 @@
+import io
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from vtlib.errors import InputError
+from vtlib.fleet.audit.recommend import recommend
+from vtlib.fleet.audit.search import LEAST_EPS, MOST_EPS, find_edge
+
+
+def named(mechanism, eps):
+    return {
+        "mechanism": mechanism,
+        "eps_per_km": eps,
+        "k": math.nan,
+        "alpha": math.nan,
+        "setting": "",
+    }
+
+
+def result(mechanism, eps, error_km, loss_km, attack="smoother", fit="ok", aware=True):
+    """Both intervals reach 20 m either way."""
+    return named(mechanism, eps) | {
+        **{"attack": attack, "aware": aware, "attack_fit": fit},
+        **{"eie_km": error_km, "eie_low_km": error_km - 0.02},
+        **{"utility_loss_km": loss_km, "utility_loss_high_km": loss_km + 0.02},
+    }
+
+
+def risk(mechanism, eps, name, share, control=0.01, sightings=math.nan):
+    shown = not math.isnan(share)
+    return named(mechanism, eps) | {
+        **{"risk": name, "sightings": sightings, "share": share, "control": control, "crowd": 100},
+        **{"share_low": share - 0.05, "share_high": share + 0.05, "n": 200 * shown},
+        "reason": "" if shown else "No target has a home.",
+    }
+
+
+RESULTS = pd.DataFrame(
+    [
+        result("laplace", 10, 0.07, 0.2),
+        result("laplace", 5, 0.13, 0.35),
+        result("laplace", 5, 0.40, 0.35, "report", ""),
+        result("laplace", 2.5, 0.22, 0.6),
+        result("decoy", 20, 0.26, 0.33),
+    ]
+)
+RISKS = pd.DataFrame(
+    [
+        risk("none", math.nan, "trip_start", 0.0),
+        *(risk("laplace", eps, "trip_start", s) for eps, s in [(10, 0.8), (5, 0.5), (2.5, 0.3)]),
+        risk("decoy", 20, "trip_start", 0.7),
+        risk("laplace", 5, "home", math.nan),
+        risk("laplace", 5, "stop", 0.05),
+        risk("laplace", 5, "singled_out", 0.4, sightings=3),
+        risk("laplace", 5, "singled_out", 0.9, sightings=6),
+    ]
+)
+
+
+def test_the_least_loss_that_meets_the_limits_is_chosen_and_a_risk_can_overturn_it():
+    assert recommend(RESULTS, RISKS, min_error_km=0.1).label == "decoy, ε = 20"
+    chosen = recommend(RESULTS, RISKS, min_error_km=0.1, max_share=0.6)
+    assert (chosen.met, chosen.label, chosen.unmet) == (True, "laplace, ε = 5", ())
+    assert list(chosen.table["meets"]) == [True, True, False, False]
+    assert list(chosen.leaks["risk"]) == ["trip_start", "singled_out"]
+    assert "starting place is found, 50% (control 1%)" in str(chosen)
+    assert "The data cannot show home. No target has a home." in str(chosen)
+    assert "Not tested: trip_end, rejoined." in str(chosen)
+
+
+@pytest.mark.parametrize(
+    "limits", [{"min_error_km": 0.12}, {"max_loss_km": 0.36}, {"max_share": {"trip_start": 0.52}}]
+)
+def test_a_mean_that_meets_a_limit_is_not_enough(limits):
+    only = RESULTS[RESULTS["eps_per_km"] == 5]
+    chosen = recommend(only, RISKS, **limits)
+    assert not chosen.met and len(chosen.unmet) == 1
+    assert str(chosen).startswith(
+        "No setting tried meets the limits. The nearest is laplace, ε = 5."
+    )
+
+
+def test_the_nearest_misses_by_least():
+    assert recommend(RESULTS, min_error_km=0.3, max_loss_km=0.3).label == "decoy, ε = 20"
+
+
+@pytest.mark.parametrize("others", [[], [result("mine", math.nan, 0.45, 0.1, "kalman", "")]])
+def test_an_overconfident_attacker_earns_no_recommendation(others):
+    wrong = pd.DataFrame([result("mine", math.nan, 0.5, 0.1, fit="overconfident"), *others])
+    assert recommend(pd.concat([RESULTS, wrong]), min_error_km=0.1).label == "decoy, ε = 20"
+    assert recommend(pd.concat([RESULTS, wrong]), min_error_km=0.4).label == "decoy, ε = 20"
+    alone = recommend(wrong, min_error_km=0.1)
+    assert (alone.met, alone.choice, alone.label) == (False, None, "")
+    assert "overconfident" in str(alone)
+
+
+def test_a_weak_unaware_attacker_does_not_spoil_a_setting():
+    unaware = pd.DataFrame([result("decoy", 20, 0.6, 0.33, fit="overconfident", aware=False)])
+    assert recommend(pd.concat([RESULTS, unaware]), min_error_km=0.1).label == "decoy, ε = 20"
+
+
+def test_a_limit_on_what_was_not_measured_is_not_met():
+    assert not recommend(RESULTS, RISKS, max_share={"home": 1}).met
+    assert not recommend(RESULTS, RISKS[:1], max_share=1).met
+
+
+def test_a_leak_by_timing_alone_is_named_though_its_control_is_as_high():
+    timed = pd.DataFrame([risk("decoy", 20, "rejoined", 0.8, control=0.8)])
+    assert list(recommend(RESULTS, timed, min_error_km=0.2).leaks["risk"]) == ["rejoined"]
+
+
+def test_tables_read_back_from_csv_give_the_same():
+    results, risks = (pd.read_csv(io.StringIO(f.to_csv(index=False))) for f in (RESULTS, RISKS))
+    limits = {"min_error_km": 0.1, "max_share": 0.6}
+    assert str(recommend(results, risks, **limits)) == str(recommend(RESULTS, RISKS, **limits))
+    assert recommend(RESULTS, risks, **limits).met
+
+
+def test_no_sentence_compares_a_number_with_itself():
+    (sentence,) = recommend(RESULTS[:1], min_error_km=0.0502).unmet
+    assert "50.0 m, under the 50.2 m" in sentence
+
+
+def test_it_agrees_with_trying_every_setting():
+    rng = np.random.default_rng(0)
+    for _ in range(15):
+        error, loss, share = rng.uniform(0.05, 0.9, (3, 6))
+        least, most, highest = rng.uniform(0.1, 0.9, 3)
+        chosen = recommend(
+            pd.DataFrame([result("m", i + 1, error[i], loss[i]) for i in range(6)]),
+            pd.DataFrame([risk("m", i + 1, "stop", share[i]) for i in range(6)]),
+            min_error_km=least,
+            max_loss_km=most,
+            max_share=highest,
+        )
+        fit = (error - 0.02 >= least) & (loss + 0.02 <= most) & (share + 0.05 <= highest)
+        assert chosen.met == fit.any()
+        assert not fit.any() or chosen.choice["loss_km"] == loss[fit].min()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "limits", "words"),
+    [
+        ((RESULTS,), {}, "no limit"),
+        ((RESULTS,), {"max_share": 0.1}, "needs the risks"),
+        ((RESULTS, RISKS), {"max_share": 10}, "from 0 to 1"),
+        ((RESULTS, RISKS), {"max_share": {"homes": 0.1}}, "Did you mean 'home'"),
+        ((RESULTS,), {"min_error_km": math.nan}, "finite"),
+        ((RISKS, RESULTS), {"min_error_km": 0.1}, "vt.evaluate"),
+        ((RESULTS[:0],), {"min_error_km": 0.1}, "one or more rows"),
+    ],
+)
+def test_bad_input_is_named(arguments, limits, words):
+    with pytest.raises(InputError, match=words):
+        recommend(*arguments, **limits)
+
+
+@pytest.mark.parametrize("edge", [0.1, 0.7, 3.3, 5, 41, 1000])
+def test_the_search_brackets_an_edge_closely_or_stops_at_the_end_of_its_range(edge):
+    asked = []
+    find_edge(lambda eps: asked.append(eps) or eps <= edge)
+    below = max((eps for eps in asked if eps <= edge), default=None)
+    if edge < LEAST_EPS:
+        assert min(asked) == LEAST_EPS
+    else:
+        assert below == MOST_EPS or edge / below < 1.1
+    assert len(asked) <= 9

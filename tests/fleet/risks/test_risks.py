@@ -1,0 +1,220 @@
+"""The six risks end to end, on simulated commuters."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import vtlib as vt
+from vtlib.core.evaluation.cell import Setup
+from vtlib.core.traces.tracks import track_frame
+from vtlib.fleet.risks import halts, places
+from vtlib.fleet.risks import measure as risks_module
+from vtlib.fleet.risks.cases import Marker, mark_events
+from vtlib.fleet.risks.known import START, STOP, Effort, Known
+from vtlib.fleet.risks.measure import FIGURES, RISKS
+from vtlib.fleet.risks.places import PlaceAttack
+
+PLACES = list(RISKS[:4])
+
+
+@pytest.fixture(scope="module")
+def commuters(city):
+    fixes = vt.simulate_fleet(city, n_vehicles=36, commuters=True, weeks=1, seed=0)
+    trips = vt.match(fixes, city, on_ground=True)
+    held = np.isin(trips.vehicle, np.unique(trips.vehicle)[:12])
+    return trips[~held], trips[held]
+
+
+def by_risk(frame):
+    return frame[frame["sightings"].isna() | (frame["sightings"] == 3)].set_index("risk")
+
+
+@pytest.fixture(scope="module")
+def unprotected(commuters):
+    return vt.risks(*commuters, "none", seed=0)
+
+
+def test_with_no_protection_all_is_found_and_the_control_finds_little(unprotected):
+    found = by_risk(unprotected).drop("rejoined")
+    assert (found["share"] >= 0.95).all() and (found["control"] < 0.25).all()
+    assert (found["share_low"] < 0.9).all()  # Twelve vehicles prove little.
+    assert (found["worst_tenth"] >= found["share"]).all()
+    assert list(unprotected["sightings"].dropna()) == [1, 2, 3, 4, 5, 6]
+    assert found.loc["singled_out", "crowd"] == 36
+
+
+def test_a_risk_that_cannot_show_has_a_reason_and_no_figure(unprotected, fleet):
+    homes = vt.risks(*fleet, "none", "home", seed=0)
+    for row, words in (by_risk(unprotected).loc["rejoined"], "pseudonym"), (homes.iloc[0], "home"):
+        assert row["n"] == 0 and words in row["reason"] and row[FIGURES].isna().all()
+    assert (unprotected.loc[unprotected["n"] > 0, "reason"] == "").all()
+
+
+@pytest.mark.parametrize("per", ["trip", "report"])
+def test_one_fixed_point_under_fresh_pseudonyms_does_no_better_than_each_control(commuters, per):
+    lat, lon = commuters[0].roads.centre
+
+    def fixed(fixes):
+        fixes = fixes[:: 1 if per == "trip" else 8]
+        return fixes.assign(
+            lat=lat, lon=lon, pseudonym=fixes["trip"] if per == "trip" else fixes.index
+        )
+
+    found = vt.risks(*commuters, fixed, seed=0)
+    assert (found["n"] > 0).all()
+    assert (found["share_low"] <= found["control"]).all()
+    assert (found["share"] <= found["control_high"]).all()
+
+
+def test_silence_leaves_the_attacker_its_control(commuters):
+    found = vt.risks(*commuters, lambda fixes: fixes[:0], seed=0)
+    shown = found[found["n"] > 0]
+    assert set(shown["risk"]) == set(RISKS) - {"rejoined"}
+    assert list(shown["share"]) == pytest.approx(list(shown["control"]))
+
+
+def test_behind_trim_the_roads_lead_back_to_places_that_no_report_is_near(commuters):
+    found = by_risk(vt.risks(*commuters, "trim(ends_km=0.2)", PLACES, seed=0, radius_km=0.1))
+    assert (found["share_low"] > found["control"]).all()
+    assert found.loc["home", "share"] >= 0.5
+
+
+@pytest.mark.parametrize(("spec", "radius_km"), [("split", 0.1), ("trim+pseudonym", 0.4)])
+def test_new_pseudonyms_do_not_hide_which_place_is_home(commuters, spec, radius_km):
+    (home,) = vt.risks(*commuters, spec, "home", seed=0, radius_km=radius_km).itertuples()
+    assert home.share >= 0.75 and home.control < 0.3
+
+
+def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest(commuters):
+    """Every vehicle also drives to a depot 15 km away, and is silent there."""
+    lat, lon = commuters[0].roads.centre
+
+    def with_depot(track):
+        track = track.copy()
+        there = (track["trip"] >= 0) & (track["trip"] % 4 == 1)
+        track["lat"][there], track["lon"][there] = lat + 0.135, lon
+        return track
+
+    def noisy(fixes, rng):
+        fixes = fixes[fixes["lat"] < lat + 0.1]
+        return fixes.assign(lat=fixes["lat"] + rng.normal(0, 0.001, len(fixes)))
+
+    scene = [replace(t, tracks={v: with_depot(t.tracks[v]) for v in t.tracks}) for t in commuters]
+    marker = Marker(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
+    rng = np.random.default_rng(0)
+    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, rng)
+    assert attack.cell_km < 0.2
+    truth = Known.of(marker.mechanism, scene[0], scene[1].tracks, rng)
+    sample = truth.sample(rng, Effort(50_000, 0))
+    diary = attack.read(truth.seen, sample.watched)
+    found = mark_events(truth, sample, diary, START, np.zeros(2), 0.2).rows["found"]
+    at_depot = sample.events[sample.events["kind"] == START]["xy_km"][:, 1] > 10
+    assert found[~at_depot].mean() > 0.8 and found[at_depot].mean() > 0.5
+
+
+def test_noise_averages_out_and_pseudonyms_are_rejoined(commuters):
+    noisy = vt.risks(*commuters, "laplace(eps_per_km=5)+pseudonym(per='trip')", seed=0)
+    found = by_risk(noisy)
+    assert found.loc["stop", "error_km"] < 0.12  # One report is 0.4 km off.
+    # In a crowd so small, the times alone rejoin many. The control keeps them.
+    assert found.loc["rejoined", "share_low"] > max(0.5, found.loc["rejoined", "control"])
+
+
+def test_a_released_file_is_attacked_as_its_mechanism_is(commuters, unprotected):
+    tracks = commuters[0].tracks | commuters[1].tracks
+    rows = pd.concat(track_frame(track).assign(vehicle=name) for name, track in tracks.items())
+    found = vt.risks(*commuters, vt.Released(rows.drop(columns="trip")), seed=0)
+    assert set(found["mechanism"]) == {"released"}
+    assert list(found["share"]) == pytest.approx(list(unprotected["share"]), abs=0.03, nan_ok=True)
+
+
+def test_claiming_a_stop_everywhere_gains_nothing(commuters):
+    marker, rng = (
+        Marker(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0),
+        np.random.default_rng(0),
+    )
+    truth = Known.of(marker.mechanism, commuters[0], commuters[1].tracks, rng)
+    sample = truth.sample(rng, Effort(0, 100))
+    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, rng)
+    diary = attack.read(truth.seen, sample.watched)
+    honest = mark_events(truth, sample, diary, STOP, np.zeros(2), 0.2).rows["found"].mean()
+    seen, at = truth.seen, np.arange(len(truth.seen))
+    claims = halts._entries(halts.STAY, at, seen.step(at, 1), seen, rng.random(len(at)), seen.xy_km)
+    diary.entries, diary.reading = claims, diary.reading._replace(halts=claims, stay=0 * at - 1)
+    everywhere = mark_events(truth, sample, diary, STOP, np.zeros(2), 0.2).rows["found"].mean()
+    assert honest >= 0.95 and everywhere < 0.2
+
+
+def test_no_attack_is_given_a_targets_truth(commuters, monkeypatch):
+    """Move the targets' true fixes and keep their reports: every guess stays where it was."""
+    history, targets = commuters
+    moved = {name: track.copy() for name, track in targets.tracks.items()}
+    for track in moved.values():
+        track["lat"] += 0.02
+    sent = {t["time_s"][0]: track_frame(t) for t in (history.tracks | targets.tracks).values()}
+    guesses, best_point_km = [], places.best_point_km
+
+    def spy(*arguments):
+        guesses[-1].append(best_point_km(*arguments))
+        return guesses[-1][-1]
+
+    def replay(fixes):
+        return sent[fixes["time"].iloc[0].timestamp()]
+
+    monkeypatch.setattr(places, "best_point_km", spy)
+    shares = []
+    for truth in targets, replace(targets, tracks=moved):
+        guesses.append([])
+        shares.append(vt.risks(history, truth, replay, "trip_start", seed=0)["share"].item())
+    assert np.array_equal(*map(np.concatenate, guesses))
+    assert shares[0] >= 0.95 and shares[1] == 0
+
+
+def test_a_seeded_result_comes_from_the_cache_whatever_else_is_asked(
+    commuters, unprotected, monkeypatch
+):
+    monkeypatch.setattr(risks_module, "_run", None)
+    again = vt.risks(*commuters, "none", ["stop", "singled_out"], seed=0)
+    expected = unprotected[unprotected["risk"].isin(["stop", "singled_out"])]
+    pd.testing.assert_frame_equal(again, expected.reset_index(drop=True))
+
+
+def test_the_search_chooses_without_the_targets_and_then_confirms_on_them(fleet):
+    history, targets = fleet
+    options = {"attacks": "report", "min_error_km": 0.25, "seed": 0}
+    found = vt.search_eps(history, targets, "laplace", **options)
+    assert 6 < found.eps_per_km < 9  # A report is off by 2 / ε on average.
+    assert not found.tried.loc[found.tried["eps_per_km"] > found.eps_per_km, "meets"].any()
+    assert found.confirmed == (found.results["eie_low_km"].item() >= 0.25)
+    others = targets.with_nodes(targets.node[::-1])
+    blind = vt.search_eps(
+        history, others, lambda e: vt.Laplace(eps_per_km=e), confirm=False, **options
+    )
+    assert (blind.eps_per_km, blind.results) == (found.eps_per_km, None)
+    assert "targets" not in str(blind)
+    hopeless = vt.search_eps(history, targets, "laplace", max_loss_km=0.01, **options)
+    assert math.isnan(hopeless.eps_per_km) and "No ε tried" in str(hopeless)
+    with pytest.raises(vt.InputError, match="left open"):
+        vt.search_eps(history, targets, "laplace(eps_per_km=3)", **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"names": "homes"}, "Did you mean 'home'"),
+        ({"radius_km": 0}, "radius_km"),
+        ({"seed": [1]}, "seed"),
+    ],
+)
+def test_bad_input_is_named(fleet, options, words):
+    with pytest.raises(vt.InputError, match=words):
+        vt.risks(*fleet, "none", **options)
+
+
+def test_a_flood_of_pseudonyms_is_linked_over_a_shorter_time(commuters, monkeypatch):
+    monkeypatch.setattr("vtlib.fleet.risks.cases.MOST_PSEUDONYMS", 3000)
+    found = vt.risks(*commuters, lambda fixes: fixes.assign(pseudonym=fixes.index), "rejoined")
+    assert 100 < found["n"].item() < 6000 and found["share"].item() > 0.8

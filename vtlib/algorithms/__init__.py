@@ -1,0 +1,1 @@
+"""The paper's six algorithms, on arrays and tensors."""

@@ -1,0 +1,1 @@
+"""The types, the paper's mechanisms and attacks, and `evaluate`."""

@@ -1,0 +1,164 @@
+"""What every attack is: fitted on history and the public mechanism, then given reports alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from vtlib.core.cache import stream
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.inference import Beliefs
+from vtlib.core.mechanisms.likelihood import Likelihood
+from vtlib.core.models.configured import Configured, check_type
+from vtlib.core.models.prior import prior_of
+from vtlib.core.ragged import owners
+from vtlib.core.roads.nearby import apart_km, within
+from vtlib.core.traces.trips import Trips
+
+BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
+VALIDATION_SLOTS = 1500
+FLOORS, FLOOR_KM, TAPER_KM = (1e-3, 1e-2, 1e-1), 1.0, 0.1
+
+
+class Narrowing(NamedTuple):
+    """The nodes that an attack left possible at one slot."""
+
+    reachable: np.ndarray  # Empty at a trip's first slot, where anywhere is possible.
+    surviving: np.ndarray
+
+
+class Guesses(NamedTuple):
+    """All that an attack makes of some reports."""
+
+    estimates: Trips
+    diagnostics: dict[str, Any]
+    beliefs: Beliefs | None = None
+    narrowed: Sequence[Narrowing] | None = None
+
+
+class Attack(Configured):
+    """A way to turn reports into estimates of the true nodes.
+
+    To add your own, override `locate`, and `prepare` if it learns anything. With `aware=False` it
+    takes a defence for the mechanism that the defence is built on, and puts a floor under that
+    likelihood, chosen on validation trips, so that a surprise cannot rule out the truth.
+    """
+
+    aware = True
+    mechanism: Mechanism  # The one it assumes.
+    _floor = 0.0
+    _uses_likelihood = True
+    _knows_more = False  # Whether it is given more than reports.
+    _trains = False  # Whether fitting may wait minutes for a model that another cell is training.
+    _live = False  # Whether it uses no later report, so that a service could run it too.
+    _validated: float | None = None  # Its sets' coverage of validation trips, if fitting saw it.
+
+    def __init__(self, *, aware: bool = True) -> None:
+        self.aware = bool(aware)
+
+    def fit(self, history: Trips, mechanism: Mechanism, *, seed: int | None = None) -> Self:
+        """Learn from history and from a mechanism that is fitted on it, and return the attack."""
+        self._adopt(history, mechanism, seed)
+        self.prepare(history, self.mechanism, stream(self._seed, "fit", self.name))
+        self._choose_floor(mechanism)
+        return self
+
+    def _adopt(self, history: Trips, mechanism: Mechanism, seed: int | None) -> None:
+        check_type(
+            "mechanism", mechanism, Mechanism, "Give the one under attack, fitted on history."
+        )
+        mechanism._check_roads(history)
+        self._history, self._floor, self._seed = history, 0.0, seed or 0
+        self.mechanism = mechanism if self.aware else mechanism.unaware
+
+    def _choose_floor(self, actual: Mechanism) -> None:
+        if self.mechanism is not actual and self._uses_likelihood:
+            truth, reports = self._validation(actual)
+            errors = {}
+            for self._floor in FLOORS:
+                errors[self._floor] = self._error_km(truth, reports)
+            self._floor = min(errors, key=errors.__getitem__)
+
+    def _validation(self, mechanism: Mechanism) -> tuple[Trips, Trips]:
+        """Trips of history's validation vehicles, and their reports."""
+        rng = stream(self._seed, "validation")
+        truth = self.history.parts[1].sample(VALIDATION_SLOTS, rng)
+        return truth, mechanism.obfuscate(truth, rng)
+
+    def _error_km(self, truth: Trips, reports: Trips) -> float:
+        return float(truth.distance_km(self.estimate(reports)).mean())
+
+    def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
+        """Learn whatever `locate` needs."""
+
+    def locate(self, reports: Trips) -> np.ndarray:
+        """For each slot of a few trips, one estimated node, or a point in the plane of `xy_km`."""
+        raise NotImplementedError(f"{self.name} must define locate(reports).")
+
+    def estimate(self, reports: Trips) -> Trips:
+        """The estimated trips."""
+        self._check_roads(reports)
+        located = [np.asarray(self.locate(batch)) for batch in batches(reports)]
+        found = np.concatenate(located) if located else reports.node
+        return reports.with_positions(found) if found.ndim == 2 else reports.with_nodes(found)
+
+    def diagnostics_of(self, reports: Trips) -> dict[str, Any]:
+        """Further columns for the results: by name, a number, or one a slot to be averaged."""
+        return {}
+
+    def _guess(self, reports: Trips) -> Guesses:
+        return Guesses(self.estimate(reports), self.diagnostics_of(reports))
+
+    def _told(self, disclosed: np.ndarray) -> None:
+        """Take what the protocol discloses beside the reports, if that is in the threat model."""
+
+    def _knows_exactly(self, reports: Trips) -> bool | None:
+        """Whether the likelihood that it uses is exact. None if it uses none that we know of."""
+        kinds = [c for c in type(self).__mro__ if issubclass(c, Attack) and c is not Attack]
+        if not self._uses_likelihood or not any(kind.built_in() for kind in kinds):
+            return None
+        return self.likelihood(reports[0]).exact
+
+    @property
+    def prior(self) -> np.ndarray:
+        return prior_of(self.history)
+
+    def likelihood(self, reports: Trips) -> Likelihood:
+        """The likelihood that this attacker believes."""
+        likelihood = self.mechanism.likelihood(reports)
+        return floored(likelihood, reports, self._floor) if self._floor else likelihood
+
+
+def batches(trips: Trips) -> Iterator[Trips]:
+    """Whole trips, in order, about `BATCH_SLOTS` slots at a time."""
+    firsts = np.flatnonzero(np.diff(trips.offsets[:-1] // BATCH_SLOTS, prepend=-1))
+    return (trips[a:b] for a, b in zip(firsts, [*firsts[1:], len(trips)], strict=False))
+
+
+def leading(truth: Trips, reports: Trips, share: float) -> tuple[int, int]:
+    """How many trips of each hold that share of the slots. A new pseudonym cuts a trip in two."""
+    n = int(truth.offsets.searchsorted(share * truth.n_slots))
+    return n, int(reports.offsets.searchsorted(truth.offsets[n]))
+
+
+def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -> Likelihood:
+    """Scale each row to a peak of 1, and add its `floor` within `FLOOR_KM` of the report.
+
+    The floor tapers off, so a report that the assumed mechanism never sends still counts as a clue.
+    """
+    offsets, node, value, row = likelihood[:4]
+    shape = len(offsets) - 1, reports.roads.n_nodes
+    reported = np.zeros(shape[0], np.int32)
+    reported[row] = reports.node
+    rows = csr_array((value, node, offsets), shape=shape)
+    peak = np.maximum(rows.max(axis=1).toarray(), 1e-30)
+    rows.data = value / peak[owners(offsets)]
+    offsets, near = within(reports.roads, reported, FLOOR_KM)
+    owner = owners(offsets)
+    taper = np.exp(-apart_km(reports.roads, near, reported[owner]) / TAPER_KM)
+    heights = (np.broadcast_to(floor, shape[0])[owner] * taper).astype(np.float32)
+    rows = rows + csr_array((heights, near, offsets), shape=shape)
+    return Likelihood(
+        rows.indptr.astype(np.int64), rows.indices.astype("i4"), rows.data, row, False
+    )

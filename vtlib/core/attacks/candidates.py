@@ -1,0 +1,75 @@
+"""The attacker who is given TransProtect's candidate sets, as a server that solves the LP is.
+
+This is the one attack that sees more than reports. The sets come in order of node, so they do not
+show which member is true.
+"""
+
+from typing import Self
+
+import numpy as np
+
+from vtlib.core.attacks.base import Attack
+from vtlib.core.attacks.inference import least_distance
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.inference import forward_backward
+from vtlib.core.mechanisms.likelihood import Likelihood
+from vtlib.core.mechanisms.transprotect import TransProtect
+from vtlib.core.models.mobility import chain_of
+from vtlib.core.traces.trips import Trips
+from vtlib.errors import InputError
+
+FIT_SLOTS = 20_000
+
+
+class GivenCandidates(Attack):
+    """The smoother, knowing each slot's set and matrix.
+
+    A set also gives itself away, because the true node's cheapest reports tend to be in it. How
+    much a run of them favours a member is learned on history.
+    """
+
+    name = "given-candidates"
+    mechanism: TransProtect
+    _knows_more = True
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
+        if not isinstance(mechanism, TransProtect):
+            raise InputError(f"{mechanism.name} has no candidate sets. Use it with TransProtect.")
+        trips = history.parts[0].sample(FIT_SLOTS, rng)
+        sets = mechanism.candidates(trips)  # The true node comes first.
+        runs, size = self._runs(sets), sets.shape[1] + 1
+        true, false = (
+            np.bincount(r.ravel(), minlength=size) + 0.1 for r in (runs[:, 0], runs[:, 1:])
+        )
+        self._odds = true / false
+
+    def _runs(self, sets: np.ndarray) -> np.ndarray:
+        """For each member, how many of its cheapest reports in a row are in the set."""
+        distinct, at = np.unique(sets, return_inverse=True)
+        cheapest = np.array([self.mechanism.cheapest(v)[: sets.shape[1]] for v in distinct])
+        pairs = zip(at.reshape(sets.shape), sets, strict=True)
+        return np.array([np.isin(cheapest[i], nodes).cumprod(1).sum(1) for i, nodes in pairs])
+
+    def given(self, sets: np.ndarray) -> Self:
+        """Take the sets, as (slots, k), of the reports that `estimate` will get."""
+        self._sets = np.sort(sets, axis=1).astype(np.int32)
+        return self
+
+    def _told(self, disclosed: np.ndarray) -> None:
+        self.given(disclosed)
+
+    def estimate(self, reports: Trips) -> Trips:
+        sets, k = self._sets, self._sets.shape[1]
+        if len(sets) != reports.n_slots or not (sets == reports.node[:, None]).any(axis=1).all():
+            raise InputError("The candidate sets are not those of these reports. Call given again.")
+        pairs = zip(sets, reports.node, strict=True)
+        sent = np.array(
+            [self.mechanism.matrix(nodes)[:, nodes.searchsorted(y)] for nodes, y in pairs]
+        )
+        value, slots = sent * self._odds[self._runs(sets)], np.arange(len(sets) + 1)
+        likelihood = Likelihood(slots * k, sets.ravel(), value.ravel(), slots[:-1], exact=False)
+        beliefs = forward_backward(chain_of(self.history), self.prior, likelihood, reports.offsets)
+        return reports.with_nodes(least_distance(beliefs, reports.roads))

@@ -1,0 +1,192 @@
+"""Mechanisms times attacks, as one tidy table. Every table and figure is drawn from such a one."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vtlib.core.attacks.base import Attack
+from vtlib.core.attacks.names import attacks_of
+from vtlib.core.cache import Entry, digest
+from vtlib.core.evaluation.cell import Cell, Setup, run_cell, with_awareness
+from vtlib.core.evaluation.frame import Results
+from vtlib.core.evaluation.pool import run_tasks
+from vtlib.core.evaluation.rows import LEAST_COVERAGE
+from vtlib.core.evaluation.trial import Loss, Sending, Trial
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.spec import mechanisms_of
+from vtlib.core.models.configured import Configured, check_type, listed
+from vtlib.core.models.service import Service
+from vtlib.core.progress import bar
+from vtlib.core.traces.trips import Trips
+from vtlib.errors import AuditWarning, InputError, whole
+
+SERVICE_FILTER = "smoother-live"
+
+
+def evaluate(
+    history: Trips,
+    targets: Trips,
+    mechanisms: Any,
+    attacks: Any,
+    *,
+    seed: int | Sequence[int] | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    service: Service | Loss | None = None,
+    filtered: bool = False,
+) -> Results:
+    """Obfuscate the targets with each mechanism, run each attack, and measure error and loss.
+
+    `mechanisms` are objects, specs or functions of fixes, and `attacks` objects or names: one, or a
+    list. Everything is fitted on `history`, and all attacks see the same reports. With a `seed`,
+    results repeat and are cached, and several seeds are pooled. `jobs` runs mechanisms in local
+    processes, `scheduler` on a Dask cluster.
+
+    `service` is a `Service`, or a function of the true and reported `Trips` that gives each slot's
+    loss in km. `filtered` also measures the loss of a service that filters the reports live.
+    """
+    attacks = attacks_of(attacks)
+    cells = [Cell(mechanism, attacks) for mechanism in mechanisms_of(mechanisms)]
+    options: dict[str, Any] = {"service": service, "filtered": filtered}
+    return evaluate_cells(
+        history, targets, cells, seed=seed, jobs=jobs, scheduler=scheduler, **options
+    )
+
+
+def evaluate_cells(
+    history: Trips,
+    targets: Trips,
+    cells: Sequence[Cell],
+    *,
+    seed: int | Sequence[int] | None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    service: Service | Loss | None = None,
+    filtered: bool = False,
+) -> Results:
+    """`evaluate` with each mechanism's own attacks."""
+    _check(history, targets, service)
+    for cell in cells:
+        cell.mechanism._check_scene(history, targets)
+    seeds: list[Any] = (
+        [None] if seed is None else [whole("seed", s, 0) for s in listed("seed", seed)]
+    )
+    seeds = list(dict.fromkeys(seeds))
+    setup = Setup(history, targets, service if isinstance(service, Service) else None)
+    own_loss = None if isinstance(service, Service) else service
+    cells, extra = list(map(_distinct, cells)), attacks_of(SERVICE_FILTER) if filtered else []
+    tasks = [(Cell(m, [*attacks, *extra]), s) for m, attacks in cells for s in seeds]
+    found_by_task: dict[int, list[Any]] = {}
+    # One that is attacked through another's reports comes later, and finds those attacks cached.
+    for later in False, True:
+        now = [i for i, ((m, _), _) in enumerate(tasks) if (_attacked(m) is not m) == later]
+        ran = _run(setup, [tasks[i] for i in now], jobs, scheduler) if now else []
+        found_by_task |= zip(now, ran, strict=True)
+    finished = (found_by_task[i] for i in range(len(tasks)))
+
+    runs: list[Sequence[Trial]] = []
+    for mechanism, attacks in cells:
+        by_seed = []
+        for each in seeds:
+            made, *found = next(finished)
+            nodes = found.pop()["filtered"] if filtered else None
+            sending = Sending(setup, mechanism, each, made, own_loss, nodes)
+            by_seed.append([Trial(sending, *pair) for pair in zip(attacks, found, strict=True)])
+        runs += zip(*by_seed, strict=True)
+    results = Results.of(runs)
+    _warn_of_overconfidence(results)
+    return results
+
+
+def _attacked(mechanism: Mechanism) -> Mechanism:
+    return mechanism._attacked() if mechanism.built_in() else mechanism
+
+
+def _run(
+    setup: Setup, tasks: list[tuple[Cell, int | None]], jobs: int, scheduler: str | None
+) -> list[list[Any]]:
+    """Each task's reports and attacks. It runs what the cache lacks, and stores that as it ends."""
+    scene = [setup.history.fingerprint, setup.targets.fingerprint]
+    scene.append(digest(setup.service and setup.service.destinations))
+
+    def entry(seed: int | None, *parts: Configured) -> Entry | None:
+        modules = [run_cell.__module__]
+        for part in parts:
+            if seed is None or (own := part.modules()) is None:
+                return None
+            modules += own
+        return Entry("cell", [*scene, seed, *(part.identity() for part in parts)], modules)
+
+    entries = [
+        [entry(seed, mechanism), *(entry(seed, _attacked(mechanism), attack) for attack in attacks)]
+        for (mechanism, attacks), seed in tasks
+    ]
+    found: list[list[Any]] = [[e and e.read() for e in row] for row in entries]
+    # Attacks that would wait for another cell's training are put off, so that no core idles.
+    for patient in False, True:
+        waiting, work = [], []
+        for i, ((mechanism, attacks), seed) in enumerate(tasks):
+            made = found[i][0]
+            if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
+                waiting.append((i, [0, *absent]))
+                left = Cell(mechanism, [attacks[j - 1] for j in absent])
+                work.append((left, seed, made, patient))
+        finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
+        for task, results in bar(finished, "Cells", len(work)) if work else ():
+            i, places = waiting[task]
+            for j, arrays in zip(places, results, strict=True):
+                found[i][j] = arrays
+                if arrays is not None and (place := entries[i][j]) is not None:
+                    place.write(arrays)
+    return found
+
+
+def _check(history: Trips, targets: Trips, service: Any) -> None:
+    for what, trips in ("history", history), ("targets", targets):
+        check_type(what, trips, Trips, "Take both from vt.match(fixes, roads).split().")
+    if service is not None and not callable(service):
+        check_type("service", service, Service, "A function of two Trips does as well.")
+        if len(service.cost_km) != history.roads.n_nodes:
+            raise InputError("The service is for other roads. Make it on history.roads.")
+    if not len(targets):
+        raise InputError("There are no target trips. Take history and targets from Trips.split.")
+    same_roads = history.roads.fingerprint == targets.roads.fingerprint
+    if not same_roads or history.interval_s != targets.interval_s:
+        raise InputError("History and targets differ in roads or interval. Match them alike.")
+    if len(both := np.intersect1d(history.vehicle, targets.vehicle)):
+        raise InputError(
+            f"{len(both)} target vehicle(s) are in history too, which would flatter the attacks. "
+            "Take history and targets from Trips.split."
+        )
+
+
+def _distinct(cell: Cell) -> Cell:
+    """With no defence to be unaware of, an unaware attack is the aware one."""
+    mechanism, attacks = cell
+    if mechanism.unaware is mechanism:
+        attacks = [with_awareness(attack, True) for attack in attacks]
+    unique: dict[Any, Attack] = {
+        digest(a.identity()) if a.built_in() else id(a): a for a in attacks
+    }
+    return Cell(mechanism, list(unique.values()))
+
+
+def _warn_of_overconfidence(results: Results) -> None:
+    # An unaware attacker is wrong on purpose, which is no news beside one who knows better.
+    setting = (
+        results[["mechanism", "eps_per_km", "k", "alpha", "setting"]].map(str).agg("|".join, axis=1)
+    )
+    known = setting.isin(setting[results["aware"] & (results["attack_fit"] != "")])
+    wrong = results[(results["attack_fit"] == "overconfident") & (results["aware"] | ~known)]
+    for (trial, *_), held in zip(
+        wrong._each_trials(), wrong["validation_coverage_90"], strict=True
+    ):
+        warnings.warn(
+            f"{trial.attack.name} is overconfident against {trial.sending.mechanism!r}: its 90% "
+            f"sets held the truth {held:.0%} of the time on validation vehicles, which is under "
+            f"{LEAST_COVERAGE:.0%}. It has the wrong model, so its error may overstate privacy.",
+            AuditWarning,
+            stacklevel=4,
+        )

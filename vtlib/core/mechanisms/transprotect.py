@@ -1,0 +1,194 @@
+"""TransProtect: obfuscate among the K locations that best fit the trip so far (section 4)."""
+
+import functools
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from vtlib.algorithms.lp.solver import MAX_LOCATIONS
+from vtlib.core.cache import digest
+from vtlib.core.mechanisms import top_k
+from vtlib.core.mechanisms.base import (
+    Guarantee,
+    Mechanism,
+    Reporter,
+    draw_rows,
+    witness,
+)
+from vtlib.core.mechanisms.laplace import Laplace, PaperLaplace
+from vtlib.core.mechanisms.lp import LP
+from vtlib.core.models.learned import learned
+from vtlib.core.models.predictor.model import Predictor
+from vtlib.core.models.prior import prior_of
+from vtlib.core.progress import bar
+from vtlib.core.traces.trips import Trips
+from vtlib.errors import InputError, positive, whole
+
+MEMO_ENTRIES = 20_000_000  # Of all the matrices remembered.
+
+
+def predictor_of(history: Trips, steps: int | None = None, seed: int = 0) -> Predictor:
+    def build() -> dict[str, np.ndarray]:
+        return Predictor.fit(*history.parts, prior_of(history), steps=steps, seed=seed).to_arrays()
+
+    modules, roads = [Predictor.__module__, prior_of.__module__], history.roads
+    return learned(
+        history,
+        "predictor",
+        [steps, seed],
+        modules,
+        build,
+        lambda a: Predictor.from_arrays(a, roads),
+    )
+
+
+class TransProtect(Mechanism):
+    """Run `base` over the `k` nodes of highest h + α/Δc.
+
+    h is a transformer's prediction from the true past, and Δc the utility loss. `predict=False`
+    sets h to 0, as a control. `predictor` takes a downloaded model; otherwise one is trained on
+    history for at most `steps` steps, under `seed` or else that of `evaluate`. The candidates
+    depend on the truth, so the base's guarantee is lost.
+    """
+
+    name = "transprotect"
+    _not_settings = ("predictor", "seed")
+
+    def __init__(
+        self,
+        base: Laplace | LP,
+        *,
+        k: int = 10,
+        alpha: float = 100,
+        predict: bool = True,
+        steps: int | None = None,
+        predictor: Predictor | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if type(base) not in (Laplace, PaperLaplace, LP):
+            raise InputError(f"TransProtect wraps a Laplace, PaperLaplace or LP, not {base!r}.")
+        self.base, self.eps_per_km = base, base.eps_per_km
+        self.name = f"{base.name}+{type(self).name}"
+        self.k, self.alpha = whole("k", k), positive("alpha", alpha)
+        self.predict = bool(predict)
+        self.steps = None if steps is None else whole("steps", steps)
+        self._given = predictor
+        self._given_digest = predictor and digest(*predictor.to_arrays().values())
+        self._own_seed = None if seed is None else whole("seed", seed, 0)
+        if isinstance(base, LP):
+            if k > MAX_LOCATIONS:
+                raise InputError(
+                    f"With an LP, k can be at most {MAX_LOCATIONS}. Use a Laplace base."
+                )
+            self._run_slots //= 4
+
+    def fit(self, history: Trips) -> Self:
+        if self._given is not None and self._given.roads.fingerprint != history.roads.fingerprint:
+            raise InputError("The predictor was trained on other roads. Leave it out to train one.")
+        self.base = self.base._fitted(history, self._run_seed, self._run_service)
+        return super().fit(history)
+
+    @property
+    def _training_seed(self) -> int:
+        return self._run_seed if self._own_seed is None else self._own_seed
+
+    def _inputs(self) -> list[Any]:
+        return [*super()._inputs(), self._given_digest or self._training_seed]
+
+    @property
+    def unaware(self) -> Mechanism:
+        return self.base
+
+    @property
+    def predictor(self) -> Predictor:
+        return self._given or predictor_of(self.history, self.steps, self._training_seed)
+
+    @cached_property
+    def _ranking(self) -> top_k.Ranking:
+        prior = self.predictor.prior if self.predict else prior_of(self.history)
+        return top_k.ranking(self._used_service().cost_km, prior, self.k, self.alpha)
+
+    def _top(self, true: Any, offsets: Any, node: Any, probability: Any, rest: Any) -> np.ndarray:
+        rows = np.asarray(offsets, np.int64), np.asarray(node, np.int32)
+        shares = np.asarray(probability, float), np.asarray(rest, float)
+        return top_k.candidates(self._ranking, np.asarray(true, np.int32), *rows, *shares)
+
+    def candidates(self, trips: Trips, *, predict: bool = True) -> np.ndarray:
+        """Each true slot's candidates, best first, as (slots, k). `predict=False` sets h to 0."""
+        self._check_roads(trips)
+        if predict and self.predict:
+            return self._top(trips.node, *self.predictor.scores(trips))
+        return self._top(trips.node, np.zeros(trips.n_slots + 1), [], [], np.zeros(trips.n_slots))
+
+    def cheapest(self, node: int) -> np.ndarray:
+        """The reports of least utility loss for a true node, in order."""
+        return top_k.cheapest_reports(self._ranking, node)
+
+    @cached_property
+    def _solve(self) -> Callable[[bytes], np.ndarray]:
+        base = self.base
+        memo = functools.lru_cache(MEMO_ENTRIES // self.k**2 // 2 + 1)
+        return memo(lambda key: base.over(np.frombuffer(key, np.int32)))
+
+    def matrix(self, nodes: np.ndarray) -> np.ndarray:
+        """The base's matrix over a candidate set in rising order. It is remembered by set."""
+        return self._solve(np.asarray(nodes, np.int32).tobytes())
+
+    def _weights(self, true: np.ndarray, sets: np.ndarray) -> np.ndarray:
+        if isinstance(self.base, Laplace):
+            return self.base.kernel(true, sets)
+        rows = bar(zip(true, sets, strict=True), "Solving LPs", len(true))
+        return np.array([self.matrix(nodes)[nodes.searchsorted(x)] for x, nodes in rows])
+
+    def _outcomes(self, trips: Trips, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        sets = np.sort(self.candidates(trips), axis=1)
+        return sets, self._weights(trips.node, sets).reshape(sets.shape)
+
+    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
+        sets, weights = self._outcomes(trips, rng)
+        return sets[np.arange(len(sets)), draw_rows(weights, rng)]
+
+    def _start(self, rng: np.random.Generator) -> Reporter:
+        stepper = self.predictor.start() if self.predict else None
+
+        def reporter(node: int) -> int:
+            true = np.array([range(self.roads.n_nodes)[node]])
+            nodes, probability, rest = stepper.scores() if stepper else (true[:0], true[:0], 0.0)
+            sets = np.sort(self._top(true, [0, len(nodes)], nodes, probability, [rest]))
+            if stepper:
+                stepper.advance(node)
+            return int(sets[0, draw_rows(self._weights(true, sets), rng)[0]])
+
+        return reporter
+
+    def _disclosed(self, trips: Trips) -> np.ndarray:
+        return np.sort(self.candidates(trips), axis=1)
+
+    def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
+        sets, plain = self.candidates(trips), self.candidates(trips, predict=False)
+        return {
+            "h_changed_share": 1 - (sets[:, :, None] == plain[:, None]).any(axis=2).mean(axis=1)
+        }
+
+    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+        sets = self.candidates(trips)
+        return np.arange(len(sets) + 1) * sets.shape[1], sets.ravel()
+
+    def _guarantee(self) -> Guarantee:
+        """Look for a witness among the first reports of trips that start at the busiest nodes."""
+        roads = self.roads
+        for node in np.argsort(-prior_of(self.history))[:200]:
+            starts = np.r_[node, roads.head[roads.indptr[node] : roads.indptr[node + 1]]]
+            trips = Trips.from_nodes(roads, list(starts[:, None]))
+            sets, weights = self._outcomes(trips, np.random.default_rng(0))
+            for other, theirs in zip(starts[1:], sets[1:], strict=True):
+                if len(only := np.setdiff1d(sets[0, weights[0] > 0], theirs)):
+                    found = witness(roads, node, other, only[0])
+                    reason = (
+                        "The candidates depend on the true location and past. At a trip's start"
+                    )
+                    return Guarantee("violated", self.eps_per_km, f"{reason} {found}.")
+        reason = "The candidates depend on the true past, and no witness was found either way."
+        return Guarantee("unknown", self.eps_per_km, reason)

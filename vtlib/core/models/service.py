@@ -1,0 +1,142 @@
+"""The location-based service, and what a false report costs it (section 4.4 of the paper)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import dijkstra
+
+from vtlib.compiled import kernel
+from vtlib.core.cache import stream
+from vtlib.core.models.learned import learned
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.store import Arrays
+from vtlib.core.traces.trips import Trips
+from vtlib.errors import InputError
+
+N_DESTINATIONS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Service:
+    """A service that estimates the cost of driving to its destinations.
+
+    Utility loss is the mean, over destinations, of how far the estimate from the reported node is
+    from the one from the true node.
+    """
+
+    destinations: np.ndarray
+    cost_km: np.ndarray  # (nodes, destinations): directed road distance.
+    cost_s: np.ndarray  # The same in time at the speed limits.
+
+    @classmethod
+    def to(cls, roads: RoadNetwork, destinations: ArrayLike) -> "Service":
+        """The service for your own destinations, given as nodes."""
+        ends = np.atleast_1d(destinations)
+        if ends.dtype.kind not in "iu" or not np.isin(ends, np.arange(roads.n_nodes)).all():
+            raise InputError("Destinations are one or more nodes. Use roads.nearest(lat, lon).")
+        cost_km, cost_s = (cost_to(roads, w, ends) for w in (roads.length_m / 1000, roads.time_s))
+        return cls(ends, cost_km, cost_s)
+
+    @classmethod
+    def of(cls, history: Trips) -> "Service":
+        """Draw the destinations from the ends of history's trips."""
+
+        def build() -> Arrays:
+            train, roads = history.parts[0], history.roads
+            ends = stream(0, "service").choice(train.node[train.offsets[1:] - 1], N_DESTINATIONS)
+            return dict(vars(cls.to(roads, ends)))
+
+        return learned(history, "service", None, [__name__], build, lambda a: cls(**a))
+
+    def __repr__(self) -> str:
+        return f"<Service: driving costs to {len(self.destinations)} destinations>"
+
+    def best_nodes(self, offsets: np.ndarray, node: np.ndarray, chance: np.ndarray) -> np.ndarray:
+        """For each belief, given as ragged rows, its node of least expected loss."""
+        flat = np.ones(len(self.cost_km))
+        return least_loss(node[offsets[:-1]], offsets, node, chance, flat, self.cost_km)
+
+    def loss_km(self, true: Any, reported: Any) -> np.ndarray:
+        """The loss for pairs of nodes; the arguments broadcast."""
+        return _losses(self.cost_km, true, reported)
+
+    def loss_s(self, true: Any, reported: Any) -> np.ndarray:
+        return _losses(self.cost_s, true, reported)
+
+    def loss_from_km(self, true: int) -> np.ndarray:
+        """The loss of reporting each node in turn."""
+        return self.loss_km(true, np.arange(len(self.cost_km)))
+
+
+def cost_to(roads: RoadNetwork, weight: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The least cost of driving from every node to each of `ends`, as (nodes, ends)."""
+    return dijkstra(roads.matrix(weight).T, indices=ends).T.astype("f4", order="C")
+
+
+def _losses(cost: np.ndarray, true: Any, reported: Any) -> np.ndarray:
+    a, b = np.broadcast_arrays(np.asarray(true, np.int64), np.asarray(reported, np.int64))
+    if a.size and not 0 <= min(a.min(), b.min()) <= max(a.max(), b.max()) < len(cost):
+        raise IndexError(f"Nodes are numbered from 0 to {len(cost) - 1}.")
+    return _pairs(cost, a.flatten(), b.flatten()).reshape(a.shape)
+
+
+@kernel(fastmath=True)
+def pair_loss(cost: np.ndarray, a: int, b: int) -> float:
+    total = np.float32(0)
+    for destination in range(cost.shape[1]):
+        total += abs(cost[a, destination] - cost[b, destination])
+    return total / cost.shape[1]
+
+
+@kernel()
+def _pairs(cost: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    loss = np.empty(len(a))
+    for i in range(len(a)):
+        loss[i] = pair_loss(cost, a[i], b[i])
+    return loss
+
+
+@kernel(fastmath=True)
+def least_loss(
+    seen: np.ndarray,
+    offsets: np.ndarray,
+    true: np.ndarray,
+    value: np.ndarray,
+    prior: np.ndarray,
+    cost: np.ndarray,
+) -> np.ndarray:
+    """For each row of likelihoods, its node of least posterior loss; `seen` if it is empty."""
+    best = seen.astype(np.int32)
+    for row in range(len(seen)):
+        nodes = true[offsets[row] : offsets[row + 1]]
+        weight = value[offsets[row] : offsets[row + 1]] * prior[nodes]
+        order = np.argsort(-weight)
+        order = order[: np.searchsorted(np.cumsum(weight[order]), 0.999 * weight.sum()) + 1]
+        mean = np.zeros(cost.shape[1], np.float32)
+        for i in order:
+            for d in range(len(mean)):
+                mean[d] += np.float32(weight[i]) * cost[nodes[i], d]
+        total = weight[order].sum()
+        mean /= np.float32(total)
+        # By Jensen's inequality the loss against the mean cost bounds a node's loss from below.
+        bound = np.zeros(len(nodes), np.float32)
+        for j in range(len(nodes)):
+            for d in range(len(mean)):
+                bound[j] += abs(mean[d] - cost[nodes[j], d])
+        least = np.inf
+        for j in np.argsort(bound):
+            if bound[j] * total >= least:
+                break
+            loss = 0.0
+            for i in order:
+                gap = np.float32(0)
+                for d in range(len(mean)):
+                    gap += abs(cost[nodes[i], d] - cost[nodes[j], d])
+                loss += weight[i] * gap
+                if loss >= least:
+                    break
+            if loss < least:
+                least, best[row] = loss, nodes[j]
+    return best

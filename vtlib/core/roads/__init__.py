@@ -1,0 +1,1 @@
+"""The road network, and geometry on it."""

@@ -1,0 +1,26 @@
+"""Nodes near other nodes, as the crow flies."""
+
+import numpy as np
+
+from vtlib.core.ragged import offsets_of
+from vtlib.core.roads.network import RoadNetwork
+
+
+def within(
+    roads: RoadNetwork, nodes: np.ndarray, radius_km: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes within a radius of each of `nodes`, as ragged rows in order of node."""
+    rows = [
+        np.array(row, np.int32)
+        for first in range(0, len(nodes), 256)  # The tree answers in lists, which are bulky.
+        for row in roads.tree.query_ball_point(
+            roads.xy_km[nodes[first : first + 256]], radius_km, return_sorted=True
+        )
+    ]
+    return offsets_of([len(row) for row in rows]), np.concatenate([np.empty(0, np.int32), *rows])
+
+
+def apart_km(roads: RoadNetwork, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Distance on the network's plane: quicker than haversine, and all but equal to it."""
+    x, y = roads.xy_km.T
+    return np.sqrt((x[a] - x[b]) ** 2 + (y[a] - y[b]) ** 2)

@@ -1,0 +1,1 @@
+"""Positions over time: fixes, tracks, trips and reports."""

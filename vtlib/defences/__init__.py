@@ -1,0 +1,1 @@
+"""Mechanisms beyond the paper."""

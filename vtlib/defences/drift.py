@@ -1,0 +1,100 @@
+"""Noise that drifts: too lasting to average out, and too restless to slide back onto the roads."""
+
+import math
+import numbers
+
+import numpy as np
+
+from vtlib.compiled import kernel
+from vtlib.core.mechanisms.base import Guarantee, TripGuarantee
+from vtlib.core.mechanisms.likelihood import RHO_S, Drifting, Likelihood, Rule, around
+from vtlib.core.traces.trips import Trips
+from vtlib.defences.remembering import Remembering, laplace_draws, laplace_km, shifted
+from vtlib.errors import InputError, positive
+
+SHORTEST_S = 1.0  # A shorter gap counts as this one. Otherwise no ε would bound a report.
+
+
+class Drift(Remembering):
+    """Send x + e. The first e is planar Laplace noise, and each later one is ρ times the last plus
+    fresh noise of ε/√(1 - ρ²), which keeps its variance. `rho` is per 20 s.
+
+    `eps_per_km` sets the size of the noise, as for `Laplace`. It is the guarantee of the first
+    report only: see `guarantee` and `trip_guarantee`. They hold up to floating-point rounding.
+    """
+
+    name = "drift"
+
+    def __init__(self, *, eps_per_km: float, rho: float = 0.9) -> None:
+        self.eps_per_km = positive("eps_per_km", eps_per_km)
+        if isinstance(rho, bool) or not isinstance(rho, numbers.Real) or not 0 <= float(rho) < 1:
+            raise InputError(
+                f"rho is the share of the noise that lasts 20 s, from 0 to under 1, not {rho!r}. "
+                "For noise that never changes, use offset."
+            )
+        self.rho: float = float(rho)
+
+    def _renewal(self, gap_s: float) -> tuple[float, float]:
+        return renewal(float(gap_s), self.rho, self.eps_per_km)
+
+    def _steps(self, memory: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        return _drift(memory, fixes, uniform, self.rho, self.eps_per_km)
+
+    def _rule(self) -> Rule:
+        fresh = laplace_draws(self.eps_per_km), laplace_draws(self._renewal(RHO_S)[1])
+        return Rule(fresh[0], self.rho, fresh[1])
+
+    def _likelihood(self, reports: Trips) -> Likelihood:
+        """Exact with `drifting`. The rows alone take each report for a trip's first."""
+        eps, blur_km, xy_km = self.eps_per_km, self._blur_km, reports.xy_km
+        rows = around(
+            reports,
+            10 / eps,
+            lambda km: np.exp(-eps * np.hypot(km, blur_km)),
+            exact=reports.placed_km is not None,
+        )
+        kept, fresh_eps = self._renewal(reports.interval_s * self._stride)
+        step_km = xy_km - kept * np.roll(xy_km, 1, axis=0)
+        blur_km *= math.hypot(1, kept)
+        return rows._replace(drifting=Drifting(step_km, self.roads.xy_km, kept, fresh_eps, blur_km))
+
+    def _guarantee(self) -> Guarantee:
+        gap_s = RHO_S * self._stride if self._history is None else self._gap_s
+        return self._proved(gap_s, f"at a report every {gap_s:g} s")
+
+    def _guarantee_on_fixes(self) -> Guarantee:
+        usual = f"at worst, for fixes a second apart; at 20 s it is {self._renewal(RHO_S)[1]:.3g}"
+        return self._proved(SHORTEST_S, usual)
+
+    def _proved(self, gap_s: float, when: str) -> Guarantee:
+        eps = self._renewal(gap_s)[1]
+        return Guarantee(
+            "proved",
+            eps,
+            f"Given the past, a report is the position plus fresh planar Laplace noise of ε = "
+            f"{eps:.3g} per km ({when}). Only the first has ε = {self.eps_per_km:g}.",
+        )
+
+    def _trip_guarantee(self, n_reports: float) -> TripGuarantee:
+        kept, eps = self._renewal(SHORTEST_S if math.isnan(n_reports) else self._gap_s)
+        return TripGuarantee((1 + kept) * eps, self.eps_per_km + (n_reports - 1) * (1 - kept) * eps)
+
+
+@kernel()
+def renewal(gap_s: float, rho: float, eps_per_km: float) -> tuple[float, float]:
+    """The share of the noise that is kept over a gap, and the ε of what is added."""
+    kept = rho ** (max(gap_s, SHORTEST_S) / RHO_S)
+    return kept, eps_per_km / np.sqrt(max(1 - kept * kept, 1e-300))
+
+
+@kernel()
+def _drift(
+    noise_km: np.ndarray, fixes: np.ndarray, uniform: np.ndarray, rho: float, eps_per_km: float
+) -> np.ndarray:
+    sent = np.empty((len(fixes), 2))
+    for i in range(len(fixes)):
+        kept, eps = renewal(fixes[i, 0], rho, eps_per_km)
+        east, north = laplace_km(uniform[i], eps)
+        noise_km[0], noise_km[1] = kept * noise_km[0] + east, kept * noise_km[1] + north
+        sent[i, 0], sent[i, 1] = shifted(fixes[i, 1], fixes[i, 2], noise_km[0], noise_km[1])
+    return sent

@@ -1,0 +1,1 @@
+"""What a fleet needs: the risks, the audit and `protect`."""

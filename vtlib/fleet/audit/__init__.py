@@ -1,0 +1,1 @@
+"""The judge of an audit, and its report."""

@@ -1,0 +1,1 @@
+"""Apply a mechanism to a file or a stream."""

@@ -1,0 +1,199 @@
+"""Apply a mechanism to whole traces. Whatever it cannot protect is withheld and counted."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vtlib.core.mechanisms.base import Guarantee, Mechanism
+from vtlib.core.mechanisms.stream import filters_points, nearest_nodes, on_nodes, stages_of
+from vtlib.core.progress import bar
+from vtlib.core.ragged import groups
+from vtlib.core.roads.geo import haversine_km
+from vtlib.core.traces.fixes import Fixes
+from vtlib.core.traces.tracks import PARKED, TRACK, Tracks, nearest_in_time, seconds_of, times_of
+from vtlib.errors import AuditWarning, InputError
+from vtlib.fleet.protect.files import PathLike, checked_targets, write
+from vtlib.fleet.protect.protector import Protector, fixes_of, input_files
+from vtlib.fleet.protect.reporter import (
+    NOISE_OFF_MAP,
+    OFF_MAP,
+    generator,
+    new_pseudonym,
+    rounded,
+    silence_of,
+)
+from vtlib.fleet.protect.saved import needs_history, parts_of
+from vtlib.matching.cleaning import (
+    IMPOSSIBLE,
+    JUMP_SLACK_M,
+    REPEAT,
+    possible,
+    sort_order,
+    tracks_of,
+)
+from vtlib.readers.traces.doubts import LARGE_LOSS
+
+UNMOVED_KM = 0.005  # Closer than GPS itself can tell.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Protected:
+    """Only `rows` is for the recipient."""
+
+    rows: pd.DataFrame  # vehicle (the pseudonym), time, lat and lon, by pseudonym and time.
+    key: dict[str, str]  # From pseudonym to vehicle.
+    withheld: dict[str, int]  # By cause.
+    shift_km: float  # The mean distance from a row to the true fix.
+    guarantee: Guarantee
+
+    def __repr__(self) -> str:
+        status, eps_per_km, reason = self.guarantee[:3]
+        holds = status in ("proved", "checked") and not math.isnan(eps_per_km)
+        lines = [
+            f"{len(self.rows):,} rows under {len(self.key):,} pseudonyms, "
+            f"{self.shift_km:.3f} km from the truth on average.",
+            *(f"Withheld: {count:,} {cause}." for cause, count in self.withheld.items()),
+            f"Guarantee: {status}{f', ε = {eps_per_km:.3g} per km a report' * holds}. {reason}",
+            "This is not anonymous data. An audit shows what can still be learned from it.",
+        ]
+        return "\n".join(lines)
+
+
+def protect(
+    traces: Any,
+    mechanism: Any,
+    *,
+    out: PathLike | None = None,
+    key: PathLike | None = None,
+    eps_per_km: Any = None,
+    roads: Any = None,
+    history: Any = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Protected:
+    """Run a mechanism on every vehicle's fixes, at their own times.
+
+    Args:
+        traces: `Fixes`, or whatever `read_traces` takes, with its `options`.
+        mechanism: A `Protector`, or what one takes, with `eps_per_km`, `roads` and `history`.
+        out: Write the rows to this .csv or .parquet file.
+        key: Write the key to this .csv file, which only its owner can read.
+        seed: For tests only, as it undoes the protection.
+    """
+    out, key = checked_targets(out, key, input_files(mechanism, roads, history, traces))
+    rng = generator(seed)
+    ready = Protector(mechanism, eps_per_km=eps_per_km, roads=roads, history=history, **options)
+    fixes, links = fixes_of(traces, options), stages_of(ready.mechanism)
+    withheld, pieces, names = Counter(fixes.dropped), {}, {}
+    n_rows, n_unmoved, total_km = 0, 0, 0.0
+    for vehicle, true in _by_vehicle(fixes, withheld):
+        if not len(sent := _sent(links, true, rng, withheld)):
+            continue
+        time_s = seconds_of(sent["time"])
+        lat, lon = rounded(sent["lat"].to_numpy(float), sent["lon"].to_numpy(float))
+        code = pd.factorize(sent["pseudonym"])[0] if "pseudonym" in sent else np.zeros(len(sent))
+        for _, at in groups(code.astype(int) + 1):
+            name = new_pseudonym(rng)
+            pieces[name], names[name] = (time_s[at], lat[at], lon[at]), vehicle
+        then = true.iloc[nearest_in_time(seconds_of(true["time"]), time_s)]
+        shift_km = haversine_km(then["lat"].to_numpy(), then["lon"].to_numpy(), lat, lon)
+        n_rows, total_km = n_rows + len(sent), total_km + shift_km.sum()
+        n_unmoved += int(np.count_nonzero(shift_km < UNMOVED_KM))
+    counts = dict((+withheld).most_common())
+    if not n_rows:
+        causes = "; ".join(f"{count:,} {cause}" for cause, count in counts.items())
+        raise InputError(
+            f"Nothing is left to send ({causes}). Check the columns, the roads and the mechanism."
+        )
+    for doubt in _doubts(ready.mechanism, fixes, withheld, n_unmoved / n_rows):
+        warnings.warn(doubt, AuditWarning, stacklevel=2)
+    del fixes
+    names = dict(sorted(names.items()))
+    made = Protected(_table(pieces), names, counts, float(total_km / n_rows), ready.guarantee())
+    write(made.rows, out, made.key, key)
+    return made
+
+
+def _by_vehicle(fixes: Fixes, withheld: Counter[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each vehicle's fixes as a mechanism takes them.
+
+    An impossible jump stays in, marked as parked, and of two fixes at one time the first is kept.
+    To choose either by position would let the silences speak of the truth.
+    """
+    order = sort_order(fixes)
+    order = order[(possible(fixes.lat, fixes.lon) & np.isfinite(fixes.time_s))[order]]
+    withheld[IMPOSSIBLE] += len(fixes) - len(order)
+    if not len(order):
+        return
+    tracks = tracks_of(fixes, order)
+    each = np.split(order, np.flatnonzero(np.diff(fixes.vehicle[order])) + 1)
+    for given in bar(each, "Protecting"):
+        rows = given[np.diff(np.round(fixes.time_s[given] * 1000), prepend=-np.inf) > 0]
+        withheld[REPEAT] += len(given) - len(rows)
+        name, time_s = str(fixes.vehicle_ids[fixes.vehicle[rows[0]]]), fixes.time_s[rows]
+        lat, lon, track = fixes.lat[rows], fixes.lon[rows], tracks.pop(name)
+        clean = track[nearest_in_time(track["time_s"], time_s)]
+        same = haversine_km(clean["lat"], clean["lon"], lat, lon) <= JUMP_SLACK_M / 1000
+        trip = np.where(same, clean["trip"], PARKED)
+        frame = pd.DataFrame({"time": times_of(time_s), "lat": lat, "lon": lon, "trip": trip})
+        if fixes.pseudonym is not None:  # What the input keeps apart stays apart.
+            frame["pseudonym"] = fixes.pseudonym[rows]
+        yield name, frame
+
+
+def _sent(
+    links: list[Mechanism], rows: pd.DataFrame, rng: np.random.Generator, withheld: Counter[str]
+) -> pd.DataFrame:
+    for link in links:
+        if on_nodes(link) and len(rows):
+            on_map = nearest_nodes(link.roads, rows["lat"], rows["lon"]) >= 0
+            withheld[OFF_MAP] += int((~on_map).sum())
+            rows = rows[on_map]
+        if given := len(rows):
+            rows = link._filtered_rows(rows) if filters_points(link) else link._sent(rows, rng)  # type: ignore[attr-defined]
+            withheld[silence_of(link)] += max(given - len(rows), 0)
+    return rows
+
+
+def _table(pieces: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.DataFrame:
+    """In the order of the pseudonyms, which is random. It empties `pieces`, to spare memory."""
+    names = sorted(pieces)
+    code = np.repeat(np.arange(len(names), dtype=np.int32), [len(pieces[n][0]) for n in names])
+    time_s, lat, lon = map(np.concatenate, zip(*map(pieces.pop, names), strict=True))
+    vehicle = pd.Categorical.from_codes(code, names)
+    columns = {"vehicle": vehicle, "time": times_of(time_s), "lat": lat, "lon": lon}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _doubts(
+    mechanism: Mechanism, fixes: Fixes, withheld: Counter[str], unmoved_share: float
+) -> Iterator[str]:
+    if unmoved_share > 0.5:
+        yield (
+            f"{unmoved_share:.0%} of the rows are within {1000 * UNMOVED_KM:g} m of the true "
+            "position. If that is not meant, add noise to the mechanism, or lower its ε per km."
+        )
+    causes = [OFF_MAP, NOISE_OFF_MAP, IMPOSSIBLE, REPEAT]
+    cause = max(causes, key=withheld.__getitem__)
+    if (share := sum(withheld[cause] for cause in causes) / len(fixes)) >= LARGE_LOSS:
+        yield f"{share:.0%} of the fixes were withheld, most as {cause}. Check those rows."
+    if any(map(needs_history, parts_of(mechanism))) and _overlap(mechanism.history.tracks, fixes):
+        yield (
+            "The history holds some of the very fixes that are protected. The mechanism's model "
+            "then depends on them, and no guarantee covers that. Give other history (--history)."
+        )
+
+
+def _overlap(tracks: Tracks, fixes: Fixes) -> bool:
+    """Whether every tenth fix of the tracks includes one of `fixes`, under whatever name."""
+    some = np.concatenate([np.empty(0, TRACK), *(track[::10] for track in tracks.values())])
+    columns = ["time_s", "lat", "lon"]
+    near = pd.Index(fixes.time_s + fixes.lat).isin(some["time_s"] + some["lat"])
+    own = pd.DataFrame({name: getattr(fixes, name)[near] for name in columns})
+    return not own.merge(pd.DataFrame(some), on=columns).empty

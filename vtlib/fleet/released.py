@@ -1,0 +1,215 @@
+"""An anonymiser that is known only by its output."""
+
+import copy
+import math
+import numbers
+import warnings
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from vtlib.core.cache import digest
+from vtlib.core.mechanisms.anonymiser import Anonymiser
+from vtlib.core.mechanisms.base import Guarantee, Mechanism
+from vtlib.core.models.learned import remembered
+from vtlib.core.ragged import groups
+from vtlib.core.traces.fixes import Fixes
+from vtlib.core.traces.reports import Release
+from vtlib.core.traces.tracks import Tracks, times_of
+from vtlib.core.traces.trips import Trips
+from vtlib.errors import AuditWarning, InputError
+from vtlib.fleet.key import with_key
+from vtlib.fleet.pairing import pair_up
+from vtlib.readers.cells import listed
+from vtlib.readers.traces.read import read_traces
+
+ROW = np.dtype([("time_s", "f8"), ("lat", "f8"), ("lon", "f8"), ("pseudonym", "i8")])
+
+
+class Released(Anonymiser):
+    """What an anonymiser made of the same fixes, to be audited in place of a mechanism.
+
+    The vehicle column holds the real ids, for scoring alone. An optional column `pseudonym` holds
+    what the recipient sees. Attackers learn from history's pairs of raw and released rows, and of
+    the targets they see the released rows only.
+
+    Args:
+        source: `Fixes`, or whatever `read_traces` takes, with its `options`.
+        raw: The raw `Fixes` or `Trips`, to check at once that the file pairs up with them.
+        key: The key that `protect` wrote or returned, if the vehicle column holds its pseudonyms.
+        lag_s: How much later than the truth the rows are stamped. By default it is learned.
+        name: Its name in the results, to tell several files apart.
+    """
+
+    name = "released"
+    _not_settings = ("source", "raw", "key", "name", "options")
+    _stands_alone = True
+
+    def __init__(
+        self,
+        source: Any,
+        raw: Fixes | Trips | None = None,
+        *,
+        key: Any = None,
+        lag_s: float | None = None,
+        name: str = "released",
+        **options: Any,
+    ) -> None:
+        if lag_s is not None and not (isinstance(lag_s, numbers.Real) and math.isfinite(lag_s)):
+            raise InputError(f"lag_s must be a number of seconds, not {lag_s!r}.")
+        if isinstance(source, Fixes) and options:
+            raise InputError(f"These fixes are read already, so leave out {listed(list(options))}.")
+        self.lag_s, self.name = None if lag_s is None else float(lag_s), str(name)
+        fixes = source if isinstance(source, Fixes) else _read(source, options)
+        self._hold(_by_vehicle(fixes if key is None else with_key(fixes, key)))
+        if not self._rows:
+            raise InputError("The released file holds no usable position. Check its columns.")
+        lost = sum(fixes.dropped.values()) + len(fixes) - sum(map(len, self._rows.values()))
+        self._notes = [
+            f"{lost:,} released row(s) have no usable time or position, and count as not sent."
+        ] * (lost > 0)
+        if raw is not None:
+            self._warn(self._check(_raw_tracks(raw)))
+
+    def _hold(self, rows: Tracks) -> None:
+        self._rows = rows
+        self._digest = digest(list(rows), *rows.values())
+
+    def _check(self, raw: Tracks) -> list[str]:
+        notes = [*self._notes, *pair_up(self._rows, raw, self.lag_s).warnings]
+        if missing := [name for name in raw if name not in self._rows]:
+            notes.append(
+                f"{len(missing):,} of {len(raw):,} vehicles, such as {listed(missing[:3])}, are "
+                "not in the released file. They count as silent, which looks private. If they were "
+                "not withheld on purpose, take them out of the raw traces."
+            )
+        return notes
+
+    def _warn(self, notes: list[str]) -> None:
+        for note in notes:
+            warnings.warn(note, AuditWarning, stacklevel=3)
+
+    def _check_scene(self, history: Trips, targets: Trips) -> None:
+        self._warn(self._check(_raw_tracks(history) | _raw_tracks(targets)))
+
+    def fit(self, history: Trips) -> Self:
+        super().fit(history)
+
+        def lag_s() -> float:
+            return pair_up(self._rows, _raw_tracks(history), self.lag_s).lag_s
+
+        self._lag_s = remembered(history, f"lag {self._digest} {self.lag_s}", lag_s)
+        for part, role in zip(history.parts, ("learn from", "validate on"), strict=True):
+            if self._rows.keys().isdisjoint(part.vehicle.tolist()):
+                raise InputError(
+                    f"The released file has none of the vehicles that attackers {role}. Give the "
+                    "anonymiser's output for all the raw traces, or take the rest out of those."
+                )
+        return self
+
+    @cached_property
+    def _for_attacks(self) -> Mechanism:
+        known, twin = set(self.history.vehicle.tolist()), copy.copy(self)
+        if known >= self._rows.keys():
+            return self
+        twin._hold({name: rows for name, rows in self._rows.items() if name in known})
+        twin._notes = []
+        # Fitting forgets all that was worked out from the rest.
+        return Mechanism.fit(twin, self.history)
+
+    def _public(self) -> Mechanism:
+        return self._for_attacks
+
+    def _teaching_trips(self) -> Trips:
+        """Those in the file, which may hold few of the vehicles or of the days."""
+        train = self.history.parts[0]
+        held = np.zeros(len(train), bool)
+        for name, own in groups(train.vehicle):
+            if (rows := self._rows.get(str(name))) is not None:
+                first_s, last_s = rows["time_s"][[0, -1]] - self._lag_s
+                ends_s = train.start_s[own] + train.lengths[own] * train.interval_s
+                held[own] = (ends_s >= first_s) & (train.start_s[own] <= last_s)
+        return train[held] if held.any() else train
+
+    def _inputs(self) -> list[Any]:
+        return [*super()._inputs(), self._digest]
+
+    def _stream_label(self) -> list[Any]:
+        return [Released.name, {}, None]
+
+    def send(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        raise InputError("A released file cannot be run on other fixes. It can only be audited.")
+
+    def _release(self, trips: Trips, rng: np.random.Generator) -> Release:
+        found = {name: self._rows[name] for name in trips.tracks if name in self._rows}
+        frames = {
+            name: pd.DataFrame(rows).assign(time=times_of(rows["time_s"]))
+            for name, rows in found.items()
+        }
+        return Release.of(frames, rng)
+
+    def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
+        return {"released_lag_s": self._lag_s}
+
+    def _guarantee(self) -> Guarantee:
+        reason = "A file shows what was sent, and not what would have been sent from elsewhere."
+        return Guarantee("unknown", math.nan, reason)
+
+    def __repr__(self) -> str:
+        n_rows = sum(map(len, self._rows.values()))
+        return f"<Released {self.name!r}: {n_rows:,} rows of {len(self._rows):,} vehicles>"
+
+
+def _read(source: Any, options: dict[str, Any]) -> Fixes:
+    """These rows are never matched, so fares and times without seconds do no harm."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*the times lack seconds", AuditWarning)
+        return read_traces(source, **options | {"fare_column": "none"})
+
+
+def _raw_tracks(raw: Any) -> Tracks:
+    if isinstance(raw, Fixes):
+        return _by_vehicle(raw, spread=False)
+    if not isinstance(raw, Trips):
+        raise InputError("raw must be Fixes or Trips. Take it from vt.read_traces or vt.match.")
+    tracks = raw.with_tracks().tracks
+    if tracks.keys() != set(raw.vehicle.tolist()):
+        raise InputError(
+            "A vehicle's trips overlap in time, so no released file can pair with them."
+        )
+    return tracks
+
+
+def _by_vehicle(fixes: Fixes, spread: bool = True) -> Tracks:
+    """Each vehicle's usable rows in order of time. Each array owns its memory."""
+    lat, lon = fixes.lat, fixes.lon
+    usable = (np.abs(lat) <= 90) & (np.abs(lon) <= 360) & ((lat != 0) | (lon != 0))
+    kept = np.flatnonzero(usable & np.isfinite(fixes.time_s))
+    kept = kept[np.argsort(fixes.time_s[kept], kind="stable")]
+    found = {}
+    for vehicle, at in groups(fixes.vehicle[kept]):
+        own, rows = kept[at], np.zeros(len(at), ROW)
+        rows["time_s"], rows["lat"], rows["lon"] = fixes.time_s[own], lat[own], lon[own]
+        if fixes.pseudonym is not None:
+            rows["pseudonym"] = pd.factorize(fixes.pseudonym[own])[0]
+        found[str(fixes.vehicle_ids[vehicle])] = _spread(rows) if spread else rows
+    return dict(sorted(found.items()))
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    """Where times were rounded, the rows that share one spread over its step in the file's order.
+
+    A recipient can do that too. Otherwise a tracker would use only one row of each time.
+    """
+    gap_s = np.diff(rows["time_s"])
+    moved = (np.diff(rows["lat"]) != 0) | (np.diff(rows["lon"]) != 0)
+    if not gap_s.any() or ((gap_s == 0) & moved).sum() < 0.1 * max(moved.sum(), 1):
+        return rows
+    _, first, stamp, count = np.unique(
+        rows["time_s"], return_index=True, return_inverse=True, return_counts=True
+    )
+    place = (np.arange(len(rows)) - first[stamp] + 0.5) / count[stamp] - 0.5
+    rows["time_s"] += place * gap_s[gap_s > 0].min()
+    return rows

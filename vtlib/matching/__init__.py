@@ -1,0 +1,1 @@
+"""Fixes to trips on the roads; the simulated city and fleet."""

@@ -1,0 +1,232 @@
+"""From raw fixes to stretches of driving: sort, drop what cannot be, and cut."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from vtlib.compiled import kernel
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.roads.pieces import NEAR_M
+from vtlib.core.traces.fixes import Fixes
+from vtlib.core.traces.tracks import PARKED as NO_TRIP
+from vtlib.core.traces.tracks import Tracks, new_track
+
+TOP_SPEED_M_S = 55.0
+JUMP_SLACK_M = 100.0  # GPS error, which would otherwise look like speed between close fixes.
+STOP_RADIUS_M = 75.0
+STOP_S = 180.0
+LONGEST_GAP_S = 900.0
+MIN_EXTENT_M = 300.0
+
+IMPOSSIBLE = "fixes at (0, 0) or with impossible values"
+FAR = f"fixes over {NEAR_M:.0f} m from any road"
+REPEAT = "fixes that repeat a vehicle and time"
+CLASH = "fixes that repeat a vehicle and time at another place"
+JUMP = "fixes that are impossible jumps"
+PARKED = "fixes while parked"
+SHORT = "fixes in stretches too short for a trip"
+_KEPT, _REPEAT, _CLASH, _JUMP, _PARKED, _SHORT, _FAR = range(7)
+_CAUSES = REPEAT, CLASH, JUMP, PARKED, SHORT, FAR
+
+
+class Stretches(NamedTuple):
+    """Stretch i is the fixes from `offsets[i]` up to `offsets[i + 1]`, in order of time."""
+
+    offsets: np.ndarray
+    vehicle: np.ndarray  # One a stretch.
+    time_s: np.ndarray
+    xy_m: np.ndarray
+
+
+def plane_m(roads: RoadNetwork, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    return (1000 * to_plane_km(roads.centre, lat, lon)).astype(np.float32)
+
+
+def local_m(fixes: Fixes, rows: np.ndarray) -> np.ndarray:
+    """These fixes in a plane round the middle one."""
+    lat, lon, middle = fixes.lat[rows], fixes.lon[rows], len(rows) // 2
+    return (1000 * to_plane_km((lat[middle], lon[middle]), lat, lon)).astype(np.float32)
+
+
+def possible(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    return (np.abs(lat) <= 90) & (np.abs(lon) <= 360) & ((lat != 0) | (lon != 0))
+
+
+def _usable(fixes: Fixes, rows: np.ndarray) -> np.ndarray:
+    return rows[possible(fixes.lat[rows], fixes.lon[rows]) & np.isfinite(fixes.time_s[rows])]
+
+
+def whereabouts_km(fixes: Fixes, roads: RoadNetwork) -> np.ndarray:
+    """A few points, with one within 200 m of each fix, also with its coordinates swapped."""
+    cells = []
+    for first in range(0, len(fixes), 1_000_000):
+        lat, lon = fixes.lat[first : first + 1_000_000], fixes.lon[first : first + 1_000_000]
+        cell = np.rint(500 * lat) * 1e6 + np.rint(500 * lon) + 5e5
+        cells.append(pd.unique(cell[np.isfinite(cell)]))
+    row, column = np.divmod(pd.unique(np.concatenate(cells)), 1e6)
+    lat, lon = row / 500, (column - 5e5) / 500
+    return to_plane_km(roads.centre, np.r_[lat, lon], np.r_[lon, lat])
+
+
+def longest_gap_s(fixes: Fixes, order: np.ndarray) -> float:
+    """The silence that ends a trip: three usual gaps, but from 2 to 15 minutes."""
+    sample = order[: len(order) - 1 : max(len(order) // 200_000, 1)]
+    following = order[1 :: max(len(order) // 200_000, 1)]
+    gaps = fixes.time_s[following] - fixes.time_s[sample]
+    gaps = gaps[(gaps > 0) & (fixes.vehicle[following] == fixes.vehicle[sample])]
+    return float(np.clip(3 * np.median(gaps), 120, LONGEST_GAP_S)) if len(gaps) else 120.0
+
+
+def sort_order(fixes: Fixes) -> np.ndarray:
+    """Positions by vehicle name and time, whatever order the rows came in."""
+    rank = np.argsort(np.argsort(fixes.vehicle_ids)).astype(np.int32)
+    return np.lexsort((fixes.time_s, rank[fixes.vehicle]))
+
+
+def clean(
+    fixes: Fixes,
+    rows: np.ndarray,
+    roads: RoadNetwork,
+    near_a_road: Callable[[np.ndarray], np.ndarray],
+    max_gap_s: float,
+    dropped: Counter[str],
+) -> Stretches:
+    """Cut the sorted `rows` into stretches, counting every fix left out in `dropped`."""
+    given, rows = len(rows), _usable(fixes, rows)
+    dropped[IMPOSSIBLE] += given - len(rows)
+    vehicle, time_s = fixes.vehicle[rows].astype(np.int64), fixes.time_s[rows]
+    xy_m = plane_m(roads, fixes.lat[rows], fixes.lon[rows])
+    fate = np.where(near_a_road(xy_m), _KEPT, _FAR).astype(np.uint8)
+    starts = _cut(fate, vehicle, time_s, xy_m, fixes.fare[rows].astype(np.int64), max_gap_s)
+    _mark_idle(fate, vehicle, time_s, xy_m)
+    dropped.update(dict(zip(_CAUSES, np.bincount(fate, minlength=7)[1:].tolist(), strict=True)))
+    kept = np.flatnonzero(fate == _KEPT)
+    first = np.flatnonzero(starts[kept])
+    return Stretches(
+        np.r_[first, len(kept)], vehicle[kept[first]], time_s[kept], xy_m.take(kept, 0)
+    )
+
+
+def tracks_of(fixes: Fixes, order: np.ndarray | None = None) -> Tracks:
+    """Each vehicle's fixes, less repeats and jumps, cut into trips and stops. It needs no roads."""
+    order = sort_order(fixes) if order is None else order
+    max_gap_s, tracks = longest_gap_s(fixes, order), {}
+    for rows in np.split(order, np.flatnonzero(np.diff(fixes.vehicle[order])) + 1):
+        if not len(rows := _usable(fixes, rows)):
+            continue
+        time_s, fare = fixes.time_s[rows], fixes.fare[rows].astype(np.int64)
+        fate, alone = np.zeros(len(rows), np.uint8), np.zeros(len(rows), np.int64)
+        starts = _cut(fate, alone, time_s, local_m(fixes, rows), fare, max_gap_s)
+        trip = np.where(fate == _KEPT, np.cumsum(starts & (fate == _KEPT)) - 1, NO_TRIP)
+        real = (fate == _KEPT) | (fate >= _PARKED)
+        name, rows = str(fixes.vehicle_ids[fixes.vehicle[rows[0]]]), rows[real]
+        tracks[name] = new_track(time_s[real], fixes.lat[rows], fixes.lon[rows], trip[real])
+    return tracks
+
+
+@kernel(inline="always")
+def _apart_m(xy_m: np.ndarray, i: int, j: int) -> float:
+    return np.sqrt((xy_m[i, 0] - xy_m[j, 0]) ** 2 + (xy_m[i, 1] - xy_m[j, 1]) ** 2)
+
+
+@kernel(inline="always")
+def _drivable(time_s: np.ndarray, xy_m: np.ndarray, i: int, j: int) -> bool:
+    return _apart_m(xy_m, i, j) <= TOP_SPEED_M_S * (time_s[j] - time_s[i]) + JUMP_SLACK_M
+
+
+@kernel()
+def _cut(
+    fate: np.ndarray,
+    vehicle: np.ndarray,
+    time_s: np.ndarray,
+    xy_m: np.ndarray,
+    fare: np.ndarray,
+    max_gap_s: float,
+) -> np.ndarray:
+    """Settle the `fate` of each fix that is still kept, and return which start a stretch."""
+    starts = np.zeros(len(time_s), np.bool_)
+
+    # Of fixes at one time the same one is kept, in whatever order they came.
+    best = -1
+    for i in range(len(fate)):
+        if fate[i] != _KEPT:
+            continue
+        if best < 0 or vehicle[i] != vehicle[best] or time_s[i] != time_s[best]:
+            best = i
+            continue
+        repeat = _CLASH if _apart_m(xy_m, i, best) > JUMP_SLACK_M else _REPEAT
+        if (xy_m[i, 0], xy_m[i, 1], fare[i]) < (xy_m[best, 0], xy_m[best, 1], fare[best]):
+            fate[best], best = repeat, i
+        else:
+            fate[i] = repeat
+
+    left, last = np.flatnonzero(fate == _KEPT), -1
+    for k in range(len(left)):
+        i = int(left[k])
+        if last < 0 or vehicle[i] != vehicle[last] or time_s[i] - time_s[last] > max_gap_s:
+            starts[i] = True
+        elif not _drivable(time_s, xy_m, last, i):
+            # A spike comes back to the track. If none of the next fixes does, the track moved.
+            for j in left[k + 1 : k + 4]:
+                if vehicle[j] == vehicle[i] and _drivable(time_s, xy_m, last, j):
+                    fate[i] = _JUMP
+            if fate[i] == _JUMP:
+                continue
+            starts[i] = True
+        else:
+            starts[i] = fare[i] != fare[last]
+        last = i
+
+    left, k = np.flatnonzero(fate == _KEPT), 0
+    while k < len(left):
+        end = k
+        while (
+            end + 1 < len(left)
+            and not starts[left[end + 1]]
+            and _apart_m(xy_m, left[k], left[end + 1]) <= STOP_RADIUS_M
+        ):
+            end += 1
+        if time_s[left[end]] - time_s[left[k]] >= STOP_S:
+            for i in left[k + 1 : end]:
+                fate[i] = _PARKED
+            starts[left[end]] = True
+            k = end
+        else:
+            k += 1
+
+    left, k = np.flatnonzero(fate == _KEPT), 0
+    while k < len(left):
+        end, extent_m = k + 1, 0.0
+        while end < len(left) and not starts[left[end]]:
+            extent_m = max(extent_m, _apart_m(xy_m, left[k], left[end]))
+            end += 1
+        if extent_m < MIN_EXTENT_M:
+            for i in left[k:end]:
+                fate[i] = _SHORT
+        k = end
+    return starts
+
+
+@kernel()
+def _mark_idle(fate: np.ndarray, vehicle: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> None:
+    """Count all fixes dropped in a stop as parked: sparse, off the roads or between fares."""
+    k = 0
+    while k < len(fate):
+        first = end = k
+        if fate[k] >= _SHORT:
+            while end + 1 < len(fate) and vehicle[end + 1] == vehicle[k]:
+                if _apart_m(xy_m, k, end + 1) > STOP_RADIUS_M:
+                    break
+                end += 1
+            if k and vehicle[k - 1] == vehicle[k] and _apart_m(xy_m, k, k - 1) <= STOP_RADIUS_M:
+                first -= 1
+        if time_s[end] - time_s[first] < STOP_S:
+            k += 1
+            continue
+        for i in range(k, end + 1):
+            fate[i] = min(fate[i], _PARKED)
+        k = end + 1

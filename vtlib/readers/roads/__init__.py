@@ -1,0 +1,1 @@
+"""Users' road files and downloads to a `RoadNetwork`."""

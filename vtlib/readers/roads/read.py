@@ -1,0 +1,246 @@
+"""Read a road network from a graph, a data frame, a file or a folder."""
+
+import os
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.errors import AuditWarning, InputError
+from vtlib.readers.archives import ARCHIVE_SUFFIXES, Member, check_file, files_under, members
+from vtlib.readers.cells import find_column, listed, shown
+from vtlib.readers.delimited import decode
+from vtlib.readers.formats import TABLE_SUFFIXES, frame_table, read_tables
+from vtlib.readers.roads.columns import SHAPE, RoadTable
+from vtlib.readers.roads.headerless import named_edges, named_nodes, unknown_columns
+from vtlib.readers.roads.layers import LAYER_SUFFIXES, SHAPEFILE_PARTS, Layers
+from vtlib.readers.roads.tables import (
+    NODE_FILE,
+    from_tables,
+    has_ids,
+    held_whole,
+    is_header,
+    kind_of,
+    with_gmns_shapes,
+)
+from vtlib.readers.table import Table
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".geoparquet", ".wkt", ".cnode", ".cedge")
+_SUFFIXES = (*_TABLE_SUFFIXES, *LAYER_SUFFIXES, ".graphml", ".osm", ".xml", ".pbf")
+_EDGE_FILE = re.compile(r"edge|\blinks?\.")
+_EDGES_NAME = re.compile(r"\b(edge|link)s?[.']")
+_LINES_NAME = re.compile("edge|link|road|street|highway")
+_MEND = (
+    "Give one file of lines (shapefile, GeoPackage, GeoJSON, GeoParquet, or a table with WKT), one "
+    "GraphML or OpenStreetMap file (.osm, .pbf), or a folder with one node table (id, lat, lon) "
+    "and one edge table (u, v)."
+)
+
+
+@dataclass
+class _Found:
+    """All that a source holds which may be roads."""
+
+    label: str
+    graphs: dict[str, "nx.Graph"] = field(default_factory=dict)
+    tables: dict[str, list[RoadTable]] = field(default_factory=lambda: defaultdict(list))
+    layers: Layers = field(default_factory=Layers)
+    crs: str | None = None
+    config: dict[str, str] = field(default_factory=dict)  # That of GMNS.
+    problems: list[InputError] = field(default_factory=list)  # They matter if nothing is found.
+
+
+def read_roads(
+    source: "str | os.PathLike[str] | nx.Graph | pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]",
+    *,
+    crs: Any = None,
+) -> RoadNetwork:
+    """Read the largest strongly connected part of a road network. A large loss or a guess warns.
+
+    Args:
+        source: An OSMnx or NetworkX graph whose nodes have `x` and `y`; a GeoDataFrame of lines,
+            or a pair of frames of nodes and edges; a file of lines, GraphML, or OpenStreetMap
+            XML, PBF or Overpass JSON; or a folder or archive that holds one of those, or a node
+            table and an edge table.
+        crs: The system of projected coordinates, such as "EPSG:32633", where the source does
+            not state it.
+    """
+    found = _in_files(source) if isinstance(source, str | os.PathLike) else _in_object(source)
+    return with_warnings(_network(found, crs or found.crs or found.layers.loose_crs()))
+
+
+def with_warnings(roads: RoadNetwork) -> RoadNetwork:
+    for note in roads.notes:
+        warnings.warn(note, AuditWarning, stacklevel=3)
+    return roads
+
+
+def road_files(source: str | os.PathLike[str]) -> list[Path]:
+    """The files on disk that `read_roads` would open, in order."""
+    if not source:  # It would mean the working folder.
+        raise InputError(f"The path of the roads is empty. {_MEND}")
+    path = Path(os.path.expanduser(source))
+    files = [path]
+    if os.path.isdir(path):
+        files = [p for p in files_under(path) if p.suffix.lower() in _SUFFIXES + ARCHIVE_SUFFIXES]
+        files = [p for p in files if p.parent == path] or files
+    elif path.suffix.lower() in SHAPEFILE_PARTS and os.path.isfile(path):
+        beside = (p for p in path.parent.iterdir() if p.stem == path.stem)
+        files = sorted(p for p in beside if p.suffix.lower() in SHAPEFILE_PARTS) or files
+    for file in files:
+        check_file(file)
+    return files
+
+
+def _members(source: str | os.PathLike[str]) -> Iterator[Member]:
+    for path in road_files(source):
+        yield from (m for m in members(path) if m.label == str(path) or m.suffix in _SUFFIXES)
+
+
+def _in_files(source: str | os.PathLike[str]) -> _Found:
+    found = _Found(str(source))
+    for member in _members(source):
+        if kind := _network_kind(member):
+            found.graphs[member.label] = _graph_in(member, kind)
+        elif member.name.lower() == "crs.txt":
+            found.crs = decode(member.stream.read(2**16), member.label)[0].strip()
+        elif member.suffix in LAYER_SUFFIXES:
+            found.layers.add(member)
+        elif member.stem.lower() == "config" and member.suffix == ".csv":
+            found.config = _gmns_config(member)
+        elif member.stream.peek(64).lstrip(b"\xef\xbb\xbf \r\n").startswith(b"<"):
+            problem = f"{member.label} is XML, but neither GraphML nor OpenStreetMap's. {_MEND}"
+            found.problems.append(InputError(problem))
+        else:
+            _add_tables(found, member)
+    return found
+
+
+def _add_tables(found: _Found, member: Member) -> None:
+    try:
+        for table in read_tables(member, is_header):
+            _add(found, table)
+    except InputError as error:
+        if re.search("node|edge|link|road|street", member.name.lower()):
+            raise
+        found.problems.append(error)
+
+
+def _add(found: _Found, table: Table) -> None:
+    name = Path(table.label).name.lower()
+    if is_header(table.header or []):
+        whole = held_whole(table)
+        found.tables[kind_of(whole)].append(whole)
+    elif _EDGE_FILE.search(name) or NODE_FILE.search(name):
+        found.tables["edges" if _EDGE_FILE.search(name) else "nodes"].append(held_whole(table))
+    elif table.header:
+        problem = f"{table.label} has neither lines nor nodes among {listed(table.header)}. {_MEND}"
+        found.problems.append(InputError(problem))
+
+
+def _gmns_config(member: Member) -> dict[str, str]:
+    names = {"length": "longlength", "speed": "speed", "crs": "crs"}
+    for table in read_tables(member, lambda row: find_column(row, names.values()) is not None):
+        whole = held_whole(table)
+        return {key: whole.words((name,))[0] for key, name in names.items()}
+    return {}
+
+
+def _network_kind(member: Member) -> str | None:
+    """The format of a file that holds a whole network."""
+    start = member.stream.peek(1024)[:1024]
+    if member.suffix == ".graphml" or b"<graphml" in start:
+        return "graphml"
+    if member.suffix == ".pbf" or b"OSMHeader" in start[:32]:
+        return "pbf"
+    if member.suffix == ".osm" or b"<osm" in start:
+        return "xml"
+    return "json" if member.suffix == ".json" and b'"elements"' in start else None
+
+
+def _graph_in(member: Member, kind: str) -> "nx.Graph":
+    from vtlib.readers.roads.graphs import load_graphml
+    from vtlib.readers.roads.osm import read_osm
+
+    return load_graphml(member) if kind == "graphml" else read_osm(member, kind)
+
+
+def _in_object(source: object) -> _Found:
+    import networkx as nx
+
+    if isinstance(source, nx.Graph):
+        return _Found("The graph", {"The graph": source})
+    frames = source if isinstance(source, tuple | list) else [source]
+    if not frames or not all(isinstance(frame, pd.DataFrame) for frame in frames):
+        raise InputError(
+            f"Cannot read roads from {shown(source)}. Give a path, a graph or a GeoDataFrame."
+        )
+    found = _Found("The data frame")
+    for number, frame in enumerate(frames, 1):
+        table = frame_table(frame, f"Data frame {number}" if len(frames) > 1 else found.label)
+        _add(found, table)
+    return found
+
+
+def _network(found: _Found, crs: Any) -> RoadNetwork:
+    nodes, edges, lines = (found.tables[kind] for kind in ("nodes", "edges", "lines"))
+    if found.graphs and not edges:
+        from vtlib.readers.roads.graphs import from_graph
+
+        _check_single(found, list(found.graphs))
+        label, graph = found.graphs.popitem()
+        return from_graph(graph, label, crs)
+    if not (nodes and edges):
+        for layer in found.layers.tables():
+            _add(found, layer)
+    if re.fullmatch(r"(epsg:)?\d+", stated := found.config.get("crs", "")):
+        crs = crs or f"EPSG:{stated.removeprefix('epsg:')}"
+    edges = [replace(with_gmns_shapes(table, lines), units=found.config) for table in edges]
+    drawn = [table for table in edges + lines if table.get(SHAPE) is not None]
+    # Beside lines, a table of points is more likely the traces, unless its name or ids say not.
+    nodes = [t for t in nodes if not drawn or NODE_FILE.search(t.name) or has_ids(t)]
+    dropped: Counter[str] = Counter()
+    if nodes and edges:
+        table = _the_one(found, edges, _EDGES_NAME, dropped)
+        named = named_nodes(_the_one(found, nodes, NODE_FILE, Counter()), crs, dropped)
+        if is_header(table.header):
+            return from_tables(named, table, found.label, crs, dropped)
+        table = named_edges(table, named, crs, dropped)
+        return from_tables(named, table, found.label, crs, dropped, "lines")
+    if drawn:
+        from vtlib.readers.roads.lines import from_lines
+
+        return from_lines(_the_one(found, drawn, _LINES_NAME, dropped), found.label, crs, dropped)
+    problems = [unknown_columns(t) for t in edges if t.header and not is_header(t.header)]
+    lacks = (
+        "no node table" if edges else "no edge table, and no lines" if nodes else "no road network"
+    )
+    raise [*problems, *found.problems, InputError(f"{found.label} has {lacks}. {_MEND}")][0]
+
+
+def _the_one(
+    found: _Found, tables: list[RoadTable], name: re.Pattern[str], dropped: Counter[str]
+) -> RoadTable:
+    """Among several tables of one kind, the roads' own is known by its name and its header."""
+    own = [table for table in tables if name.search(table.name)] or tables
+    own = [table for table in own if is_header(table.header)] or own
+    _check_single(found, [*found.graphs, *(table.label for table in own)])
+    dropped["other tables of edges or lines, which were passed over"] += len(tables) - 1
+    return own[0]
+
+
+def _check_single(found: _Found, labels: list[str]) -> None:
+    if len(labels) > 1:
+        raise InputError(
+            f"{found.label} holds several road networks: {listed([Path(x).name for x in labels])}. "
+            "Keep one of them in a file or folder of its own, and name that."
+        )

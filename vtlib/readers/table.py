@@ -1,0 +1,90 @@
+"""A table that arrives in chunks, whatever file it comes from."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vtlib.core import limits
+from vtlib.readers.cells import flags, to_text
+
+HEAD_ROWS = 60  # a header is looked for this far down
+CHUNK_ROWS = 200_000
+HeaderTest = Callable[[Sequence[str]], bool]
+_VALUE = re.compile(r"\s*[-+]?\d[-+\d.,:/ TZ]*$")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    columns: Sequence[pa.Array]
+    first_row: int  # as the user's editor numbers it
+    overlong: Sequence[int] = ()  # rows with more cells than columns; they are left blank
+
+    def blank_rows(self) -> np.ndarray:
+        blank = np.ones(len(self.columns[0]), bool)
+        for column in self.columns:
+            if blank.any():
+                blank[blank] = flags(pc.equal(to_text(column.filter(blank)), ""))
+        return blank
+
+
+@dataclass(frozen=True)
+class Table:
+    label: str
+    header: list[str] | None
+    chunks: Iterator[Chunk]
+    row_word: str = "row"
+    crs: Any = None  # of the column "geometry", if the file states one
+    sheet: str = ""
+
+    def place(self, chunk: Chunk, index: int) -> str:
+        return f"{self.label}, {self.row_word} {chunk.first_row + index}"
+
+
+def find_start(head: list[list[str]], is_header: HeaderTest) -> tuple[int, list[str] | None, int]:
+    """The index of the first data row, the header above it if any, and the table's width."""
+    for index, row in enumerate(head):
+        if is_header(row):
+            return index + 1, [cell.strip() for cell in row], len(row)
+    width = usual_width(head)[0]
+    full = [i for i, row in enumerate(head) if len(row) == width and _n_filled(row) > 1]
+    start = full[0] if full else 0
+    if any(_VALUE.match(cell) for cell in head[start]):
+        while start and _n_filled(head[start - 1]) > 1:  # damaged rows are data, to be counted
+            start -= 1
+        return start, None, width
+    return start + 1, [cell.strip() for cell in head[start]], len(head[start])
+
+
+def usual_width(rows: list[list[str]]) -> tuple[int, int]:
+    """The commonest number of cells in a row that is not blank, and how many rows have it."""
+    widths = Counter(len(row) for row in rows if _n_filled(row))
+    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def check_width(label: str, width: int) -> None:
+    limits.check(f"{label} has", width, limits.MAX_COLUMNS, "columns", "Give one record a row")
+
+
+def chunk_of(rows: Iterable[list[str]], width: int, first_row: int) -> Chunk:
+    """Rows of any length as columns. Short rows are padded, and empty extra cells ignored."""
+    blank = [""] * width
+    even, overlong = [], []
+    for index, row in enumerate(rows):
+        if len(row) > width and _n_filled(row[width:]):
+            overlong.append(index)
+            row = blank
+        even.append(row if len(row) == width else (row + blank)[:width])
+    columns = [pa.array([row[i] for row in even], pa.string()) for i in range(width)]
+    return Chunk(columns, first_row, overlong)
+
+
+def _n_filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)

@@ -1,1 +1,0 @@
-"""Road networks: the graph, its readers and bounded searches on it."""

@@ -1,5 +1,0 @@
-"""What an audit found, in words, tables and pictures, and as one self-contained page."""
-
-from vtlib.run.report.findings import Findings
-
-__all__ = ["Findings"]

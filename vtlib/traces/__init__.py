@@ -1,1 +1,0 @@
-"""From raw GPS fixes to trips on the road network."""
