@@ -100,6 +100,7 @@ class AuditParams(SceneParams):
     max_loss_km: Limit | None = None
     max_share: Annotated[Shares | None, BeforeValidator(_shares)] = None
     search: bool = False
+    send_parked: bool = False
     with_map: bool = True
 
     @pydantic.field_validator("mechanisms", "attacks", "eps_per_km", "risks")

@@ -99,6 +99,7 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--max-share", metavar="[RISK=]SHARE", multiple=True, help="The most of a risk: 0.1.")
 @click.option("--no-map", is_flag=True, help="Leave every true position out of the output.")
 @click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
+@click.option("--send-parked", is_flag=True, default=None, help="Also report while parked.")
 @click.option("--targets", "n_targets", metavar="N", help="Trips to attack.  [default: 100]")
 @click.option("--seed", metavar="N", help="[default: 0]")
 @reader_options
