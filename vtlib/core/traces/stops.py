@@ -9,7 +9,11 @@ from scipy.spatial import KDTree
 from vtlib.compiled import kernel
 from vtlib.core.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.core.traces.tracks import PARKED, Tracks, times_of
-from vtlib.matching.cleaning import STOP_RADIUS_M, STOP_S
+
+# A vehicle stops when it stays this long within this radius: longer than a red light, and wider
+# than a parked receiver's error.
+STOP_S = 180.0
+STOP_RADIUS_M = 75.0
 
 # A stop holds the track's fixes from `first` to `last`, both included.
 STOP = np.dtype(

@@ -8,11 +8,11 @@ from scipy.special import expit
 from vtlib.compiled import kernel
 from vtlib.core.ragged import groups
 from vtlib.core.traces import stops
+from vtlib.core.traces.stops import STOP_S
 from vtlib.fleet.risks.known import END, START, Known
 from vtlib.fleet.risks.net import Net, fit_yes_or_no, log_km, stacked
 from vtlib.fleet.risks.seen import APART_S, Seen, apart_km
 from vtlib.fleet.risks.sites import Sites
-from vtlib.matching.cleaning import STOP_S
 
 MOMENT, STAY, SILENCE, OPENING = range(4)
 # An entry runs from the report `first` to `last`. The silence that ends a pseudonym has only one.

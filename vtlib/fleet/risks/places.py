@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.ragged import groups
+from vtlib.core.traces.stops import STOP_S
 from vtlib.fleet.risks.candidates import (
     MOST_SITES,
     Candidates,
@@ -36,7 +37,6 @@ from vtlib.fleet.risks.seen import Seen, apart_km
 from vtlib.fleet.risks.sites import Sites
 from vtlib.fleet.risks.stated import stated_evidence
 from vtlib.fleet.risks.tracking import Tracked, fit_follower
-from vtlib.matching.cleaning import STOP_S
 
 LESSON_EVENTS, RIVALS = 2000, 23  # Of each kind; and the wrong sites that each is learned against.
 BLEND = Effort(driving_s=50_000, stops=60)
