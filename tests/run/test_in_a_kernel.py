@@ -10,76 +10,85 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 
 from vtlib.errors import AuditWarning, InputError, in_notebook_terms
-from vtlib.run.params import OpenParams, SceneParams
+from vtlib.run.parameters_cell import read_parameters, reread
+from vtlib.run.params import SceneParams
+from vtlib.run.study_params import StudyParams
 
 CELL = "roads = None  # A file.\nseed = 3\nn_targets = 7\njobs = 1"
-CHECK = "p = Params.from_notebook(globals())"
+CHECK = "p = read_parameters(Params, globals())"
 
 
-class Session:
-    """A kernel's history, with nothing of the front end."""
+class Notebook:
+    """Cells that run one after another, with no kernel."""
 
-    def __init__(self, kind=SceneParams):
-        self.namespace = {"In": [""], "Params": kind}
+    def __init__(self):
+        self.variables = {"Params": SceneParams, "read_parameters": read_parameters}
 
     def run(self, *cells):
         for cell in cells:
-            self.namespace["In"].append(cell)
-            exec(cell, self.namespace)
-        return self.namespace.get("p")
+            exec(cell, self.variables)
+        return self.variables.get("p")
 
 
-def test_only_the_parameters_cell_holds_parameters():
-    session, wanted = Session(), SceneParams(seed=3, n_targets=7)
-    assert session.run("y = 1", CELL, "x = 3", f"z = 4\nimport os\n{CHECK}") == wanted
-    later = ["columns = ['a', 'b']\nplace = 'Rome'", "roads = object()", "seed = 9"]
+def test_the_parameters_are_the_variables_as_they_are_now():
+    notebook = Notebook()
     with warnings.catch_warnings(action="error"):
-        assert session.run(*later, CHECK) == wanted
-        assert session.run(CELL, CHECK) == wanted
+        assert notebook.run(CELL, CHECK) == SceneParams(seed=3, n_targets=7)
+        later = "eps, sizes, seeds, targets = 5, [1], [0, 1], object()\nseed = 9"
+        assert notebook.run(later, CHECK) == SceneParams(seed=9, n_targets=7)
+    with pytest.raises(InputError, match="Parameter roads cannot be <object"):
+        notebook.run("roads = object()", CHECK)
 
 
-@pytest.mark.parametrize("head", ["", "# Parameters\n"])
-def test_a_deleted_line_and_a_mended_typo_are_gone(head):
-    session = Session()
-    with pytest.raises(InputError, match="Did you mean 'interval_s'"):
-        session.run(f"{head}{CELL}\nintervals = 5", CHECK)
-    assert session.run(f"{head}{CELL}\ninterval_s = 5", CHECK).interval_s == 5
-    assert session.run(head + CELL.replace("seed = 3", ""), CHECK) == SceneParams(n_targets=7)
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize(
+    ("typo", "key"), [("intervals", "interval_s"), ("sead", "seed"), ("N_target", "n_targets")]
+)
+def test_a_misspelt_key_is_refused_until_it_is_mended(typo, key, has_run):
+    notebook = Notebook()
+    notebook.run(*[CELL, CHECK] * has_run)
+    with pytest.raises(InputError, match=f"Did you mean '{key}'") as refusal:
+        notebook.run(f"{CELL}\n{typo} = 5", CHECK)
+    assert refusal.value.keys == (typo,)
+    assert getattr(notebook.run(f"{CELL}\n{key} = 5", CHECK), key) == 5
 
 
-@pytest.mark.parametrize("cells", [["seed = 5", CHECK], [f"seed = 5\n{CHECK}"]])
-def test_a_key_set_just_below_the_cell_is_not_ignored_silently(cells):
-    with pytest.warns(AuditWarning, match="seed set below it has no effect"):
-        assert Session().run(CELL, *cells).seed == 3
+def test_a_commands_flag_is_no_parameter():
+    with pytest.raises(InputError, match="Did you mean 'eps_per_km'"):
+        read_parameters(StudyParams, {"eps": 3})
+
+
+def test_a_variable_of_ones_own_is_named_and_left_alone():
+    variables = {"my_radius_km": 0.3, "k": 4}
+    with pytest.warns(AuditWarning, match="no parameter my_radius_km"):
+        assert read_parameters(StudyParams, variables).k == 4
+    assert variables["my_radius_km"] == 0.3
 
 
 def test_the_cell_may_compute_its_values():
     cell = "from pathlib import Path\nroads = Path('a') / 'b'\nseed = 1\nif seed:\n    jobs = 2"
-    assert Session().run(cell, CHECK) == SceneParams(roads=os.path.join("a", "b"), seed=1, jobs=2)
-    assert Session().run(f"{CELL}\nprint(seed)\n{CHECK}").seed == 3
-
-
-def test_injected_values_count_and_need_the_tag():
-    assert Session().run(CELL, "# Parameters\nseed = 4\n", CHECK).seed == 4
-    with pytest.raises(InputError, match="Did you mean 'seed'"):
-        Session().run(CELL, "# Parameters\nsead = 4\n", CHECK)
-    for key in ("seed", "blocks", "sead"):
-        with pytest.raises(InputError, match=f"No cell is tagged `parameters`, so {key} would"):
-            Session().run(f"# Parameters\n{key} = 4\n", CELL, CHECK)
+    wanted = SceneParams(roads=os.path.join("a", "b"), seed=1, jobs=2)
+    assert Notebook().run(cell, CHECK) == wanted
 
 
 def test_a_notebook_may_declare_keys_of_its_own():
-    cell = "seeds = [0, 1]\nradius_km = 1\nshow = True"
-    given = '# Parameters\nseeds = "2,3"\nradius_km = "1e-1"\nshow = "false"\nblocks = 8\n'
-    session = Session(OpenParams)
-    assert session.run(cell, given, CHECK).blocks == 8
-    own = [session.namespace[key] for key in ("seeds", "radius_km", "show")]
-    assert own == [[2, 3], 0.1, False]
-    for line, message in ("radius = 2", "mean 'radius_km'"), ("k = 2", "Unknown parameter 'k'"):
+    own = {"seeds": list[int], "radius_km": float, "show": bool}
+    given = {"seeds": "2,3", "radius_km": "1e-1", "show": "false", "blocks": 8}
+    study_file = {"study": "sf", "paper_city": "sf", "sweep_predictor_steps": 9}
+    variables = given | study_file
+    assert read_parameters(SceneParams, variables, **own).blocks == 8
+    assert [variables[key] for key in own] == [[2, 3], 0.1, False]
+    for wrong, message in ({"radius": 2}, "mean 'radius_km'"), ({"seeds": "a"}, "whole number"):
         with pytest.raises(InputError, match=message):
-            Session(OpenParams).run(cell, f"# Parameters\n{line}\n", CHECK)
-    shared = "# Parameters\nstudy = 'sf'\npaper_city = 'sf'\n"
-    assert Session(OpenParams).run(cell, shared, CHECK).study == "sf"
+            read_parameters(SceneParams, given | wrong, **own)
+
+
+def test_a_step_that_is_run_again_sees_the_edit():
+    variables = {"seed": 1, "jobs": 1}
+    params = read_parameters(SceneParams, variables)
+    assert reread(params, {"seed": 2, "jobs": "3"}, ["jobs"]) == SceneParams(seed=1, jobs=3)
+    with pytest.raises(InputError, match="Parameter jobs cannot be 0: it should be at least 1"):
+        reread(params, {"jobs": 0}, ["jobs"])
 
 
 def test_flags_become_parameters():
@@ -90,7 +99,7 @@ def test_flags_become_parameters():
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    """Runs a cell in a real kernel with JupyterLab's messages, and returns what came back."""
+    """Runs a cell in a real kernel, and returns what came back."""
     folder = tmp_path_factory.mktemp("kernel")
 
     class Manager(KernelManager):
@@ -102,10 +111,9 @@ def lab(tmp_path_factory):
     client = manager.client()
     client.wait_for_ready(120)
 
-    def run(code, *tags):
-        metadata = {"cellId": "id", "deletedCells": []} | ({"tags": tags} if tags else {})
+    def run(code):
         content = {"code": code, "silent": False, "stop_on_error": False}
-        request = client.session.msg("execute_request", content, metadata=metadata)
+        request = client.session.msg("execute_request", content)
         client.shell_channel.send(request)
         outputs = []
         while True:
@@ -117,28 +125,23 @@ def lab(tmp_path_factory):
                 break
         return outputs
 
-    run(CELL, "parameters")
-    run(f"from vtlib.run.params import SceneParams as Params\n{CHECK}")
+    run(CELL)
+    run("from vtlib.run.params import SceneParams as Params")
+    run(f"from vtlib.run.parameters_cell import read_parameters\n{CHECK}")
     yield run
     client.stop_channels()
     manager.shutdown_kernel(now=True)
 
 
-def test_in_jupyterlab_the_tag_decides_however_much_the_cell_changes(lab):
-    def seed():
-        return lab(f"{CHECK}\nprint(p.seed, p.n_targets)")[-1]["text"].split()
-
-    assert seed() == ["3", "7"]
-    lab("seed = 4", "parameters")
-    assert seed() == ["4", "100"]
-    lab("seed = 5\nn_targets = 2\ncolumns = 'a'")
-    assert seed() == ["4", "100"]
+def test_a_kernels_own_variables_are_no_parameters(lab):
+    (output,) = lab(f"del _vtlib_parameters_read\n{CHECK}\nprint(p.seed, p.n_targets)")
+    assert output["text"] == "3 7\n"
 
 
 def test_bad_input_and_warnings_show_as_their_message(lab):
     (error,) = lab("Params.checked({'traces': 'gps.csv'})")
     (line,) = error["traceback"]
-    assert (error["type"], error["ename"]) == ("error", "InputError")
+    assert error["type"] == "error"
     wanted = "InputError: Traces need their roads. Add roads or place."
     assert re.sub(r"\x1b\[\d+m", "", line) == wanted
     code = "import warnings, vtlib.errors as e\nwarnings.warn('Use crs (--crs).', e.AuditWarning)"

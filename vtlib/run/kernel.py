@@ -26,6 +26,8 @@ _LAUNCH = (
     f"import sys, tqdm.auto; sys.path.append({str(PACKAGE.parent)!r}); "
     "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
 )
+# A kernel sends an error as text. This is how it heads an `InputError`, or one of its subclasses.
+(_BAD_INPUT,) = InputError("")._render_traceback_()
 
 
 class NotebookError(RuntimeError):
@@ -96,7 +98,7 @@ def execute(
                 kernel_manager_class=_manager(str(scratch)),
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename == InputError.__name__:
+            if "".join(error.traceback).startswith(_BAD_INPUT):
                 raise InputError(error.evalue) from None
             if error.ename == KeyboardInterrupt.__name__:
                 raise KeyboardInterrupt from None

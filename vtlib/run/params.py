@@ -1,10 +1,14 @@
-"""The parameters of a notebook: flat keys, checked before any work."""
+"""The parameters of a run: flat keys, checked before any work.
+
+They come from a YAML file, the command line or a notebook's variables, and all pass through
+`checked`. The study and the audit each add their own keys to the one model here.
+"""
 
 import difflib
 import os
 import re
 import time
-from collections.abc import Collection, Mapping, MutableMapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -12,9 +16,7 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Field
 
-from vtlib.core.progress import show_warnings_plainly
 from vtlib.errors import InputError
-from vtlib.run.parameters_cell import read_parameters
 from vtlib.run.places import home
 
 READER_OPTIONS = (
@@ -28,14 +30,43 @@ READER_OPTIONS = (
     "timezone",
     "crs",
 )
+_EXPECTED = {  # By the type of pydantic's error.
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "finite_number": "a finite number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "greater_than": "greater than {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than_equal": "at most {le:g}",
+    "too_short": "one value or more",
+    "literal_error": "{expected}",
+    "string_pattern_mismatch": "a plain name, with no folders",
+}
+
+
+class ParameterError(InputError):
+    """Parameters that cannot be used. `keys` names those at fault, as far as they are known."""
+
+    def __init__(self, message: str, *keys: str) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 def as_list(value: Any) -> Any:
     """One value, or the text `5,7.5` or `[5, 7.5]` as `papermill -p` passes it, as a list."""
     if isinstance(value, str):
-        text, parts, depth = value.strip(), [""], 0
-        for letter in text[1:-1] if text.startswith("[") and text.endswith("]") else text:
-            depth += (letter in "([") - (letter in ")]")  # A spec has commas of its own.
+        text = value.strip()
+        if text.startswith("[") and text.endswith("]"):
+            text = text[1:-1]
+        parts = [""]
+        depth = 0  # Of brackets, within which a spec has commas of its own.
+        for letter in text:
+            depth += (letter in "([") - (letter in ")]")
             if letter == "," and not depth:
                 parts.append("")
             else:
@@ -77,7 +108,6 @@ class SceneParams(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    takes_own_keys: ClassVar[bool] = False  # Whether the parameters cell may declare more.
     on_ground: ClassVar[bool] = False  # Whether trips keep true positions and real fixes.
 
     study: Annotated[str, Field(pattern=r"^\w[\w .-]*$")] = "demo"  # Names the default `out`.
@@ -120,18 +150,23 @@ class SceneParams(pydantic.BaseModel):
     _started_s: float = pydantic.PrivateAttr(default_factory=time.monotonic)
 
     @pydantic.model_validator(mode="after")
-    def _check_centre(self) -> Self:
+    def _check_scene(self) -> Self:
         if (self.centre_lat is None) != (self.centre_lon is None):
-            raise InputError("Give both centre_lat and centre_lon, or neither.")
+            message = "Give both centre_lat and centre_lon, or neither."
+            raise ParameterError(message, "centre_lat", "centre_lon")
         if self.download_radius_km and self.centre_lat is None and not self.place:
-            raise InputError("download_radius_km needs a place, or centre_lat and centre_lon.")
+            message = "download_radius_km needs a place, or centre_lat and centre_lon."
+            raise ParameterError(message, "download_radius_km", "place")
         if self.traces is not None and not (self.roads or self.place or self.download_radius_km):
-            raise InputError("Traces need their roads. Add roads (--roads) or place (--place).")
+            message = "Traces need their roads. Add roads (--roads) or place (--place)."
+            raise ParameterError(message, "traces", "roads")
         if self.commuters and self.traces is not None:
-            raise InputError("Commuters are simulated. Leave out either commuters or traces.")
+            message = "Commuters are simulated. Leave out either commuters or traces."
+            raise ParameterError(message, "commuters", "traces")
         return self
 
     def __eq__(self, other: object) -> bool:
+        """Whether the values are the same, whenever each was made."""
         return type(other) is type(self) and vars(other) == vars(self)
 
     @property
@@ -162,87 +197,44 @@ class SceneParams(pydantic.BaseModel):
         return time.monotonic() - self._started_s
 
     @classmethod
-    def foreign_keys(cls) -> set[str]:
-        """Keys meant for other notebooks, which may come in a shared parameter file."""
-        return set()
-
-    @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
-        """These parameters, or an `InputError` about the first that is wrong."""
+        """These parameters, or a `ParameterError` about the first that is wrong."""
         for key in values:
-            _check_known(key, cls.model_fields)
+            if key not in cls.model_fields:
+                near = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                hint = f"Did you mean {near[0]!r}?" if near else "docs/commands.md lists the keys."
+                raise ParameterError(f"Unknown parameter {key!r}. {hint}", key)
         try:
             return cls(**values)
         except pydantic.ValidationError as error:
-            first = error.errors()[0]
-        cause = first.get("ctx", {}).get("error")
-        if isinstance(cause, InputError) or not first["loc"]:
-            raise InputError(str(cause))
-        problem = str(cause or first["msg"]).removeprefix("Input ").removeprefix("Value ")
-        problem = problem.split(", unable to")[0].removesuffix(" after validation, not 0")
-        raise InputError(
-            f"Parameter {first['loc'][0]} cannot be {first['input']!r}: "
-            f"{problem[0].lower()}{problem[1:]}."
-        )
+            raise _in_plain_words(error.errors()[0]) from None
 
     @classmethod
-    def from_notebook(cls, namespace: MutableMapping[str, Any]) -> Self:
-        """Check a notebook's `globals()`: its parameters cell, and what papermill injected.
+    def from_notebook(cls, namespace: Any) -> Self:  # TEMPORARY
+        from vtlib.run.parameters_cell import read_parameters
 
-        The checked values are put back, so `eps_per_km` is a list even if it came as `5,7.5`.
-        """
-        show_warnings_plainly()
-        declared, injected = read_parameters(namespace, cls.model_fields)
-        values = declared | injected
-        own = {
-            key: _like(key, default, values[key])
-            for key, default in declared.items()
-            if cls.takes_own_keys and key not in cls.model_fields
-        }
-        foreign = cls.foreign_keys() if values.keys() - cls.model_fields.keys() else set()
-        if cls.takes_own_keys and "study" not in injected:  # No study's file was given.
-            foreign = set()
-        ours = {key: value for key, value in values.items() if key not in {*own, *foreign}}
-        for key in ours:
-            _check_known(key, [*cls.model_fields, *own])
-        params = cls.checked(ours)
-        namespace.update(own | params.model_dump(include=set(ours)))
-        return params
+        return read_parameters(cls, namespace)
 
 
-class OpenParams(SceneParams):
-    """The keys of a notebook that declares more of its own, as the tour does."""
-
-    takes_own_keys: ClassVar[bool] = True
-
-    @classmethod
-    def foreign_keys(cls) -> set[str]:
-        from vtlib.run.study_params import StudyParams
-
-        return set(StudyParams.model_fields) - set(cls.model_fields)
+OpenParams = SceneParams  # TEMPORARY
 
 
-def _check_known(key: str, known: Collection[str]) -> None:
-    if key not in known:
-        near = difflib.get_close_matches(str(key).lower(), known, 1, cutoff=0)
-        raise InputError(f"Unknown parameter {key!r}. Did you mean {near[0]!r}?")
-
-
-def _like(key: str, default: Any, value: Any) -> Any:
-    """An injected value as the kind of thing that its default is. papermill passes much as text."""
-    if value is default or value is None:
-        return value
-    if isinstance(default, list | tuple):
-        return [_like(key, default[0] if default else None, item) for item in as_list(value)]
-    if not isinstance(default, int | float) or not isinstance(value, str):
-        return value
-    try:
-        kind: Any = bool if isinstance(default, bool) else int | Number
-        return pydantic.TypeAdapter(kind).validate_python(value)
-    except pydantic.ValidationError:
-        raise InputError(
-            f"Parameter {key} cannot be {value!r}: it should be like {default!r}."
-        ) from None
+def _in_plain_words(problem: Mapping[str, Any]) -> InputError:
+    """One of pydantic's errors as ours."""
+    context = problem.get("ctx", {})
+    keys = problem["loc"][:1]
+    cause = context.get("error")  # What one of our own validators raised.
+    if isinstance(cause, ParameterError):
+        return cause
+    if isinstance(cause, InputError) or not keys:
+        return ParameterError(str(cause), *keys)
+    if cause:
+        reason = f"it {cause}"
+    elif problem["type"] in _EXPECTED:
+        reason = "it should be " + _EXPECTED[problem["type"]].format(**context)
+    else:
+        reason = problem["msg"]
+    return ParameterError(f"Parameter {keys[0]} cannot be {problem['input']!r}: {reason}.", *keys)
 
 
 def read_params(path: Path) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from vtlib.paper.summaries import SUMMARIES
 from vtlib.paper.tables import Table, table
 from vtlib.paper.typeset import Shown
 from vtlib.run.manifest import record
+from vtlib.run.parameters_cell import read_parameters
 from vtlib.run.scene import Scene, load_scene
 from vtlib.run.study_params import StudyParams
 
@@ -45,7 +46,7 @@ class Study:
     @classmethod
     def from_notebook(cls, namespace: MutableMapping[str, Any], name: str) -> Self:
         """The study that a notebook's parameters describe. Pass `globals()`, and its `name`."""
-        return cls(StudyParams.from_notebook(namespace), one_of("notebook", name, EXHIBITS))
+        return cls(read_parameters(StudyParams, namespace), one_of("notebook", name, EXHIBITS))
 
     @cached_property
     def sweep_scene(self) -> Scene:

@@ -6,8 +6,15 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS
-from vtlib.errors import InputError
-from vtlib.run.params import Count, Counts, Positive, Positives, SceneParams, as_list
+from vtlib.run.params import (
+    Count,
+    Counts,
+    ParameterError,
+    Positive,
+    Positives,
+    SceneParams,
+    as_list,
+)
 
 _ASCENDING = AfterValidator(lambda values: sorted(set(values)))
 Values = Annotated[Positives, _ASCENDING]
@@ -64,15 +71,18 @@ class StudyParams(SceneParams):
     def _check_study(self) -> Self:
         for key in ("k", "sweep_k", "lp_sizes", "operating_tile_nodes"):
             if (most := max(as_list(getattr(self, key)))) > MAX_LOCATIONS:
-                raise InputError(
+                raise ParameterError(
                     f"Parameter {key} cannot be {most}: the exact LP takes at most "
-                    f"{MAX_LOCATIONS} locations."
+                    f"{MAX_LOCATIONS} locations.",
+                    key,
                 )
         own_disc = self.sweep_radius_km not in (None, self.region_radius_km)
         for key in ("sweep_targets", "sweep_predictor_steps"):
             if getattr(self, key) and not own_disc:
-                raise InputError(
+                raise ParameterError(
                     f"{key} applies only to a disc of the sweeps' own. Give a sweep_radius_km "
-                    f"other than region_radius_km, or leave {key} out."
+                    f"other than region_radius_km, or leave {key} out.",
+                    key,
+                    "sweep_radius_km",
                 )
         return self
