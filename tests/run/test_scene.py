@@ -102,7 +102,9 @@ def test_a_cached_scene_warns_as_the_first_did(fixes, monkeypatch):
 
 
 def test_a_notebooks_scene_adds_up_and_keeps_real_fixes_only_if_asked():
-    scene = Scene.from_notebook(SMALL | {"blocks": 8, "n_targets": 2, "radius_km": 1})
+    scene = Scene.from_notebook(
+        SMALL | {"blocks": 8, "n_targets": 2, "radius_km": 1}, radius_km=float
+    )
     table = scene.summary()
     assert table.drop("all").sum().equals(table.loc["all"]) and table.loc["unused", "trips"] > 0
     assert not scene.history.tracks and scene.history.placed_km is None

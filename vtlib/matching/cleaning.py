@@ -12,13 +12,12 @@ from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import NEAR_M
 from vtlib.core.traces.fixes import Fixes
+from vtlib.core.traces.stops import STOP_RADIUS_M, STOP_S
 from vtlib.core.traces.tracks import PARKED as NO_TRIP
 from vtlib.core.traces.tracks import Tracks, new_track
 
 TOP_SPEED_M_S = 55.0
 JUMP_SLACK_M = 100.0  # GPS error, which would otherwise look like speed between close fixes.
-STOP_RADIUS_M = 75.0
-STOP_S = 180.0
 LONGEST_GAP_S = 900.0
 MIN_EXTENT_M = 300.0
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +11,8 @@ import numpy as np
 
 from vtlib.errors import InputError
 from vtlib.readers.cells import Floats, shown
+
+_SMALLEST_SPREAD_M = 5  # Nobody's data is this small, so such numbers are degrees.
 
 
 def to_degrees(x: Floats, y: Floats, crs: Any, label: str) -> tuple[Floats, Floats]:
@@ -25,13 +29,15 @@ def to_degrees(x: Floats, y: Floats, crs: Any, label: str) -> tuple[Floats, Floa
         ) from error
     if transformer.source_crs.is_projected and len(x) > 1 and in_degrees(y, x).all():
         spread = max(np.ptp(x), np.ptp(y))
-        if spread < 5:  # in metres, nobody's data is this small
+        if spread < _SMALLEST_SPREAD_M:
             raise InputError(
                 f"{label}: the coordinates are degrees, but {shown(crs)} is a projected system. "
                 "Leave crs out, or correct it."
             )
     # Lists, because pyproj takes an array of one element for a scalar.
-    lon, lat = transformer.transform(*((x, y) if len(x) != 1 else (list(x), list(y))))
+    points = (list(x), list(y)) if len(x) == 1 else (x, y)
+    with _offline():
+        lon, lat = transformer.transform(*points)
     return np.asarray(lat, np.float64), np.asarray(lon, np.float64)
 
 
@@ -55,4 +61,18 @@ def in_degrees(lat: Floats, lon: Floats) -> Any:
 def _transformer(crs: str) -> Any:
     from pyproj import Transformer
 
-    return Transformer.from_crs(crs.replace("+init=", ""), "EPSG:4326", always_xy=True)
+    with _offline():
+        return Transformer.from_crs(crs.replace("+init=", ""), "EPSG:4326", always_xy=True)
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    """Keep PROJ from downloading datum grids, as conda's build of it would."""
+    from pyproj import network
+
+    was_enabled = network.is_network_enabled()
+    network.set_network_enabled(False)
+    try:
+        yield
+    finally:
+        network.set_network_enabled(was_enabled)

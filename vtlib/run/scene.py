@@ -25,7 +25,8 @@ from vtlib.errors import AuditWarning, InputError
 from vtlib.readers.archives import check_file, files_under
 from vtlib.readers.roads.download import FILE_NAME, download_roads
 from vtlib.readers.traces.read import passed_over, read_traces, trace_files
-from vtlib.run.params import OpenParams, SceneParams
+from vtlib.run.parameters_cell import read_parameters
+from vtlib.run.params import SceneParams
 from vtlib.run.places import locate
 
 Disc = tuple[float, float, float]  # Latitude, longitude and radius in km.
@@ -47,13 +48,14 @@ class Scene:
 
     @classmethod
     def from_notebook(
-        cls, namespace: MutableMapping[str, Any], *, on_ground: bool = False
+        cls, namespace: MutableMapping[str, Any], *, on_ground: bool = False, **own: Any
     ) -> "Scene":
         """The scene that a notebook's parameters describe. Pass `globals()`.
 
-        The parameters cell may declare keys of its own, which stay ordinary variables.
+        Further keys of the notebook are checked too if they are named with their types, as in
+        `seeds=list[int]`.
         """
-        return load_scene(OpenParams.from_notebook(namespace), on_ground=on_ground)
+        return load_scene(read_parameters(SceneParams, namespace, **own), on_ground=on_ground)
 
     @property
     def simulated(self) -> bool:

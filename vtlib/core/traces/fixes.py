@@ -8,18 +8,46 @@ import pandas as pd
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fixes:
-    """One array element a fix, in any order."""
+    """GPS fixes: which vehicle was where, and when. They are in no particular order.
 
-    vehicle: np.ndarray  # Positions in `vehicle_ids`.
-    vehicle_ids: np.ndarray  # Text, as typed.
-    time_s: np.ndarray  # Since 1970, UTC.
+    Attributes
+    ----------
+    vehicle : (n,) int array
+        Each fix's vehicle, as a position in `vehicle_ids`.
+    vehicle_ids : (n_vehicles,) str array
+        The ids as they were typed.
+    time_s : (n,) float array
+        Seconds since 1970, in UTC.
+    lat, lon : (n,) float array
+        Degrees.
+    fare : (n,) int array
+        A code for the trip or the taxi's meter. Any change ends a trip.
+    dropped : dict
+        The number of rows and files that were not read, by cause.
+    simulated : bool
+        Whether vtlib made the fixes up.
+    notes : tuple of str
+        Sentences for a report: the warnings, and any choice that was made in reading.
+    pseudonym : (n,) int array or None
+        A code for the name that a recipient sees, if the source has a column `pseudonym`.
+    zoneless : bool
+        Whether the source named no time zone, so that its times were taken as UTC.
+    columns : dict
+        What each column of the source was read as, by its name.
+    """
+
+    vehicle: np.ndarray
+    vehicle_ids: np.ndarray
+    time_s: np.ndarray
     lat: np.ndarray
     lon: np.ndarray
-    fare: np.ndarray  # Any change ends a trip.
-    dropped: dict[str, int] = field(default_factory=dict)  # Rows not read, by cause.
+    fare: np.ndarray
+    dropped: dict[str, int] = field(default_factory=dict)
     simulated: bool = False
-    notes: tuple[str, ...] = ()  # Sentences for a report: where the ids came from, and warnings.
-    pseudonym: np.ndarray | None = None  # Integer codes, if the source has a column of that name.
+    notes: tuple[str, ...] = ()
+    pseudonym: np.ndarray | None = None
+    zoneless: bool = False
+    columns: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.time_s)

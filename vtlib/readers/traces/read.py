@@ -249,6 +249,7 @@ def _join(batches: list[Batch], label: str, timezone: str | None, dropped: Count
         fare=fare,
         dropped=dict(+dropped),
         pseudonym=pseudonym,
+        zoneless=not timezone and bool(local.all()),
     )
 
 
