@@ -43,6 +43,14 @@ def test_nothing_is_extrapolated_on_either_side():
     assert beyond.eie_km == pytest.approx(0.45)
 
 
+def test_no_interval_is_extrapolated_from_resamples_beyond_the_losses_tried():
+    results = table(row("mine", 10, 0.1, 0.1), row("mine", 3, 0.35, 0.35))
+    inside, edge = vt.compare(results, [0.2, 0.34]).query("mechanism == 'mine'").itertuples()
+    assert inside.note == "" and np.isfinite([inside.gain_low, inside.eie_high_km]).all()
+    assert edge.gain == pytest.approx(1) and "too near the end of its losses" in edge.note
+    assert np.isnan([edge.gain_low, edge.gain_high, edge.eie_low_km, edge.eie_high_km]).all()
+
+
 def test_only_the_settings_that_a_row_rests_on_can_mark_it():
     fits = {10: "ok", 4: "ok", 2: "overconfident"}
     results = table(*(row("mine", eps, 1 / eps, 1 / eps, attack_fit=fits[eps]) for eps in fits))

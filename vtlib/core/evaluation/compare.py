@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from vtlib.core.evaluation.frame import with_draws
-from vtlib.core.evaluation.frontier import at_loss, check_results, curve_name, curves, promises
+from vtlib.core.evaluation.frontier import (
+    OVERCONFIDENT,
+    at_loss,
+    check_results,
+    curve_name,
+    curves,
+    promises,
+)
 from vtlib.core.evaluation.measures import Estimate
 from vtlib.core.models.configured import listed
 from vtlib.errors import InputError, one_of, positive
@@ -32,15 +39,30 @@ def compare(
 ) -> pd.DataFrame:
     """How much more error the strongest attack makes than against `baseline`, at equal loss.
 
-    With `at_loss_km` there is a row for each mechanism, interpolated between its two nearest
-    settings. Without it there is a row for each setting, and only the baseline is interpolated.
-    `gain` is relative (0.5 is 50% more error), with a 95% interval over the same resampled vehicles
-    on both sides. Outside the losses tried it is NaN, and `note` says so. `attack_fit` is
-    `overconfident` if any setting that the row rests on is, the baseline's included.
+    Parameters
+    ----------
+    results : DataFrame
+        What `evaluate` returned, or some of its rows.
+    at_loss_km : float or list of float, optional
+        The utility losses to compare at. Each mechanism then has a row for each, interpolated
+        between its two nearest settings. By default each setting has a row at its own loss, and
+        only the baseline is interpolated.
+    baseline : str
+        The mechanism to compare with.
+    filtered : bool
+        Whether to take the loss of a service that filters the reports.
+    along : str or list of str, optional
+        For a mechanism that was swept over several settings, the one to interpolate along. By
+        default it is that which moves the loss most. There is a row for each value of the others,
+        and choosing the best of those rows flatters the mechanism.
 
-    `filtered` takes the loss of the service that filters reports. A mechanism that was swept over
-    several settings is interpolated `along` one, by default that which moves the loss most, and has
-    a row for each value of the others. Choosing the best of those rows flatters it.
+    Returns
+    -------
+    DataFrame
+        `gain` is relative (0.5 is 50% more error), with a 95% interval over the same resampled
+        vehicles on both sides. Nothing is extrapolated: outside the losses tried it is NaN, very
+        near their ends its interval is, and `note` says so. `attack_fit` is `overconfident` if any
+        setting that the row rests on is, the baseline's included.
     """
     check_results(results)
     front = curves(with_draws(results), filtered=filtered, along=along)
@@ -66,38 +88,64 @@ def compare(
 
 
 def _row(curve: pd.DataFrame, base: pd.DataFrame, loss: float | Estimate) -> dict[str, Any]:
+    """One mechanism's curve against the baseline's, at one loss."""
     loss_km = loss.value if isinstance(loss, Estimate) else loss
-    error, usual = at_loss(curve, loss), at_loss(base, loss)
-    gain = error.relative_to(usual) if usual.value > 0 else Estimate(np.nan, usual.draws * np.nan)
-    own = _neighbours(curve, loss_km)
-    notes, fits = [], set(own["attack_fit"])
-    for whose, points in [("its", curve), ("the baseline's", base)][: 1 + (curve is not base)]:
-        near, tried = _neighbours(points, loss_km), points["utility_loss_km"]
-        if near.empty:
-            span = " to ".join(dict.fromkeys(f"{km:.3f}" for km in (tried.min(), tried.max())))
-            notes.append(f"{loss_km:.3f} km is outside {whose} losses tried ({span} km)")
-        elif (near["attack_fit"] == "overconfident").any():
-            notes.append(f"{whose} attacker is overconfident")
-            fits = {"overconfident"}
-    if usual.value == 0:
+    error, base_error = at_loss(curve, loss), at_loss(base, loss)
+    notes = _doubts("its", curve, loss_km, error)
+    if curve is not base:
+        notes += _doubts("the baseline's", base, loss_km, base_error)
+    if base_error.value == 0:
         notes.append("the baseline leaves no error to divide by")
-    # Noise grows as 1/ε, so that is nearly straight in the loss.
-    bounds = curve.filter(_BOUNDS).where(curve["guarantee"].isin(["proved", "checked"]), axis=0)
-    noise_km = {n: at_loss(curve.assign(km=1 / bounds[n]), loss, "km").value for n in bounds}
+        gain = Estimate(np.nan, base_error.draws * np.nan)
+    else:
+        gain = error.relative_to(base_error)
+
+    own = _neighbours(curve, loss_km)
+    fits = set(own["attack_fit"])
+    if OVERCONFIDENT in {*fits, *_neighbours(base, loss_km)["attack_fit"]}:
+        fits = {OVERCONFIDENT}
     beside = curve.filter(["median_km", "within_100m", *_BESIDE])
     return {
         "mechanism": curve["mechanism"].iloc[0],
         "setting": ", ".join(filter(None, [" to ".join(own["swept"]), curve["held"].iloc[0]])),
         "loss_km": loss_km,
-        **{"eie_km": error.value, "eie_low_km": error.low, "eie_high_km": error.high},
-        "baseline_eie_km": usual.value,
-        **{"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high},
+        "eie_km": error.value,
+        "eie_low_km": error.low,
+        "eie_high_km": error.high,
+        "baseline_eie_km": base_error.value,
+        "gain": gain.value,
+        "gain_low": gain.low,
+        "gain_high": gain.high,
         **{name: at_loss(curve, loss, name).value for name in beside},
         "guarantee": ", ".join(sorted(set(promises(own if len(own) else curve)))),
-        **{name: 1 / km if km > 0 else np.nan for name, km in noise_km.items()},
+        **{name: _eps_at(curve, loss, name) for name in curve.filter(_BOUNDS)},
         "attack_fit": fits.pop() if len(fits) == 1 else "",
         "note": "; ".join(notes),
     }
+
+
+def _doubts(whose: str, curve: pd.DataFrame, loss_km: float, error: Estimate) -> list[str]:
+    """Why a curve's error at this loss is missing, has no interval, or cannot be trusted."""
+    near, tried = _neighbours(curve, loss_km), curve["utility_loss_km"]
+    span = " to ".join(dict.fromkeys(f"{km:.3f}" for km in (tried.min(), tried.max())))
+    if near.empty:
+        return [f"{loss_km:.3f} km is outside {whose} losses tried ({span} km)"]
+    notes = []
+    if np.isnan(error.low):
+        notes.append(
+            f"{loss_km:.3f} km is too near the end of {whose} losses tried ({span} km) for an "
+            "interval"
+        )
+    if (near["attack_fit"] == OVERCONFIDENT).any():
+        notes.append(f"{whose} attacker is overconfident")
+    return notes
+
+
+def _eps_at(curve: pd.DataFrame, loss: float | Estimate, column: str) -> float:
+    """A guaranteed ε at a loss. Noise grows as 1/ε, so that is what is nearly straight in loss."""
+    eps_per_km = curve[column].where(curve["guarantee"].isin(["proved", "checked"]))
+    noise_km = at_loss(curve.assign(noise_km=1 / eps_per_km), loss, "noise_km").value
+    return 1 / noise_km if noise_km > 0 else np.nan
 
 
 def _neighbours(curve: pd.DataFrame, loss_km: float) -> pd.DataFrame:

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from vtlib.core.evaluation.measures import Estimate
 from vtlib.core.evaluation.results import SETTING
 from vtlib.core.models.configured import check_type, listed
-from vtlib.errors import InputError, one_of
+from vtlib.errors import AuditWarning, InputError, one_of
 
-_NEEDED = ("mechanism", "eps_per_km", "setting", "subset", "attack", "eie_km", "utility_loss_km")
+OVERCONFIDENT = "overconfident"  # The `attack_fit` of an attacker with the wrong model.
+# An end of a 95% interval rests on this share of the resamples, so no more may be missing.
+_MOST_MISSING = 0.025
+_NEEDED = ("mechanism", "eps_per_km", "setting", "attack", "eie_km", "utility_loss_km")
 _SCENE = ("interval_s", "region", "n_reports")  # Rows that differ in these had other targets.
 _FILTERED = {
     "utility_loss_km": "filtered_loss_km",
@@ -22,34 +26,68 @@ _FILTERED = {
 _SYMBOLS = {"eps_per_km": "ε", "k": "K", "alpha": "α"}
 
 
+class OverconfidenceWarning(AuditWarning):
+    """An attacker was wrong far more often than it expected, so its error may overstate privacy."""
+
+
 def check_results(results: pd.DataFrame, *columns: str) -> None:
+    """Refuse what is not a table of results, or lacks one of these further columns."""
     mend = "Give the table that vt.evaluate returned, or some of its rows."
     check_type("results", results, pd.DataFrame, mend)
     if missing := [name for name in (*_NEEDED, *columns) if name not in results]:
         raise InputError(f"The results have no column {missing[0]!r}. {mend}")
 
 
-def strongest(results: pd.DataFrame) -> pd.DataFrame:
-    """Each setting's row of least mean error over all reports, in order of utility loss.
+def report_only_rows(results: pd.DataFrame) -> pd.DataFrame:
+    """The rows that privacy is judged by: all slots, and attacks that see nothing but reports."""
+    rows = results[results["attack"] != "given-candidates"]
+    if "subset" in rows:
+        rows = rows[rows["subset"] == "all"]
+    return rows.reset_index(drop=True)
 
-    `attack_fit` then speaks for the setting. It is `overconfident` if every aware attacker with
-    beliefs was, whichever attack erred least: none understood the noise, so a better one may exist.
-    The attacker who is given the candidate sets knows more than reports, so it does not count.
+
+def strongest(results: pd.DataFrame) -> pd.DataFrame:
+    """The strongest attack on each setting, and whether its error can be trusted.
+
+    This is the one rule behind every plot, comparison, verdict and recommendation.
+
+    Parameters
+    ----------
+    results : DataFrame
+        What `evaluate` returned, or some of its rows.
+
+    Returns
+    -------
+    DataFrame
+        Each setting's row of least mean error, in order of utility loss. The attacker who is given
+        TransProtect's candidates knows more than reports, so it does not count.
+
+        `attack_fit` then speaks for the setting. It is `overconfident` if the strongest attack is,
+        or if the strongest of those that hold beliefs and know the mechanism is: the noise was
+        not understood, so a better attack may exist. A weaker attack that is `ok` does not lift
+        that doubt. It is empty if no attack holds beliefs that could be checked.
     """
     check_results(results)
-    rows = results[(results["subset"] == "all") & (results["attack"] != "given-candidates")]
-    rows = rows.reset_index(drop=True)
+    rows = report_only_rows(results)
     key = rows.filter(dict.fromkeys([*SETTING, *_SCENE])).replace("", np.nan)
     setting = key.groupby(list(key), dropna=False).ngroup()
-    judged = rows.reindex(columns=["attack_fit", "aware"])
-    judged = judged[judged["attack_fit"].isin(["ok", "overconfident"])]
-    # Aware before unaware, then ok before overconfident: the first of a setting is its verdict.
-    judged = judged.sort_values(["aware", "attack_fit"], ascending=[False, True])
-    verdict = judged["attack_fit"].groupby(setting).first().to_dict()
-    rows = rows.assign(attack_fit=[verdict.get(each, "") for each in setting])
-    best = setting[rows["eie_km"].sort_values(kind="stable").index].drop_duplicates().index
-    front = rows[rows.index.isin(best)]
+    ranked = rows.reindex(columns=["eie_km", "attack_fit", "aware"])
+    ranked = ranked.sort_values("eie_km", kind="stable")
+    fits = {attacks.index[0]: _fit_of_setting(attacks) for _, attacks in ranked.groupby(setting)}
+    front = rows[rows.index.isin(list(fits))]
+    front = front.assign(attack_fit=[fits[row] for row in front.index])
     return front.sort_values("utility_loss_km", kind="stable").reset_index(drop=True)
+
+
+def _fit_of_setting(attacks: pd.DataFrame) -> str:
+    """The `attack_fit` of one setting, from its attacks in order of error."""
+    checked = attacks[attacks["attack_fit"].isin(["ok", OVERCONFIDENT])]
+    if checked.empty:
+        return ""
+    if attacks["attack_fit"].iloc[0] == OVERCONFIDENT:
+        return OVERCONFIDENT
+    aware = checked[checked["aware"].astype(bool)]  # An unaware attacker is wrong on purpose.
+    return str((checked if aware.empty else aware)["attack_fit"].iloc[0])
 
 
 def curves(
@@ -104,6 +142,7 @@ def short(value: object) -> str:
 
 
 def in_words(values: pd.DataFrame) -> list[str]:
+    """Each row of `setting_values` as a label, such as `ε=5, K=10`."""
     names = ["" if name == "setting" else f"{_SYMBOLS.get(name, name)}=" for name in values]
     return [", ".join(map("{}{}".format, names, row)) for row in values.to_numpy()]
 
@@ -139,36 +178,32 @@ def promises(rows: pd.DataFrame) -> pd.Series:
 
 
 def curve_name(mechanism: object, held: object) -> str:
+    """A mechanism, with the settings that are held along one of its curves."""
     return f"{mechanism} ({held})" if held else str(mechanism)
 
 
 def at_loss(curve: pd.DataFrame, loss: float | Estimate, column: str = "eie_km") -> Estimate:
     """Interpolate one mechanism's rows of `strongest` at a utility loss in km.
 
-    The value is NaN outside the losses tried. Only `eie_km` has draws; each is interpolated on its
-    own losses, along the nearest segment if it falls beyond them, so that none is left out.
+    Nothing is extrapolated. The value is NaN outside the losses tried. Only `eie_km` has an
+    interval, for which each resample is interpolated between its own losses. So near an end of the
+    curve, where many resamples fall beyond it, there is a value and no interval.
     """
     curve = curve.sort_values("utility_loss_km")
     loss_km = loss.value if isinstance(loss, Estimate) else loss
-    value = float(np.interp(loss_km, curve["utility_loss_km"], curve[column], np.nan, np.nan))
-    x, y = np.stack(list(curve["loss_draws_km"])), np.stack(list(curve["eie_draws_km"]))
+    value = _interpolate(loss_km, curve["utility_loss_km"], curve[column])
+    losses_km = np.column_stack(list(curve["loss_draws_km"]))  # (resamples, settings)
+    errors_km = np.column_stack(list(curve["eie_draws_km"]))
+    no_interval = Estimate(value, np.full(len(losses_km), np.nan))
     if column != "eie_km" or np.isnan(value):
-        return Estimate(value, np.full(x.shape[1], np.nan))
-    if len(curve) == 1:
-        return Estimate(value, y[0])
-    at = loss.draws if isinstance(loss, Estimate) else loss
-    order = np.argsort(x, axis=0)
-    x, y = np.take_along_axis(x, order, 0), np.take_along_axis(y, order, 0)
-    right, draw = np.clip((x < at).sum(axis=0), 1, len(x) - 1), np.arange(x.shape[1])
-    x0, x1, y0, y1 = x[right - 1, draw], x[right, draw], y[right - 1, draw], y[right, draw]
-    share = np.divide(at - x0, x1 - x0, out=np.zeros(len(draw)), where=x1 > x0)
-    return Estimate(value, np.maximum(y0 + share * (y1 - y0), 0))
+        return no_interval
+    at_km = np.broadcast_to(loss.draws if isinstance(loss, Estimate) else loss, len(losses_km))
+    order = np.argsort(losses_km, axis=1)
+    losses_km = np.take_along_axis(losses_km, order, axis=1)
+    errors_km = np.take_along_axis(errors_km, order, axis=1)
+    draws = np.array(list(map(_interpolate, at_km, losses_km, errors_km)))
+    return no_interval if np.isnan(draws).mean() > _MOST_MISSING else Estimate(value, draws)
 
 
-def cheapest(front: pd.DataFrame, min_error_km: float) -> pd.Series | None:
-    """The row of `strongest` with least loss whose mean error is at least `min_error_km`.
-
-    An error that only overconfident attackers vouch for does not count.
-    """
-    enough = front[(front["eie_km"] >= min_error_km) & (front["attack_fit"] != "overconfident")]
-    return enough.iloc[int(np.argmin(enough["utility_loss_km"]))] if len(enough) else None
+def _interpolate(x: float, known_x: ArrayLike, known_y: ArrayLike) -> float:
+    return float(np.interp(x, known_x, known_y, left=np.nan, right=np.nan))

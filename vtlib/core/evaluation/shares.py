@@ -1,4 +1,4 @@
-"""A share of cases, with an interval that stays honest when none or all are found."""
+"""How often an attack succeeds, with an interval that holds for few vehicles and at 0% or 100%."""
 
 import numpy as np
 
@@ -8,16 +8,30 @@ N_DRAWS = 4000
 
 
 def share_of(found: np.ndarray, vehicle: np.ndarray) -> tuple[float, float, float]:
-    """The share of cases found, and its 95% interval with vehicles as the units.
+    """The mean over vehicles of the share of their cases that are found, and its 95% interval.
 
-    A plain bootstrap has no width at 0% or 100%. This is the Bayesian bootstrap with one unseen
-    vehicle more, lost wholly for the upper end and safe for the lower (Gaffke's bound). With one
-    case a vehicle, it is Clopper and Pearson's interval.
+    Each vehicle counts once, however many cases it has. A share pooled over cases has no honest
+    interval, as one vehicle that was not scored could outweigh all that were.
+
+    The interval is Gaffke's: a Bayesian bootstrap with one unseen vehicle more, whose cases are all
+    missed for the lower end and all found for the upper. With one case a vehicle, it is Clopper
+    and Pearson's.
+
+    Parameters
+    ----------
+    found : (n,) array
+        For each case, whether the attack succeeded, or how often from 0 to 1.
+    vehicle : (n,) array
+        Whose case it is.
+
+    Returns
+    -------
+    share, low, high : float
     """
-    vehicle = np.unique(vehicle, return_inverse=True)[1]
-    sizes, hits = np.bincount(vehicle), np.bincount(vehicle, found)
-    weights = stream(0, "shares").exponential(size=(len(sizes) + 1, N_DRAWS))
-    seen, unseen = hits @ weights[1:], weights[0] * (sizes @ sizes) / sizes.sum()
-    total = sizes @ weights[1:] + unseen
-    low, high = np.quantile(seen / total, 0.025), np.quantile((seen + unseen) / total, 0.975)
-    return float(hits.sum() / sizes.sum()), float(low), min(float(high), 1.0)
+    _, owner = np.unique(vehicle, return_inverse=True)
+    own_shares = np.bincount(owner, found) / np.bincount(owner)
+    weights = stream(0, "shares").dirichlet(np.ones(len(own_shares) + 1), N_DRAWS)
+    unseen, seen = weights[:, 0], weights[:, 1:] @ own_shares
+    low = np.quantile(seen, 0.025)
+    high = min(np.quantile(seen + unseen, 0.975), 1.0)
+    return float(own_shares.mean()), float(low), float(high)
