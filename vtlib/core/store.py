@@ -99,11 +99,26 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that replaces `path` if the block succeeds.
+def atomic(
+    path: str | os.PathLike[str], *, private: bool = False, new: bool = False
+) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that becomes `path` if the block succeeds.
 
-    A `private` file has mode 600 from its creation: the scratch file then exists already, empty,
-    and the block writes into it. A full disk raises `InputError`.
+    Parameters
+    ----------
+    path : path
+        The file to write. Its folder is made if need be.
+    private : bool
+        Give it mode 600 from its creation. The scratch file then exists already, empty, and the
+        block writes into it.
+    new : bool
+        For a file that cannot be made again. It replaces no other, not even one that appears
+        meanwhile, and it is flushed to disk before this returns.
+
+    Raises
+    ------
+    InputError
+        If the disk is full, or a `new` file's name is taken.
     """
     path = Path(path)
     with naming_a_full_disk(path.parent.absolute()):
@@ -112,7 +127,33 @@ def atomic(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[P
             if private:
                 scratch.touch(PRIVATE_MODE, exist_ok=False)
             yield scratch
-            scratch.replace(path)
+            if new:
+                _place_new(scratch, path)
+            else:
+                scratch.replace(path)
+
+
+def _place_new(scratch: Path, path: Path) -> None:
+    _flush(scratch, os.O_RDWR)
+    try:
+        path.touch(PRIVATE_MODE, exist_ok=False)  # Of two runs at once, only one can create it.
+    except FileExistsError:
+        raise InputError(f"{path} is there already, and is kept. Name another file.") from None
+    try:
+        scratch.replace(path)
+    except OSError:
+        path.unlink()
+        raise
+    with suppress(OSError):  # Windows and some network drives cannot flush a folder.
+        _flush(path.parent, os.O_RDONLY)
+
+
+def _flush(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def pack(value: Any) -> np.ndarray:
@@ -124,13 +165,15 @@ def unpack(array: np.ndarray) -> Any:
     return json.loads(array.tobytes())
 
 
-def save_arrays(path: str | os.PathLike[str], kind: str, arrays: Mapping[str, np.ndarray]) -> None:
+def save_arrays(
+    path: str | os.PathLike[str], kind: str, arrays: Mapping[str, np.ndarray], *, new: bool = False
+) -> None:
     """Write an .npz archive that names its kind and format version.
 
     It is private, as trips, and the models learned from them, hold true positions.
     """
     header = pack({"kind": kind, "version": FORMAT_VERSION})
-    with atomic(path, private=True) as scratch, scratch.open("wb") as file:
+    with atomic(path, private=True, new=new) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, _header=header, **arrays)
 
 

@@ -62,7 +62,7 @@ def protect(
         if save:
             inputs = input_files(mechanism, fitting["roads"], fitting["history"], sources or None)
             checked_target("save (--save)", save, (".npz",), inputs)
-            checked_targets(out, key, inputs)
+            checked_targets(out, key, inputs, sources, fitting["history"])
             ready, fitting = Protector(mechanism, **fitting, **reading), {}
             ready.save(save)
             click.echo(f"Saved: {save}")

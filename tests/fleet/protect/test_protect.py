@@ -176,17 +176,6 @@ def test_true_positions_do_not_leave_without_a_warning(spec):
         vt.protect(driving(), spec)
 
 
-def test_history_that_holds_the_protected_fixes_warns(city):
-    own, other = (
-        vt.simulate_fleet(city, n_vehicles=4, trips_per_vehicle=4, seed=s) for s in (1, 2)
-    )
-    ready = vt.Protector("decoy", eps_per_km=10, roads=city, history=own)
-    with pytest.warns(vt.AuditWarning, match="the very fixes"):
-        vt.protect(own.to_frame().assign(vehicle=lambda f: "renamed " + f["vehicle"]), ready)
-    with warnings.catch_warnings(action="error"):
-        vt.protect(other, ready)
-
-
 def test_a_mechanism_of_ones_own_on_nodes_needs_only_roads(city):
     class Next(vt.Mechanism):
         def report(self, node, rng):

@@ -99,13 +99,18 @@ def test_a_wrong_key_is_refused(raw):
         (f"{NOISE} --roads old.csv --out old.csv", "is an input"),
         (f"{NOISE} --out out.csv --key gps.csv", "is an input"),
         (f"{NOISE} --out out.csv --key ./out.csv", "a file of its own"),
-        (f"{NOISE} --out out.csv --key old.csv", "only key to an earlier release"),
+        (f"{NOISE} --out out.csv --key old.csv", "only copy of an earlier"),
+        (f"{NOISE} --out old.csv", "only copy of an earlier"),
+        (f"{NOISE} --out out.csv --save old.npz", "only copy of an earlier"),
+        ("--traces . --mechanism round --out new/out.csv", "among the traces"),
+        ("--traces g*.csv --mechanism round --out gone.csv", "among the traces"),
+        ("--traces **/g*.csv --mechanism round --out out.csv --key new/g.csv", "among the traces"),
         (f"{NOISE} --out out.xlsx --save m.npz", "must end in .csv or .parquet"),
         (f"{NOISE} --out folder.csv", "is not a file"),
         (f"{NOISE} --out gps.csv/out.csv", "is not a folder"),
-        (f"{NOISE} --mechanism round --out old.csv", "write A+B"),
-        (f"{NOISE} --eps 6 --out old.csv", "sweep of 2"),
-        ("--traces gps.csv --mechanism laplace --eps nan --out old.csv", "positive finite"),
+        (f"{NOISE} --mechanism round --out new.csv", "write A+B"),
+        (f"{NOISE} --eps 6 --out new.csv", "sweep of 2"),
+        ("--traces gps.csv --mechanism laplace --eps nan --out new.csv", "positive finite"),
         (NOISE, "(--out)"),
         ("--traces absent.csv --mechanism round --out old.csv", "absent.csv"),
     ],
@@ -113,6 +118,7 @@ def test_a_wrong_key_is_refused(raw):
 def test_a_refusal_changes_no_file(words, message, raw, tmp_path):
     (tmp_path / "folder.csv").mkdir()
     (tmp_path / "old.csv").write_text("earlier")
+    (tmp_path / "old.npz").write_text("earlier")
     os.symlink("gps.csv", "soft.csv")
     os.link("gps.csv", "hard.csv")
     before = contents(tmp_path)
@@ -128,12 +134,44 @@ def test_a_write_that_fails_leaves_neither_half_a_file_nor_rows_without_their_ke
         file.write("half")
         raise fault
 
-    (tmp_path / "out.csv").write_text("earlier")
     before = contents(tmp_path)
     monkeypatch.setattr(protect_files, "write_key", fail)
     with pytest.raises((vt.InputError, KeyboardInterrupt)):
         vt.protect("gps.csv", "round", out="out.csv", key="key.csv")
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("taken", ["key.csv", "out.csv"])
+def test_of_two_runs_at_once_with_one_name_the_later_fails_and_leaves_nothing(taken, raw, tmp_path):
+    def while_another_run_finishes(fixes):
+        (tmp_path / taken).write_text("the other run's")
+        return fixes.assign(lat=fixes["lat"] + 0.01)
+
+    with pytest.raises(vt.InputError, match="is there already"):
+        vt.protect("gps.csv", while_another_run_finishes, out="out.csv", key="key.csv")
+    assert sorted(os.listdir()) == sorted(["gps.csv", taken])
+    assert (tmp_path / taken).read_text() == "the other run's"
+
+
+def test_the_key_is_on_the_disk_before_the_rows_appear(raw, monkeypatch):
+    flushed = []
+
+    def note(descriptor):
+        if not os.path.exists("out.csv"):
+            flushed.append(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", note)
+    vt.protect("gps.csv", "round", out="out.csv", key="key.csv")
+    assert {os.stat(name).st_ino for name in ("key.csv", "out.csv")} <= set(flushed)
+
+
+def test_a_full_disk_is_one_message(raw, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert "no room left" in run(f"{NOISE} --out out.csv --key key.csv", 2).stderr
+    assert os.listdir() == ["gps.csv"]
 
 
 def test_a_mechanism_that_fails_midway_writes_nothing(raw, tmp_path):

@@ -49,25 +49,15 @@ def test_a_loaded_mechanism_sends_the_same(spec, fleet, fixes, tmp_path, monkeyp
 
 def test_the_file_is_private_and_holds_only_the_models_in_use(fleet, tmp_path):
     def groups(spec):
+        (tmp_path / "m.npz").unlink(missing_ok=True)
         ready_for(spec, fleet[0]).save(tmp_path / "m.npz")
         with np.load(tmp_path / "m.npz", allow_pickle=False) as archive:
             return {name.partition(".")[0] for name in archive} - {"_header", "notes"}
 
     assert groups("laplace+round") == set() and groups("paper-laplace") == {"roads"}
-    assert groups("decoy") == {"roads", "prior", "mobility"}
+    assert groups("decoy") == {"roads", "prior", "mobility", "sketch"}
     assert os.name == "nt" or (tmp_path / "m.npz").stat().st_mode & 0o777 == 0o600
     assert os.listdir(tmp_path) == ["m.npz"]
-
-
-def test_the_models_do_reveal_a_route_that_was_driven_once(fleet, tmp_path):
-    """The manual says so."""
-    ready_for("decoy", fleet[0]).save(tmp_path / "m.npz")
-    held = load_arrays(tmp_path / "m.npz", "mechanism")
-    start = np.repeat(held["mobility.node"], np.diff(held["mobility.arc_offsets"]))
-    read_off = set(zip(start, held["mobility.move_node"][held["mobility.arc_move"]], strict=True))
-    train = fleet[0].parts[0]
-    later = np.flatnonzero(train.step > 0)
-    assert read_off == set(zip(train.node[later - 1], train.node[later], strict=True))
 
 
 def test_a_filter_that_would_need_the_trips_is_not_saved(fleet, tmp_path):

@@ -7,7 +7,6 @@ import numpy as np
 
 from vtlib.core.attacks.base import Narrowing
 from vtlib.core.cache import stream
-from vtlib.core.models.learned import learned
 from vtlib.core.models.service import cost_to
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
@@ -134,7 +133,7 @@ def dispatch_delay_s(history: Trips, true: Trips, served: Trips) -> float:
         starts = stream(0, "requests").choice(train.node[train.offsets[:-1]], REQUESTS)
         return {"cost_s": cost_to(history.roads, history.roads.time_s, starts)}
 
-    cost_s = learned(history, "dispatch", None, [__name__], build, lambda a: a["cost_s"])
+    cost_s = history.models.cached("dispatch", build, lambda a: a["cost_s"], modules=[__name__])
     cars = stream(0, "dispatch").integers(true.n_slots, size=(ROUNDS, CARS))
     real_s, chosen = cost_s[true.node[cars]], cost_s[served.node[cars]].argmin(axis=1)
     return float((np.take_along_axis(real_s, chosen[:, None], 1)[:, 0] - real_s.min(axis=1)).mean())

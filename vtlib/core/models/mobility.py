@@ -14,7 +14,6 @@ import pandas as pd
 
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
-from vtlib.core.models.learned import learned
 from vtlib.core.models.moves import (
     HEADINGS,
     MOTIONS,
@@ -34,6 +33,7 @@ ORDER = 3
 MIN_VISITS = 10  # A longer memory is kept as a state only if it was seen this often.
 MOST_SLOTS = 20_000_000  # Bounds memory; more history than this adds very little.
 DISCOUNT, POWER, STRENGTH = 0.7, 0.2, 1.0
+USUAL_ENDING = 0.01  # The chance that a trip ends in any one slot, where that is not learned.
 TRUST_ENDS = 3.0  # A coarser estimate counts as this many starts or ends seen.
 
 
@@ -65,7 +65,7 @@ def chain_of(history: Trips) -> Chain:
         trips = nodes_alone.sample(MOST_SLOTS, stream(0, "mobility"))
         return fit_chain(trips, moves_of(history))._asdict()
 
-    return learned(history, "mobility", None, [__name__], build, lambda arrays: Chain(**arrays))
+    return history.models.cached("mobility", build, lambda a: Chain(**a), modules=[__name__])
 
 
 def first_order(moves: Moves) -> Chain:
@@ -75,7 +75,7 @@ def first_order(moves: Moves) -> Chain:
         node=np.arange(n, dtype=np.int32),
         parent=np.full(n, -1, np.int32),
         backoff=np.ones(n, np.float32),
-        ending=np.full(n, 0.01, np.float32),
+        ending=np.full(n, USUAL_ENDING, np.float32),
         starting=np.ones(n, np.float32),
         stay_move=np.full(n, -1, np.int32),
         arc_offsets=np.zeros(n + 1, np.int32),
@@ -179,12 +179,18 @@ def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
     move_state[moves.motion == UNKNOWN] = -1
     offered = np.bincount(start * np.int64(MOTIONS) + moves.motion, moves.geometric, n * MOTIONS)
     backoff[: n * MOTIONS] /= (offered.reshape(n, MOTIONS) @ moves.momentum.T).ravel()
+    if trips.fragments:  # Where a fragment was cut off is no start or end, and may be near a home.
+        starting = np.ones(n, np.float32)
+        ending = np.full(firsts[-1], USUAL_ENDING, np.float32)
+    else:
+        starting = _lift(node[trips.offsets[:-1]], node, n).astype(np.float32)
+        ending = _ending(trips, levels, firsts, parents)
     return Chain(
         node=np.concatenate(nodes),
         parent=np.concatenate(parents),
         backoff=backoff,
-        ending=_ending(trips, levels, firsts, parents),
-        starting=_lift(node[trips.offsets[:-1]], node, n).astype(np.float32),
+        ending=ending,
+        starting=starting,
         stay_move=np.flatnonzero(moves.motion == UNKNOWN).astype(np.int32),
         arc_offsets=offsets_of(lengths).astype(np.int32),
         arc_move=arc_move,

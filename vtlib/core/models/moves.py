@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from vtlib.core.cache import stream
-from vtlib.core.models.learned import learned
 from vtlib.core.models.prior import prior_of
 from vtlib.core.ragged import offsets_of, owners, take_rows
 from vtlib.core.roads.nearby import apart_km
@@ -51,7 +50,7 @@ def moves_of(history: Trips) -> Moves:
     def build() -> Arrays:
         return fit_moves(history.parts[0], prior_of(history))._asdict()
 
-    return learned(history, "moves", None, [__name__], build, lambda arrays: Moves(**arrays))
+    return history.models.cached("moves", build, lambda a: Moves(**a), modules=[__name__])
 
 
 def standing(motion: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from vtlib.core.models.learned import remembered
 from vtlib.core.traces.trips import Trips
 
 
@@ -22,4 +21,4 @@ def prior_of(history: Trips) -> np.ndarray:
         weights = counts + 3 * visited * spread / spread.sum() + 0.1 * visited / roads.n_nodes
         return weights / weights.sum()
 
-    return remembered(history, "prior", build)
+    return history.models.get("prior", build)

@@ -9,7 +9,6 @@ from scipy.sparse.csgraph import dijkstra
 
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
-from vtlib.core.models.learned import learned
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
@@ -41,14 +40,15 @@ class Service:
 
     @classmethod
     def of(cls, history: Trips) -> "Service":
-        """Draw the destinations from the ends of history's trips."""
+        """Draw the destinations from the ends of history's trips, or from all along fragments."""
 
         def build() -> Arrays:
             train, roads = history.parts[0], history.roads
-            ends = stream(0, "service").choice(train.node[train.offsets[1:] - 1], N_DESTINATIONS)
+            places = train.node if train.fragments else train.node[train.offsets[1:] - 1]
+            ends = stream(0, "service").choice(places, N_DESTINATIONS)
             return dict(vars(cls.to(roads, ends)))
 
-        return learned(history, "service", None, [__name__], build, lambda a: cls(**a))
+        return history.models.cached("service", build, lambda a: cls(**a), modules=[__name__])
 
     def __repr__(self) -> str:
         return f"<Service: driving costs to {len(self.destinations)} destinations>"

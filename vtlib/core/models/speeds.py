@@ -4,7 +4,6 @@ import numpy as np
 
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
-from vtlib.core.models.learned import learned
 from vtlib.core.roads.search import Workspace, dijkstra, workspace
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
@@ -24,8 +23,8 @@ def hourly_times_s(history: Trips) -> np.ndarray:
     An edge's time at its speed limit is scaled by how slow that hour is, how slow that edge is, and
     how slow the edge is at that hour. Each factor falls back on 1 where little was seen.
     """
-    return learned(
-        history, "speeds", None, [__name__], lambda: _fit(history), lambda a: a["time_s"]
+    return history.models.cached(
+        "speeds", lambda: _fit(history), lambda a: a["time_s"], modules=[__name__]
     )
 
 

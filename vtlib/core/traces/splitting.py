@@ -7,10 +7,11 @@ from vtlib.core.cache import stream
 from vtlib.errors import InputError, whole
 
 MIN_VEHICLES = 3  # One to learn from, one to validate on, one to attack.
+VALIDATION_PREFIX = "validation "  # Of the vehicles that validate, among fragments.
 
 
 def history_and_targets(
-    vehicle: np.ndarray, n_targets: int, seed: int | None
+    vehicle: np.ndarray, n_targets: int, seed: int | None, min_vehicles: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Given each trip's vehicle: a mask of history's trips, and the targets' positions."""
     n_all = len(np.unique(vehicle))
@@ -22,7 +23,7 @@ def history_and_targets(
             "the vehicle column, or leave out the traces to simulate a fleet."
         )
     rng = stream(seed, "split")
-    n_vehicles = min(n_targets, 50, -(-n_all // 8))
+    n_vehicles = min(n_targets, 50, max(-(-n_all // 8), min_vehicles))
     held = _hold_out(vehicle, n_targets, n_vehicles, len(vehicle) / 3, MIN_VEHICLES - 1, rng)
     pool = rng.permutation(np.flatnonzero(held))
     # Vehicles take turns, so that one busy driver does not stand for the whole fleet.

@@ -12,13 +12,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from vtlib.core.cache import digest
+from vtlib.core.models.models import Models
 from vtlib.core.ragged import groups, offsets_of, owners, take_rows
 from vtlib.core.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.subdivide import roads_from_arrays, roads_to_arrays
 from vtlib.core.store import Arrays, load_arrays, pack, save_arrays, unpack
 from vtlib.core.traces.splitting import MIN_VEHICLES as MIN_VEHICLES
-from vtlib.core.traces.splitting import history_and_targets, validation_mask
+from vtlib.core.traces.splitting import VALIDATION_PREFIX, history_and_targets, validation_mask
 from vtlib.core.traces.stops import stops_frame
 from vtlib.core.traces.tracks import Tracks, new_track, tracks_from_arrays, tracks_to_arrays
 from vtlib.errors import InputError
@@ -50,6 +51,7 @@ class Trips:
     # All the real fixes of these vehicles. In reports on coordinates, all under these pseudonyms.
     tracks: Tracks = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # What a reader of results should know of the input.
+    fragments: bool = False  # Whether these are cut out of trips, so that their ends mean nothing.
 
     @classmethod
     def from_nodes(
@@ -167,7 +169,13 @@ class Trips:
     def fingerprint(self) -> str:
         columns = (getattr(self, name) for name in (*_COLUMNS, *_OPTIONAL))
         scene = self.roads.fingerprint, self.interval_s, self.simulated, list(self.tracks)
-        return digest(*scene, *columns, *self.tracks.values())
+        marks = ["fragments"] if self.fragments else []
+        return digest(*scene, *columns, *self.tracks.values(), *marks)
+
+    @cached_property
+    def models(self) -> Models:
+        """What has been learned from these trips so far."""
+        return Models(self.fingerprint)
 
     def with_nodes(self, node: ArrayLike) -> "Trips":
         """The same vehicles and times at other nodes, with nothing else of the truth."""
@@ -216,48 +224,57 @@ class Trips:
         order = rng.permutation(len(self))
         return self[order[: np.searchsorted(np.cumsum(self.lengths[order]), n_slots) + 1]]
 
-    def split(self, n_targets: int = 100, *, seed: int | None = None) -> tuple["Trips", "Trips"]:
+    def split(
+        self, n_targets: int = 100, *, seed: int | None = None, min_vehicles: int = 0
+    ) -> tuple["Trips", "Trips"]:
         """History, and up to `n_targets` target trips of vehicles that history does not hold.
 
         Up to 50 vehicles, and more if they have too few trips, are held out. They never take more
         than a third of all trips, unless one vehicle alone does.
         """
-        history, targets = history_and_targets(self.vehicle, n_targets, seed)
+        history, targets = history_and_targets(self.vehicle, n_targets, seed, min_vehicles)
         return self[history], self[targets]
 
     @cached_property
     def parts(self) -> tuple["Trips", "Trips"]:
         """History as trips to learn from, and trips of other vehicles to tune on."""
-        held = validation_mask(self.vehicle)
+        if self.fragments:  # They were split before they were cut.
+            held = np.char.startswith(self.vehicle, VALIDATION_PREFIX)
+        else:
+            held = validation_mask(self.vehicle)
         return self[~held], self[held]
+
+    def stretches(self, keep: np.ndarray, min_slots: int = MIN_SLOTS) -> "Trips":
+        """Each run of `min_slots` or more of the slots marked in `keep`, as a trip of its own."""
+        continues = np.r_[False, keep[1:] & keep[:-1], False]
+        continues[self.offsets] = False
+        first = np.flatnonzero(keep & ~continues[:-1])
+        last = np.flatnonzero(keep & ~continues[1:])
+        lengths = last + 1 - first
+        first, lengths = first[lengths >= min_slots], lengths[lengths >= min_slots]
+
+        offsets = offsets_of(lengths)
+        slots = np.repeat(first - offsets[:-1], lengths) + np.arange(offsets[-1])
+        rows = np.searchsorted(self.offsets, first, side="right") - 1
+        start_s = self.start_s[rows] + (first - self.offsets[rows]) * self.interval_s
+        kept = self._rebuilt(rows, offsets, slots)
+        return replace(kept, start_s=start_s, trip=np.arange(len(rows)))
 
     def crop(self, lat: float, lon: float, radius_km: float) -> "Trips":
         """The stretches of these trips inside a disc, on the network cropped to it."""
         roads = self.roads.crop(lat, lon, radius_km)
-        node = pd.Index(roads.ids).get_indexer(self.roads.ids).astype(np.int32)[self.node]
-        inside = node >= 0
-        joined = np.r_[False, inside[1:] & inside[:-1], False]
-        joined[self.offsets] = False
-        first = np.flatnonzero(inside & ~joined[:-1])
-        lengths = np.flatnonzero(inside & ~joined[1:]) + 1 - first
-        first, lengths = first[lengths >= MIN_SLOTS], lengths[lengths >= MIN_SLOTS]
-        offsets = offsets_of(lengths)
-        slots = np.repeat(first - offsets[:-1], lengths) + np.arange(offsets[-1])
-        rows = np.searchsorted(self.offsets, first, side="right") - 1
-        counts = Counter(self.dropped)
-        counts["slots outside the disc"] += int((~inside).sum())
-        counts["slots in stretches of the disc too short for a trip"] += int(
-            inside.sum() - len(slots)
-        )
-        kept = self._rebuilt(rows, offsets, slots)
+        new_number = pd.Index(roads.ids).get_indexer(self.roads.ids).astype(np.int32)
+        inside = new_number[self.node] >= 0
+        kept, n_inside = self.stretches(inside), int(inside.sum())
+        dropped = Counter(self.dropped)
+        dropped["slots outside the disc"] += self.n_slots - n_inside
+        dropped["slots in stretches of the disc too short for a trip"] += n_inside - kept.n_slots
         return replace(
             kept,
             roads=roads,
+            node=new_number[kept.node],
             placed_km=None if kept.placed_km is None else to_plane_km(roads.centre, *kept.lat_lon),
-            node=node[slots],
-            start_s=self.start_s[rows] + (first - self.offsets[rows]) * self.interval_s,
-            trip=np.arange(len(rows)),
-            dropped=dict(+counts),
+            dropped=dict(+dropped),
         )
 
     def to_frame(self) -> pd.DataFrame:
@@ -287,6 +304,8 @@ class Trips:
         arrays = {name: getattr(self, name) for name in names} | {"notes": notes}
         if self.notes:
             arrays["input_notes"] = pack(self.notes)
+        if self.fragments:
+            arrays["fragments"] = np.array(True)
         return arrays | (tracks_to_arrays(self.tracks) if self.tracks else {})
 
     @classmethod
@@ -297,6 +316,7 @@ class Trips:
         columns: dict[str, Any] = {n: arrays[n] for n in (*_COLUMNS, *_OPTIONAL) if n in arrays}
         if "input_notes" in arrays:
             columns["notes"] = tuple(unpack(arrays["input_notes"]))
+        columns["fragments"] = "fragments" in arrays
         if "tracks" in arrays:
             columns["tracks"] = tracks_from_arrays(arrays)
         return cls(roads, **columns, interval_s=interval_s, dropped=dropped, simulated=simulated)

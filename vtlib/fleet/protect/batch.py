@@ -16,7 +16,7 @@ from vtlib.core.progress import bar
 from vtlib.core.ragged import groups
 from vtlib.core.roads.geo import haversine_km
 from vtlib.core.traces.fixes import Fixes
-from vtlib.core.traces.tracks import PARKED, TRACK, Tracks, nearest_in_time, seconds_of, times_of
+from vtlib.core.traces.tracks import PARKED, nearest_in_time, seconds_of, times_of
 from vtlib.errors import AuditWarning, InputError
 from vtlib.fleet.protect.files import PathLike, checked_targets, write
 from vtlib.fleet.protect.protector import Protector, fixes_of, input_files
@@ -28,7 +28,6 @@ from vtlib.fleet.protect.reporter import (
     rounded,
     silence_of,
 )
-from vtlib.fleet.protect.saved import needs_history, parts_of
 from vtlib.matching.cleaning import (
     IMPOSSIBLE,
     JUMP_SLACK_M,
@@ -86,10 +85,12 @@ def protect(
         key: Write the key to this .csv file, which only its owner can read.
         seed: For tests only, as it undoes the protection.
     """
-    out, key = checked_targets(out, key, input_files(mechanism, roads, history, traces))
+    inputs = input_files(mechanism, roads, history, traces)
+    out, key = checked_targets(out, key, inputs, traces, history)
     rng = generator(seed)
     ready = Protector(mechanism, eps_per_km=eps_per_km, roads=roads, history=history, **options)
     fixes, links = fixes_of(traces, options), stages_of(ready.mechanism)
+    ready.refuse_overlap(fixes)
     withheld, pieces, names = Counter(fixes.dropped), {}, {}
     n_rows, n_unmoved, total_km = 0, 0, 0.0
     for vehicle, true in _by_vehicle(fixes, withheld):
@@ -111,7 +112,7 @@ def protect(
         raise InputError(
             f"Nothing is left to send ({causes}). Check the columns, the roads and the mechanism."
         )
-    for doubt in _doubts(ready.mechanism, fixes, withheld, n_unmoved / n_rows):
+    for doubt in _doubts(fixes, withheld, n_unmoved / n_rows):
         warnings.warn(doubt, AuditWarning, stacklevel=2)
     del fixes
     names = dict(sorted(names.items()))
@@ -171,9 +172,7 @@ def _table(pieces: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.D
     return pd.DataFrame(columns, copy=False)
 
 
-def _doubts(
-    mechanism: Mechanism, fixes: Fixes, withheld: Counter[str], unmoved_share: float
-) -> Iterator[str]:
+def _doubts(fixes: Fixes, withheld: Counter[str], unmoved_share: float) -> Iterator[str]:
     if unmoved_share > 0.5:
         yield (
             f"{unmoved_share:.0%} of the rows are within {1000 * UNMOVED_KM:g} m of the true "
@@ -183,17 +182,3 @@ def _doubts(
     cause = max(causes, key=withheld.__getitem__)
     if (share := sum(withheld[cause] for cause in causes) / len(fixes)) >= LARGE_LOSS:
         yield f"{share:.0%} of the fixes were withheld, most as {cause}. Check those rows."
-    if any(map(needs_history, parts_of(mechanism))) and _overlap(mechanism.history.tracks, fixes):
-        yield (
-            "The history holds some of the very fixes that are protected. The mechanism's model "
-            "then depends on them, and no guarantee covers that. Give other history (--history)."
-        )
-
-
-def _overlap(tracks: Tracks, fixes: Fixes) -> bool:
-    """Whether every tenth fix of the tracks includes one of `fixes`, under whatever name."""
-    some = np.concatenate([np.empty(0, TRACK), *(track[::10] for track in tracks.values())])
-    columns = ["time_s", "lat", "lon"]
-    near = pd.Index(fixes.time_s + fixes.lat).isin(some["time_s"] + some["lat"])
-    own = pd.DataFrame({name: getattr(fixes, name)[near] for name in columns})
-    return not own.merge(pd.DataFrame(some), on=columns).empty

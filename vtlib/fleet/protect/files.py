@@ -1,9 +1,11 @@
-"""The files that `protect` writes: whole or not at all, and never over an input."""
+"""The files that `protect` writes: whole or not at all, and never over another file."""
 
+import fnmatch
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +22,7 @@ PathLike = str | os.PathLike[str]
 def checked_target(
     what: str, given: PathLike, endings: tuple[str, ...], inputs: Iterable[Path]
 ) -> Path:
-    """A path that can be written. It is checked before any work."""
+    """The path of a new file that can be written, or an error that names the argument `what`."""
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"{what} must be a path, not {type(given).__name__}.")
     path = Path(os.path.expanduser(given))
@@ -30,6 +32,11 @@ def checked_target(
         raise InputError(f"{what} must end in {' or '.join(endings)}, and {path} does not.")
     if os.path.lexists(path) and not os.path.isfile(path):
         raise InputError(f"{path} is there already, and is not a file. Name another {what}.")
+    if os.path.lexists(path):
+        raise InputError(
+            f"{path} is there already, and may be the only copy of an earlier release, key or "
+            f"mechanism. Delete it, or name another {what}."
+        )
     folder = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         problem = "cannot be written to" if folder.is_dir() else "is not a folder"
@@ -38,36 +45,70 @@ def checked_target(
 
 
 def checked_targets(
-    out: PathLike | None, key: PathLike | None, inputs: list[Path]
+    out: PathLike | None, key: PathLike | None, inputs: list[Path], *traces: Any
 ) -> tuple[Path | None, Path | None]:
+    """The paths of the rows and of the key, checked before any work.
+
+    `inputs` are the files that will be read, and `traces` the arguments that name GPS files.
+    """
     if out is not None:
         out = checked_target("out (--out)", out, (".csv", ".parquet"), inputs)
+        _check_apart("out (--out)", out, traces)
     if key is not None:
         key = checked_target("key (--key)", key, (".csv",), inputs)
+        _check_apart("key (--key)", key, traces)
         if out and str(out.resolve()).casefold() == str(key.resolve()).casefold():
             raise InputError("The key undoes the pseudonyms. Give key (--key) a file of its own.")
-        if key.exists():
-            raise InputError(
-                f"{key} is there already, and may be the only key to an earlier release. Delete "
-                "it, or name another key (--key)."
-            )
     return out, key
 
 
-def make_private(path: Path) -> None:
-    """Create an empty file that at no moment could be read by anyone but its owner."""
-    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+def _check_apart(what: str, path: Path, sources: Iterable[Any]) -> None:
+    """Refuse a path that a folder or glob pattern among `sources` would take in the next time."""
+    for source in sources:
+        if isinstance(source, list | tuple):
+            _check_apart(what, path, source)
+        elif isinstance(source, str | os.PathLike):
+            pattern = Path(os.path.expanduser(source)).resolve()
+            places = (path.resolve(), *path.resolve().parents)
+            if any(place == pattern or _matches(place, pattern) for place in places):
+                raise InputError(
+                    f"{path} would lie among the traces in {source}, and be read as more of them "
+                    f"the next time. Put {what} in another folder."
+                )
+
+
+def _matches(path: Path, pattern: Path) -> bool:
+    if "**" in pattern.parts:  # It stands for any number of folders, or none.
+        return fnmatch.fnmatch(str(path), str(pattern).replace(f"**{os.sep}", "*"))
+    return path.match(str(pattern))
 
 
 def write(rows: pd.DataFrame, out: Path | None, key: Key, key_path: Path | None) -> None:
-    """Both are written before either is put in place, and the key goes first."""
-    with ExitStack() as stack:
-        if out:
-            _write_rows(rows, stack.enter_context(atomic(out)))
-        if key_path:
-            make_private(scratch := stack.enter_context(atomic(key_path)))
-            with scratch.open("w", encoding="utf-8", newline="") as file:
-                write_key(file, key)
+    """Write the rows and the key, either of which may have no path.
+
+    Both are whole before either is put in place. The key is on the disk before the rows appear,
+    and is taken back if they cannot.
+    """
+    key_is_ours = False
+    try:
+        with atomic(out, new=True) if out else nullcontext() as scratch:
+            if scratch:
+                _write_rows(rows, scratch)
+            if key_path:
+                _write_key(key, key_path)
+                key_is_ours = True
+    except InputError:
+        if key_path and key_is_ours:
+            key_path.unlink()
+        raise
+
+
+def _write_key(key: Key, path: Path) -> None:
+    with (
+        atomic(path, private=True, new=True) as scratch,
+        scratch.open("w", encoding="utf-8", newline="") as file,
+    ):
+        write_key(file, key)
 
 
 def _write_rows(rows: pd.DataFrame, path: Path) -> None:
@@ -79,5 +120,3 @@ def _write_rows(rows: pd.DataFrame, path: Path) -> None:
             file.write(f"{','.join(rows)}\n".encode())
             plain = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
             pyarrow.csv.write_csv(table, file, plain)
-        file.flush()
-        os.fsync(file.fileno())

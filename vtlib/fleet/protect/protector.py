@@ -1,6 +1,7 @@
 """A mechanism made ready to protect real fixes: fitted if it must be, to stream or to save."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from vtlib.core.mechanisms.stream import stages_of
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import cut_into_pieces
 from vtlib.core.roads.subdivide import subdivide
-from vtlib.core.store import atomic, load_arrays, save_arrays, scratch_folder
+from vtlib.core.store import load_arrays, save_arrays
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.trips import Trips
-from vtlib.errors import InputError
+from vtlib.errors import AuditWarning, InputError
 from vtlib.fleet.protect import saved
+from vtlib.fleet.protect.deploy import fit_for_deployment, on_evenly_cut_roads
 from vtlib.fleet.protect.files import PathLike, checked_target
+from vtlib.fleet.protect.overlap import SAVED_EVERY_MIN, Sketch
 from vtlib.fleet.protect.reporter import Reporter, generator
 from vtlib.readers.traces.read import read_traces, trace_files
 
@@ -50,10 +53,19 @@ class Protector:
                     "This mechanism is fitted already, so leave out eps_per_km (--eps), roads "
                     "(--roads) and history (--history)."
                 )
-            ready = mechanism.mechanism if isinstance(mechanism, Protector) else _load(mechanism)
+            if isinstance(mechanism, Protector):
+                ready, sketches = mechanism.mechanism, mechanism._sketches
+            else:
+                ready, sketches = _load(mechanism)
         else:
-            ready = _fitted(_the_one(mechanism, eps_per_km), roads, history, options)
+            ready, sketches = _fitted(_the_one(mechanism, eps_per_km), roads, history, options)
         self.mechanism: Mechanism = ready
+        self._sketches: list[Sketch] = sketches  # Of history, finest first. The last is saved.
+
+    def refuse_overlap(self, fixes: Fixes) -> None:
+        """Raise `InputError` if the mechanism learned from some of these very fixes."""
+        if self._sketches:
+            self._sketches[0].refuse_overlap(fixes)
 
     def guarantee(self) -> Guarantee:
         """What holds on real fixes, which can be less than on an audit's slots."""
@@ -65,13 +77,12 @@ class Protector:
         return Reporter(stages_of(self.mechanism), generator(seed))
 
     def save(self, path: PathLike) -> None:
-        """Write an .npz file for its owner alone: its models hold fragments of history's trips."""
+        """Write a new .npz file, with mode 600. Its models hold only what many vehicles share."""
         path = checked_target("save (--save)", path, (".npz",), self._inputs)
         arrays = saved.to_arrays(self.mechanism)
-        with atomic(path) as scratch, scratch_folder(path.parent) as private:
-            save_arrays(whole := private / "saved.npz", saved.KIND, arrays)
-            whole.chmod(0o600)
-            whole.replace(scratch)
+        if self._sketches:
+            arrays |= {f"sketch.{name}": a for name, a in self._sketches[-1]._asdict().items()}
+        save_arrays(path, saved.KIND, arrays, new=True)
 
     def __repr__(self) -> str:
         return f"<Protector: {self.mechanism!r}>"
@@ -105,14 +116,24 @@ def _is_saved(given: Any) -> bool:
     )
 
 
-def _load(path: PathLike) -> Mechanism:
+def _load(path: PathLike) -> tuple[Mechanism, list[Sketch]]:
     arrays = load_arrays(os.path.expanduser(path), saved.KIND)
     try:
-        return saved.from_arrays(arrays)
+        mechanism = saved.from_arrays(arrays)
+        if "sketch.bits" in arrays:
+            return mechanism, [Sketch(arrays["sketch.bits"], arrays["sketch.every_min"])]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a whole {saved.KIND}. Save it again.") from error
+    if any(map(saved.needs_history, saved.parts_of(mechanism))):
+        warnings.warn(
+            f"{path} was saved by an earlier vtlib. It may hold single drivers' routes and homes, "
+            "and cannot tell its history from the traces that it protects. Fit and save it again.",
+            AuditWarning,
+            stacklevel=3,
+        )
+    return mechanism, []
 
 
 def _the_one(given: Any, eps_per_km: Any) -> Mechanism:
@@ -134,14 +155,19 @@ def _the_one(given: Any, eps_per_km: Any) -> Mechanism:
     return mechanism
 
 
-def _fitted(mechanism: Mechanism, roads: Any, history: Any, options: dict[str, Any]) -> Mechanism:
+def _fitted(
+    mechanism: Mechanism, roads: Any, history: Any, options: dict[str, Any]
+) -> tuple[Mechanism, list[Sketch]]:
+    """The mechanism as it is deployed, and sketches of the history that it learned from."""
     parts = list(saved.parts_of(mechanism))
     on_roads, learning = (list(filter(f, parts)) for f in (saved.needs_roads, saved.needs_history))
     given = roads is not None or history is not None
     if not given and mechanism._history is not None:
-        return mechanism
-    if not on_roads and (not given or all(part.built_in() for part in parts)):
-        return mechanism
+        if isinstance(mechanism._history, saved.NoHistory):
+            return mechanism, []
+        history = mechanism._history  # It is fitted anew, as it may have learned from all of it.
+    elif not on_roads and (not given or all(part.built_in() for part in parts)):
+        return mechanism, []
     if learning and history is None:
         raise InputError(
             f"{learning[0].name} learns how vehicles drive. Give roads (--roads), and history "
@@ -152,7 +178,13 @@ def _fitted(mechanism: Mechanism, roads: Any, history: Any, options: dict[str, A
         if roads is None:
             raise InputError(f"{(on_roads or parts)[0].name} needs roads (--roads).")
         history = _history_on(roads, history, options)
-    return mechanism._fitted(history, mechanism._run_seed, mechanism._run_service)
+    # A user's own code, predictor or service may count on the nodes' numbers.
+    ours = all(part.built_in() and not getattr(part, "_given", None) for part in parts)
+    if ours and mechanism._run_service is None and len(history):
+        history = on_evenly_cut_roads(history)
+    sketches = [Sketch.of(history), Sketch.of(history, SAVED_EVERY_MIN)] if learning else []
+    ready = fit_for_deployment(mechanism, history, mechanism._run_seed, mechanism._run_service)
+    return ready, sketches
 
 
 def _history_on(roads: Any, traces: Any, options: dict[str, Any]) -> Trips:

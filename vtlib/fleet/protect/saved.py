@@ -13,7 +13,6 @@ from vtlib.core.mechanisms.names import KINDS
 from vtlib.core.mechanisms.stream import on_nodes
 from vtlib.core.mechanisms.transprotect import TransProtect
 from vtlib.core.models.configured import Configured
-from vtlib.core.models.learned import remembered
 from vtlib.core.models.mobility import Chain, chain_of
 from vtlib.core.models.moves import Moves, moves_of
 from vtlib.core.models.predictor.model import Predictor
@@ -96,6 +95,11 @@ def to_arrays(mechanism: Mechanism) -> Arrays:
             "on_ground": history.placed_km is not None,
         }
         for n, part in enumerate(part for part in parts if isinstance(part, TransProtect)):
+            if part._given and not isinstance(history, NoHistory):
+                raise InputError(
+                    "A predictor that you trained holds routes that single vehicles drove. Leave "
+                    "it out, and one is trained on what many vehicles share."
+                )
             groups |= {f"predictor{n}": part.predictor.to_arrays()} if part.predict else {}
     arrays = {f"{group}.{name}": a for group, own in groups.items() for name, a in own.items()}
     arrays["notes"] = pack(notes)
@@ -129,11 +133,10 @@ def from_arrays(arrays: Arrays) -> Mechanism:
     roads = RoadNetwork.from_arrays(groups["roads"])
     history = NoHistory.on(roads, digest(*arrays.values()), **notes["slots"])
     if "prior" in groups:
-        remembered(history, "prior", lambda: groups["prior"]["share"])
+        history.models.put("prior", groups["prior"]["share"])
     for name, kind in (("service", Service), ("moves", Moves), ("mobility", Chain)):
         if name in groups:
-            model = kind(**groups[name])
-            remembered(history, f"{name} {digest(None)}", lambda model=model: model)  # type: ignore[misc]
+            history.models.put(name, kind(**groups[name]))
     stored = (groups.get(f"predictor{n}") for n in range(len(arrays)))
     predictors = (own and Predictor.from_arrays(own, roads) for own in stored)
     return _built(notes["mechanism"], predictors).fit(history)
