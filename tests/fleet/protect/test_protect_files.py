@@ -165,6 +165,14 @@ def test_the_key_is_on_the_disk_before_the_rows_appear(raw, monkeypatch):
     assert {os.stat(name).st_ino for name in ("key.csv", "out.csv")} <= set(flushed)
 
 
+@pytest.mark.parametrize(("zone", "ending"), [("", ""), ("--timezone Asia/Tokyo", "Z")])
+def test_times_with_no_zone_are_not_called_utc(zone, ending, raw):
+    raw.assign(time=raw["time"].dt.tz_localize(None)).to_csv("gps.csv", index=False)
+    printed = run(f"{NOISE} --out out.csv {zone}").stdout
+    assert ("no zone" in printed) == (not zone)
+    assert pd.read_csv("out.csv")["time"].str.fullmatch(rf"[-\d :.]+{ending}").all()
+
+
 def test_a_full_disk_is_one_message(raw, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "full")

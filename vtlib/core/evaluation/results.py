@@ -61,11 +61,11 @@ def write_csv(path: PathLike, frame: pd.DataFrame) -> Path:
     return Path(path)
 
 
-def write_parquet(path: PathLike, frame: pd.DataFrame) -> Path:
+def write_parquet(path: PathLike, frame: pd.DataFrame, *, private: bool = False) -> Path:
     """Write a table whole, with the format version in its metadata."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
     metadata = table.schema.metadata | {_VERSION_KEY: str(FORMAT_VERSION).encode()}
-    with atomic(path) as scratch:
+    with atomic(path, private=private) as scratch:
         pq.write_table(table.replace_schema_metadata(metadata), scratch, compression="zstd")
     return Path(path)
 

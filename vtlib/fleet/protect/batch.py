@@ -54,10 +54,12 @@ class Protected:
     def __repr__(self) -> str:
         status, eps_per_km, reason = self.guarantee[:3]
         holds = status in ("proved", "checked") and not math.isnan(eps_per_km)
+        zoneless = self.rows["time"].dt.tz is None
         lines = [
             f"{len(self.rows):,} rows under {len(self.key):,} pseudonyms, "
             f"{self.shift_km:.3f} km from the truth on average.",
             *(f"Withheld: {count:,} {cause}." for cause, count in self.withheld.items()),
+            *["The times have no zone, like the input's. --timezone gives them one."] * zoneless,
             f"Guarantee: {status}{f', ε = {eps_per_km:.3g} per km a report' * holds}. {reason}",
             "This is not anonymous data. An audit shows what can still be learned from it.",
         ]
@@ -114,9 +116,12 @@ def protect(
         )
     for doubt in _doubts(fixes, withheld, n_unmoved / n_rows):
         warnings.warn(doubt, AuditWarning, stacklevel=2)
+    rows = _table(pieces)
+    if fixes.zoneless:  # To call them UTC would be a guess.
+        rows["time"] = rows["time"].dt.tz_localize(None)
     del fixes
     names = dict(sorted(names.items()))
-    made = Protected(_table(pieces), names, counts, float(total_km / n_rows), ready.guarantee())
+    made = Protected(rows, names, counts, float(total_km / n_rows), ready.guarantee())
     write(made.rows, out, made.key, key)
     return made
 
