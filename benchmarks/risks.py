@@ -14,7 +14,8 @@ from common import city_params
 
 import vtlib as vt
 from vtlib.core.evaluation.cell import Setup
-from vtlib.fleet.risks.cases import EFFORT, Marker
+from vtlib.fleet.risks.sampling import Budget
+from vtlib.fleet.risks.trial import RiskTrial
 from vtlib.run.scene import load_scene
 
 LAPLACE = "laplace(eps_per_km=5)"
@@ -47,8 +48,8 @@ def commuters(scene: vt.Scene) -> None:
     for mechanism in "none", LAPLACE:
         show(history, targets, mechanism, "trip_start", "trip_end", "stop", "home")
     show(history, targets, "trim(ends_km=0.2)", "home", radius_km=0.1)
-    marker = Marker(Setup(history, targets, None), vt.mechanisms_of(LAPLACE)[0], 0)
-    stops = marker.places(0.2, EFFORT._replace(driving_s=0, stops=1500))["stop"].rows
+    trial = RiskTrial(Setup(history, targets, None), vt.mechanisms_of(LAPLACE)[0], 0)
+    stops = trial.places(0.2, Budget(driving_s=0, stops=1500))["stop"].rows
     stops = stops[np.abs(stops["lasted_s"] - 600) <= 120]
     print(f"{len(stops)} stops of 8 to 12 minutes: {1000 * stops['error_km'].mean():.0f} m off")
 

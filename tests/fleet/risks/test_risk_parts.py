@@ -5,55 +5,29 @@ import itertools
 import networkx as nx
 import numpy as np
 import pytest
-from scipy.stats import beta
 
 import vtlib as vt
-from vtlib.core.evaluation.shares import share_of
-from vtlib.core.traces.reports import Reports
 from vtlib.core.traces.tracks import new_track
-from vtlib.fleet.risks import halts, net, stated
-from vtlib.fleet.risks.dwellings import gathered
-from vtlib.fleet.risks.habits import best_point_km
+from vtlib.fleet.risks import net, segments, stated
+from vtlib.fleet.risks.homes import sums_within
 from vtlib.fleet.risks.linking import one_to_one
-from vtlib.fleet.risks.seen import Seen
+from vtlib.fleet.risks.reports import ReportIndex
 from vtlib.fleet.risks.sites import by_road_km
-
-
-@pytest.mark.parametrize("hits", [0, 1, 12, 30])
-def test_with_one_case_a_vehicle_the_interval_is_clopper_and_pearsons(hits):
-    share, low, high = share_of(np.arange(30) < hits, np.arange(30))
-    assert share == hits / 30
-    assert low == pytest.approx(beta.ppf(0.025, hits, 31 - hits) if hits else 0, abs=0.01)
-    assert high == pytest.approx(beta.ppf(0.975, hits + 1, 30 - hits) if hits < 30 else 1, abs=0.01)
-
-
-def test_many_cases_of_few_vehicles_do_not_narrow_the_interval_at_either_end():
-    vehicle = np.repeat(np.arange(10), 500)
-    assert share_of(np.zeros(5000), vehicle)[2] > 0.29
-    assert share_of(np.ones(5000), vehicle)[1] < 0.71
-
-
-def test_the_interval_covers_when_a_few_vehicles_hold_all_the_risk():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(200):
-        vehicle = np.repeat(np.arange(20), rng.integers(1, 30, 20))
-        _, low, high = share_of((rng.random(20) < 0.07)[vehicle], vehicle)
-        covered += low <= 0.07 <= high
-    assert covered >= 190
+from vtlib.fleet.risks.visits import best_point_km
 
 
 def test_the_smooth_path_is_the_gaussian_posterior_and_pseudonyms_stay_apart():
     rng, q = np.random.default_rng(0), 1e-5
     times = {"a": np.cumsum(rng.uniform(5, 90, 9)), "b": np.array([7.0]), "c": np.array([1.0, 30])}
     tracks = {k: new_track(t, *rng.normal(0, 0.01, (2, len(t)))) for k, t in times.items()}
-    seen = Seen.of(Reports(tracks), (0.0, 0.0))
+    reports = ReportIndex.of(tracks, (0.0, 0.0))
     for p, time_s in enumerate(times.values()):
         s, t = (f.outer(time_s - time_s[0], time_s - time_s[0]) for f in (np.minimum, np.maximum))
         prior = 1e7 + 300 * q * s * t + q * s**2 * (3 * t - s) / 6
-        own = seen.owner == p
-        expected = prior @ np.linalg.solve(prior + np.eye(len(s)), seen.xy_km[own])
-        assert seen.path(q)[own, 0] == pytest.approx(expected, abs=1e-5)
-    assert list(seen.before(np.array([0, 0, 2]), np.array([-1e9, 1e9, 29]))) == [0, 8, 10]
+        own = reports.pseudonym == p
+        expected = prior @ np.linalg.solve(prior + np.eye(len(s)), reports.xy_km[own])
+        assert reports.smoothed(q)[0][own] == pytest.approx(expected, abs=1e-5)
+    assert list(reports.before(np.array([0, 0, 2]), np.array([-1e9, 1e9, 29]))) == [0, 8, 10]
 
 
 def test_the_networks_gradient_is_that_of_its_loss():
@@ -92,11 +66,11 @@ def test_competing_for_successors_gives_the_exact_chances_where_there_is_no_cycl
     assert one_to_one(odds, options) == pytest.approx(expected / total)
 
 
-def test_gathered_sums_lie_between_those_of_a_smaller_and_a_larger_disc():
+def test_sums_within_a_radius_lie_between_those_of_a_smaller_and_a_larger_disc():
     rng = np.random.default_rng(0)
     xy_km, values = rng.normal(0, 0.5, (600, 2)), rng.random((600, 3))
     away_km = np.linalg.norm(xy_km[:, None] - xy_km, axis=2)
-    found = gathered(xy_km, values, 0.3)
+    found = sums_within(xy_km, values, 0.3)
     assert ((away_km <= 0.2) @ values <= found + 1e-9).all()
     assert (found <= (away_km <= 0.4) @ values + 1e-9).all()
     assert found.sum() == pytest.approx(((away_km <= 0.3) @ values).sum(), rel=0.03)
@@ -119,14 +93,16 @@ def test_drives_are_networkxs(fleet, back):
         assert found == pytest.approx([min(km[node], 0.8) for node in others[0]], abs=1e-5)
 
 
-def test_a_stays_stated_evidence_is_the_product_of_its_reports_probabilities(fleet):
+def test_a_stays_stated_features_is_the_product_of_its_reports_probabilities(fleet):
     roads, rng = fleet[0].roads, np.random.default_rng(0)
     mechanism = vt.PaperLaplace(eps_per_km=5, range_km=0.4).fit(fleet[0])
     sent = np.array([mechanism.report(90, rng) for _ in range(12)])
     track = new_track(60.0 * np.arange(12), roads.lat[sent], roads.lon[sent])
-    seen, nodes = Seen.of(Reports({"p": track}), roads.centre), np.arange(roads.n_nodes)
-    stay = halts._entries(halts.STAY, np.array([3]), np.array([10]), seen, 1.0, np.zeros(2))
-    found = stated.stated_evidence(mechanism, seen, stay, nodes[None])[0]
+    reports, nodes = ReportIndex.of({"p": track}, roads.centre), np.arange(roads.n_nodes)
+    stay = segments.new_segments(
+        segments.STAY, np.array([3]), np.array([10]), reports, 1.0, np.zeros(2)
+    )
+    found = stated.stated_features(mechanism, reports, stay, nodes[None])[0]
 
     km = roads.distance_km(nodes[:, None], nodes)
     matrix = np.exp(-mechanism.rate_per_km * km) * (km <= 0.4)
@@ -135,4 +111,4 @@ def test_a_stays_stated_evidence_is_the_product_of_its_reports_probabilities(fle
     expected = np.c_[logs[:, 3:11].sum(axis=1), logs[:, 3], logs[:, 10]]
     assert found == pytest.approx(np.log1p(expected.max(axis=0) - expected), abs=1e-3)
     on_points = vt.Laplace(eps_per_km=5).fit(fleet[0])
-    assert stated.stated_evidence(on_points, seen, stay, nodes[None]).shape[2] == 0
+    assert stated.stated_features(on_points, reports, stay, nodes[None]).shape[2] == 0

@@ -10,12 +10,15 @@ import pytest
 import vtlib as vt
 from vtlib.core.evaluation.cell import Setup
 from vtlib.core.traces.tracks import track_frame
-from vtlib.fleet.risks import halts, places
 from vtlib.fleet.risks import measure as risks_module
-from vtlib.fleet.risks.cases import Marker, mark_events
-from vtlib.fleet.risks.known import START, STOP, Effort, Known
+from vtlib.fleet.risks import places, segments
+from vtlib.fleet.risks.cases import mark_events
+from vtlib.fleet.risks.events import START, STOP
+from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.measure import FIGURES, RISKS
 from vtlib.fleet.risks.places import PlaceAttack
+from vtlib.fleet.risks.sampling import Budget, sample_events
+from vtlib.fleet.risks.trial import RiskTrial
 
 PLACES = list(RISKS[:4])
 
@@ -103,14 +106,14 @@ def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest
         return fixes.assign(lat=fixes["lat"] + rng.normal(0, 0.001, len(fixes)))
 
     scene = [replace(t, tracks={v: with_depot(t.tracks[v]) for v in t.tracks}) for t in commuters]
-    marker = Marker(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
+    trial = RiskTrial(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
     rng = np.random.default_rng(0)
-    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, rng)
+    attack = PlaceAttack(trial.public, trial.training, trial.validation, 0.2, rng)
     assert attack.cell_km < 0.2
-    truth = Known.of(marker.mechanism, scene[0], scene[1].tracks, rng)
-    sample = truth.sample(rng, Effort(50_000, 0))
-    diary = attack.read(truth.seen, sample.watched)
-    found = mark_events(truth, sample, diary, START, np.zeros(2), 0.2).rows["found"]
+    truth = LabelledReports.of(trial.mechanism, scene[0], scene[1].tracks, rng)
+    sample = sample_events(truth, Budget(50_000, 0), rng)
+    guesses = attack.run(truth.reports, sample.watched)
+    found = mark_events(truth, sample, guesses, START, np.zeros(2), 0.2).rows["found"]
     at_depot = sample.events[sample.events["kind"] == START]["xy_km"][:, 1] > 10
     assert found[~at_depot].mean() > 0.8 and found[at_depot].mean() > 0.5
 
@@ -132,19 +135,22 @@ def test_a_released_file_is_attacked_as_its_mechanism_is(commuters, unprotected)
 
 
 def test_claiming_a_stop_everywhere_gains_nothing(commuters):
-    marker, rng = (
-        Marker(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0),
+    trial, rng = (
+        RiskTrial(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0),
         np.random.default_rng(0),
     )
-    truth = Known.of(marker.mechanism, commuters[0], commuters[1].tracks, rng)
-    sample = truth.sample(rng, Effort(0, 100))
-    attack = PlaceAttack(marker.public, marker.lesson, marker.strangers, 0.2, rng)
-    diary = attack.read(truth.seen, sample.watched)
-    honest = mark_events(truth, sample, diary, STOP, np.zeros(2), 0.2).rows["found"].mean()
-    seen, at = truth.seen, np.arange(len(truth.seen))
-    claims = halts._entries(halts.STAY, at, seen.step(at, 1), seen, rng.random(len(at)), seen.xy_km)
-    diary.entries, diary.reading = claims, diary.reading._replace(halts=claims, stay=0 * at - 1)
-    everywhere = mark_events(truth, sample, diary, STOP, np.zeros(2), 0.2).rows["found"].mean()
+    truth = LabelledReports.of(trial.mechanism, commuters[0], commuters[1].tracks, rng)
+    sample = sample_events(truth, Budget(0, 100), rng)
+    attack = PlaceAttack(trial.public, trial.training, trial.validation, 0.2, rng)
+    guesses = attack.run(truth.reports, sample.watched)
+    honest = mark_events(truth, sample, guesses, STOP, np.zeros(2), 0.2).rows["found"].mean()
+    reports, at = truth.reports, np.arange(len(truth.reports))
+    claims = segments.new_segments(
+        segments.STAY, at, reports.step(at, 1), reports, rng.random(len(at)), reports.xy_km
+    )
+    guesses.segments = claims
+    guesses.segmentation = guesses.segmentation._replace(pauses=claims, nearest_stay=0 * at - 1)
+    everywhere = mark_events(truth, sample, guesses, STOP, np.zeros(2), 0.2).rows["found"].mean()
     assert honest >= 0.95 and everywhere < 0.2
 
 
@@ -215,6 +221,6 @@ def test_bad_input_is_named(fleet, options, words):
 
 
 def test_a_flood_of_pseudonyms_is_linked_over_a_shorter_time(commuters, monkeypatch):
-    monkeypatch.setattr("vtlib.fleet.risks.cases.MOST_PSEUDONYMS", 3000)
+    monkeypatch.setattr("vtlib.fleet.risks.trial.MOST_PSEUDONYMS", 3000)
     found = vt.risks(*commuters, lambda fixes: fixes.assign(pseudonym=fixes.index), "rejoined")
     assert 100 < found["n"].item() < 6000 and found["share"].item() > 0.8

@@ -1,1 +1,6 @@
-"""Attacks on places and identity. They learn from history, and then see reports alone."""
+"""The risks to places and identity, and the attacks that measure them.
+
+`measure` is the entry. `trial` runs one mechanism and its attacks, and `cases` marks their answers
+against the truth. The attacks are `places`, `singling_out` and `linking`. Each is fitted on
+`labelled` reports of history, and is then given the targets' `reports` alone.
+"""

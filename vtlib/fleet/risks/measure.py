@@ -21,8 +21,8 @@ from vtlib.core.progress import bar
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import one_of, positive, whole
-from vtlib.fleet.risks.cases import EFFORT, MOST_SIGHTINGS, Cases, Marker
-from vtlib.fleet.risks.known import Effort
+from vtlib.fleet.risks.cases import MOST_SIGHTINGS, Cases
+from vtlib.fleet.risks.trial import RiskTrial
 from vtlib.tracker.smoother import Smoother
 
 MEANINGS = {  # Each completes "the share of".
@@ -44,11 +44,12 @@ FIGURES = [
 
 
 class Task(NamedTuple):
+    """One process's work: a mechanism, and the families of risk that are wanted of it."""
+
     mechanism: Mechanism
     families: list[str]
     seed: int | None
     radius_km: float
-    effort: Effort
 
 
 def risks(
@@ -65,10 +66,22 @@ def risks(
 ) -> pd.DataFrame:
     """Run each mechanism on the real fixes of the targets' vehicles, and attack what it sends.
 
-    One row for each setting and risk, and for `singled_out` each number of sightings. `share` has
-    a 95% interval, and `control` is the same attack with none of the target's positions. A place
-    is found within `radius_km`. A risk that the data cannot show has `n` = 0 and a `reason`.
-    The other arguments are as for `evaluate`.
+    Parameters
+    ----------
+    history, targets, mechanisms, seed, jobs, scheduler, service
+        As for `evaluate`.
+    names
+        The risks to measure: any of `trip_start`, `trip_end`, `stop`, `home`, `singled_out` and
+        `rejoined`.
+    radius_km
+        A place counts as found if it is guessed within this distance.
+
+    Returns
+    -------
+    DataFrame
+        One row for each setting and risk, and for `singled_out` each number of sightings. `share`
+        has a 95% interval, and `control` is the same attack with none of the target's positions.
+        A risk that the data cannot show has `n` = 0 and a `reason`.
     """
     wanted = {one_of("risk", name, RISKS) for name in listed("names", names)}
     radius_km, mechanisms = positive("radius_km", radius_km), mechanisms_of(mechanisms)
@@ -78,7 +91,7 @@ def risks(
         mechanism._check_scene(history, targets)
     families = [family for family, own in FAMILIES.items() if wanted.intersection(own)]
     setup = Setup(history, targets, service if isinstance(service, Service) else None)
-    tasks = [Task(mechanism, families, seed, radius_km, EFFORT) for mechanism in mechanisms]
+    tasks = [Task(mechanism, families, seed, radius_km) for mechanism in mechanisms]
     rows = [
         setting_of(task.mechanism) | row | {"radius_km": radius_km}
         for task, found in zip(tasks, cases_of(setup, tasks, jobs, scheduler), strict=True)
@@ -106,8 +119,8 @@ def cases_of(
         if task.seed is None or (modules := task.mechanism.modules()) is None:
             return None
         key = [*scene, task.mechanism.identity(), family, task.seed]
-        key += [task.radius_km, task.effort] * (family == "places")
-        return Entry("risks", key, [Marker.__module__, *modules])
+        key += [task.radius_km] * (family == "places")
+        return Entry("risks", key, [RiskTrial.__module__, *modules])
 
     entries = [{family: entry(task, family) for family in task.families} for task in tasks]
     found = [{family: e and e.read() for family, e in own.items()} for own in entries]
@@ -131,39 +144,44 @@ def cases_of(
 
 
 def _run(setup: Setup, task: Task) -> dict[str, Arrays]:
-    marker, done = Marker(setup, task.mechanism, task.seed), {}
+    trial, done = RiskTrial(setup, task.mechanism, task.seed), {}
     for family in task.families:
-        found = marker.places(*task[-2:]) if family == "places" else marker.identity()
+        found = trial.places(task.radius_km) if family == "places" else trial.identity()
         done[family] = {name: cases.rows for name, cases in found.items()}
         done[family] |= {f"{name}.notes": pack(cases[1:]) for name, cases in found.items()}
     return done
 
 
 def rows_of(name: str, cases: Cases) -> list[dict[str, Any]]:
-    rows = []
-    for sightings in range(1, MOST_SIGHTINGS + 1) if name == "singled_out" else [math.nan]:
-        own = (
-            cases.rows
-            if math.isnan(sightings)
-            else cases.rows[cases.rows["sightings"] == sightings]
-        )
-        rows.append(
-            {"risk": name, "sightings": float(sightings)}
-            | dict(zip(FIGURES, _figures(own) if len(own) else [math.nan] * 9, strict=True))
-            | {"n": len(own), "n_vehicles": len(np.unique(own["vehicle"]))}
-            | {"crowd": cases.crowd or math.nan, "reason": cases.reason}
-        )
-    return rows
+    """One risk's row of the table, or for `singled_out` one for each number of sightings."""
+    parts = {math.nan: cases.rows}
+    if name == "singled_out":
+        sightings = cases.rows["sightings"]
+        parts = {float(n): cases.rows[sightings == n] for n in range(1, MOST_SIGHTINGS + 1)}
+    return [
+        {
+            "risk": name,
+            "sightings": n_sightings,
+            **dict(zip(FIGURES, _figures(rows), strict=True)),
+            "n": len(rows),
+            "n_vehicles": len(np.unique(rows["vehicle"])),
+            "crowd": cases.crowd or math.nan,
+            "reason": cases.reason,
+        }
+        for n_sightings, rows in parts.items()
+    ]
 
 
 def _figures(cases: np.ndarray) -> list[float]:
+    if not len(cases):
+        return [math.nan] * len(FIGURES)
     vehicle = np.unique(cases["vehicle"], return_inverse=True)[1]
-    sizes, hits = np.bincount(vehicle), np.bincount(vehicle, cases["found"])
-    worst = np.lexsort((-sizes, -hits / sizes))[: -(-len(sizes) // 10)]
+    shares = np.bincount(vehicle, cases["found"]) / np.bincount(vehicle)
+    worst_tenth = np.sort(shares)[-math.ceil(len(shares) / 10) :]
     return [
         *share_of(cases["found"], vehicle),
         *share_of(cases["control"], vehicle),
-        float(hits[worst].sum() / sizes[worst].sum()),
+        float(worst_tenth.mean()),
         float(cases["error_km"].mean()),
         float(np.median(cases["error_km"])),
     ]

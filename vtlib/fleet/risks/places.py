@@ -1,6 +1,6 @@
 """The attack on places: where trips start and end, where vehicles stop, and where they live.
 
-It finds halts in the reports, and weighs the sites near each by the reports, the roads and
+It finds pauses in the reports, and weighs the sites near each by the reports, the roads and
 history. Then it adds the tracker's beliefs, and the other visits under the same pseudonym.
 """
 
@@ -17,291 +17,365 @@ from vtlib.fleet.risks.candidates import (
     MOST_SITES,
     Candidates,
     candidates_of,
-    evidence,
-    plain_km,
+    features_of,
+    naive_km,
 )
-from vtlib.fleet.risks.dwellings import Dwellings, Homelike
-from vtlib.fleet.risks.habits import (
-    HOME_WAYS,
+from vtlib.fleet.risks.events import KINDS, START, STOP
+from vtlib.fleet.risks.homes import ByPooling, HomeClassifier, HomeScores
+from vtlib.fleet.risks.labelled import LabelledReports
+from vtlib.fleet.risks.net import Net, fit_choice, log_shares
+from vtlib.fleet.risks.reports import ReportIndex, apart_km
+from vtlib.fleet.risks.sampling import Budget, Sample, sample_events
+from vtlib.fleet.risks.segments import (
+    MOVING,
+    OPENING,
+    STAY,
+    Segmentation,
+    StayDetector,
+    segment_for,
+)
+from vtlib.fleet.risks.sites import Sites
+from vtlib.fleet.risks.stated import stated_features
+from vtlib.fleet.risks.tracking import ReportBeliefs, fit_run_tracker
+from vtlib.fleet.risks.visits import (
     TEMPER,
-    Habits,
-    HomeWay,
+    ByVisits,
+    RepeatVisits,
     best_point_km,
-    longest_halts,
+    longest_visits,
     support_of,
 )
-from vtlib.fleet.risks.halts import MOMENT, OPENING, STAY, HaltFinder, Reading, entry_for
-from vtlib.fleet.risks.known import KINDS, START, STOP, Effort, Known, Sample
-from vtlib.fleet.risks.net import Net, fit_choice, log_shares
-from vtlib.fleet.risks.seen import Seen, apart_km
-from vtlib.fleet.risks.sites import Sites
-from vtlib.fleet.risks.stated import stated_evidence
-from vtlib.fleet.risks.tracking import Tracked, fit_follower
 
-LESSON_EVENTS, RIVALS = 2000, 23  # Of each kind; and the wrong sites that each is learned against.
-BLEND = Effort(driving_s=50_000, stops=60)
+TRAINING_EVENTS = 2000  # Of each kind.
+NEGATIVES = 23  # The wrong sites that each is learned against.
+VALIDATION = Budget(driving_s=50_000, stops=60)
 LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
-UNSEEN = 8  # A place this many times further off than the median was never reported from.
-HIDEOUTS = 12  # The busiest such places are candidates everywhere.
-TRUST = np.array([1.0, 0.2, 0.0, 0.3])  # With no cases: in the sites, two beliefs, and habit.
-ENTRIES_AT_ONCE = 500
-# Ways to a home across pseudonyms, by their width. A wide one takes in the neighbours' visits too.
-POOLED: list[HomeWay] = [(0.75, "pooled"), (1.3, "pooled")]
-Weighed = tuple[Candidates, np.ndarray]
+UNREPORTED = 8  # A place this many times further off than the median was never reported from.
+MOST_UNREPORTED = 12  # The busiest such places are candidates everywhere.
+CLOSE_KM = 0.15  # Beyond the sites' spacing: a candidate further off is no right answer.
+SEGMENTS_AT_ONCE = 500
+NEAREST = 12  # The candidates whose mean popularity stands in for that of all.
+# A candidate's score is a weighted sum of four logs: the network's probability, the tracker's
+# belief at the event's own end of the segment and at the other, and the prior from repeat visits.
+# The weights are learned for each of three sorts of segment, and drawn towards these.
+PRIOR_WEIGHTS, PRIOR_STRENGTH = np.array([1.0, 0.2, 0.0, 0.3]), 2
+ON_THE_WAY, REPORTED_STAY, SILENCE = SORTS = range(3)
+LEAST_BELIEF, LEAST_LOG_SHARE = 1e-3, -30  # No one term rules a candidate out.
+
+HomeMethod = ByVisits | ByPooling
+BY_POOLING = [ByPooling(0.75), ByPooling(1.3)]
+BY_VISITS = [
+    ByVisits(p, estimate) for p in (0.3, 0.0) for estimate in ("site", "visits", "followed")
+]
+Scored = tuple[Candidates, np.ndarray]
+Examples = tuple[np.ndarray, np.ndarray]  # Segments, and the true place of each.
 
 
 class PlaceAttack:
-    """Fitted on `lesson`: vehicles of history, of which `strangers` marks those that validate."""
+    """The attack, fitted to one mechanism.
+
+    Parameters
+    ----------
+    public
+        The mechanism as an attacker knows it, fitted on history.
+    training
+        What it sent for some of history's vehicles.
+    validation : (vehicles,) bool array
+        Which of those no model of history has seen.
+    radius_km
+        How close a guess must be, which decides where it is best to guess.
+    """
 
     def __init__(
         self,
         public: Mechanism,
-        lesson: Known,
-        strangers: np.ndarray,
+        training: LabelledReports,
+        validation: np.ndarray,
         radius_km: float,
         rng: np.random.Generator,
     ) -> None:
         self.public, self.history, self.radius_km = public, public.history, radius_km
-        self.finder = HaltFinder.fit(lesson, Sites.of(self.history), rng)
-        reading = self.finder.read(lesson.seen)
-        held = lesson.sample(rng, BLEND, strangers)
-        cases = _cases(lesson, reading, held, rng)
-        off_km = [apart_km(plain_km(reading, e, k), true) for k, (e, true) in enumerate(cases)]
-        # Such places would stretch the reach, and so coarsen the sites for all the others.
-        unseen_km = max(UNSEEN * np.median(np.concatenate([*off_km, [0]])), LOST_KM)
-        usual_km = max(np.quantile(np.r_[own[own < unseen_km], 0], 0.9) for own in off_km)
-        self.reach_km = float(1.3 * usual_km + 0.08)
-        self.cell_km = self.reach_km * float(np.sqrt(np.pi / MOST_SITES))
-        self.sites = self.finder.sites.thinned(self.cell_km)
-        true_km = np.concatenate([true for _, true in cases])
-        unseen = np.unique(self.sites.nearest(true_km[np.concatenate(off_km) >= unseen_km]))
-        visits = self.sites.counts[unseen, :3].sum(axis=1)
-        self.hideouts = unseen[np.argsort(-visits, kind="stable")[:HIDEOUTS]]
-        self.nets = [self._learned(reading, kind, *cases[kind], rng) for kind in KINDS]
+        self.detector = StayDetector.fit(training, Sites.of(self.history), rng)
+        segmentation = self.detector.segment(training.reports)
+        held_out = sample_events(training, VALIDATION, rng, among=validation)
+        examples = _examples(training, segmentation, held_out, rng)
+
+        true_km = np.concatenate([true_km for _, true_km in examples])
+        misses_km = [
+            apart_km(naive_km(segmentation, segments, kind), true_km)
+            for kind, (segments, true_km) in enumerate(examples)
+        ]
+        usual_miss_km = self._choose_sites(true_km, misses_km)
+        self.nets = [self._fit_net(segmentation, kind, examples[kind], rng) for kind in KINDS]
+
         # Nearer, the reports say it all. Further, they are no better than the middle of the map.
         lost_km = min(np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2, LOST_KM)
-        self.follower = None
-        if radius_km / 2 < usual_km and np.median(np.concatenate(off_km)) < lost_km:
-            longest_gap_s = float(np.clip(3 * self.finder.usual_gap_s, 120, 900))
-            self.follower = fit_follower(public, lesson, strangers, longest_gap_s, rng)
-        self.trust = np.tile(TRUST, (3, 1))
-        self.dwellings = Dwellings.fit(lesson, reading, self.sites, self.reach_km, rng)
-        diary = Diary(self, reading, held.watched)
-        self._blend(diary, held.events, lesson)
-        self.home_way = self._home_way(diary, lesson)
+        self.tracker = None
+        if radius_km / 2 < usual_miss_km and np.median(np.concatenate(misses_km)) < lost_km:
+            usual_gap_s = self.detector.usual_gap_s
+            self.tracker = fit_run_tracker(public, training, validation, usual_gap_s, rng)
 
-    def read(self, seen: Seen, watched: np.ndarray) -> "Diary":
-        """A diary of the stretches whose reports are `watched`. It draws on all the others too."""
-        return Diary(self, self.finder.read(seen), watched)
+        self.classifier = HomeClassifier.fit(training, segmentation, self.sites, self.reach_km, rng)
+        guesses = PlaceGuesses(self, segmentation, held_out.watched)
+        self.weights = self._fit_weights(guesses, held_out.events, training)
+        self.home_method = self._best_home_method(guesses, training)
 
-    def candidates(self, reading: Reading, entries: np.ndarray, kind: int) -> Candidates:
-        return candidates_of(reading, entries, kind, self.sites, self.reach_km, self.hideouts)
+    def run(self, reports: ReportIndex, watched: np.ndarray) -> "PlaceGuesses":
+        """Attack the stretches whose reports are `watched`. It draws on all the others too."""
+        return PlaceGuesses(self, self.detector.segment(reports), watched)
 
-    def evidence(
+    def candidates(self, segmentation: Segmentation, segments: np.ndarray, kind: int) -> Candidates:
+        """Where an event of this kind could have been in each segment."""
+        sites, unreported = self.sites, self.unreported
+        return candidates_of(segmentation, segments, kind, sites, self.reach_km, unreported)
+
+    def features(
         self,
-        reading: Reading,
-        entries: np.ndarray,
-        found: Candidates,
+        segmentation: Segmentation,
+        segments: np.ndarray,
+        candidates: Candidates,
         columns: np.ndarray | None = None,
     ) -> np.ndarray:
-        """The features of all the candidates, or of each entry's `columns` of them."""
-        stated = stated_evidence(self.public, reading.seen, entries, self.sites.node[found.site])
+        """The features of all the candidates, or of each segment's `columns` of them."""
+        nodes = self.sites.node[candidates.site]
+        stated = stated_features(self.public, segmentation.reports, segments, nodes)
         if columns is not None:
-            stated, found = np.take_along_axis(stated, columns[..., None], 1), found.only(columns)
-        rest = evidence(reading, entries, found, self.history, self.sites, self.reach_km)
+            stated = np.take_along_axis(stated, columns[..., None], axis=1)
+            candidates = candidates.only(columns)
+        sites, reach_km = self.sites, self.reach_km
+        rest = features_of(segmentation, segments, candidates, self.history, sites, reach_km)
         return np.concatenate([stated, rest], axis=2)
 
-    def _learned(
-        self,
-        reading: Reading,
-        kind: int,
-        entries: np.ndarray,
-        true_km: np.ndarray,
-        rng: np.random.Generator,
+    def _choose_sites(self, true_km: np.ndarray, misses_km: list[np.ndarray]) -> float:
+        """Set how far and how finely to look by the naive answer's usual miss, and return that."""
+        all_misses_km = np.concatenate(misses_km)
+        # Places that are never reported from would stretch the reach, and so coarsen all the sites.
+        unreported_km = max(UNREPORTED * np.median(np.r_[all_misses_km, 0]), LOST_KM)
+        usual_km = max(np.quantile(np.r_[km[km < unreported_km], 0], 0.9) for km in misses_km)
+        self.reach_km = float(1.3 * usual_km + 0.08)
+        self.cell_km = self.reach_km * float(np.sqrt(np.pi / MOST_SITES))
+        self.sites = self.detector.sites.thinned(self.cell_km)
+        unreported = np.unique(self.sites.nearest(true_km[all_misses_km >= unreported_km]))
+        busiest = np.argsort(-self.sites.n_events[unreported], kind="stable")
+        self.unreported = unreported[busiest[:MOST_UNREPORTED]]
+        return float(usual_km)
+
+    def _fit_net(
+        self, segmentation: Segmentation, kind: int, examples: Examples, rng: np.random.Generator
     ) -> Net:
-        """Rivals drawn evenly give the same odds as all would (McFadden 1978)."""
-        found = self.candidates(reading, entries, kind)
-        answer, close = self._nearest(found, true_km)
-        luck = rng.random(found.valid.shape) + ~found.valid
-        luck[np.arange(len(answer)), answer] = -1
-        columns = np.argsort(luck, axis=1)[:, : RIVALS + 1]
-        features, found = self.evidence(reading, entries, found, columns), found.only(columns)
-        return fit_choice(features[close], found.valid[close], 0 * answer[close], rng)
+        """Wrong sites that are drawn evenly give the same odds as all would (McFadden 1978)."""
+        segments, true_km = examples
+        candidates = self.candidates(segmentation, segments, kind)
+        answer, close = self._right_candidates(candidates, true_km)
+        draw = rng.random(candidates.valid.shape) + ~candidates.valid
+        draw[np.arange(len(answer)), answer] = -1  # The right one comes first.
+        columns = np.argsort(draw, axis=1)[:, : NEGATIVES + 1]
+        features = self.features(segmentation, segments, candidates, columns)
+        valid = candidates.only(columns).valid
+        return fit_choice(features[close], valid[close], np.zeros(close.sum(), int), rng)
 
-    def _nearest(self, found: Candidates, true_km: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each case's right candidate, and whether that is close enough to learn from."""
-        off_km = np.where(found.valid, apart_km(found.xy_km, true_km[:, None]), np.inf)
-        return off_km.argmin(axis=1), off_km.min(axis=1) <= self.cell_km + 0.15
+    def _right_candidates(
+        self, candidates: Candidates, true_km: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The candidate nearest to each true place, and whether it is close enough to teach."""
+        off_km = np.where(candidates.valid, apart_km(candidates.xy_km, true_km[:, None]), np.inf)
+        return off_km.argmin(axis=1), off_km.min(axis=1) <= self.cell_km + CLOSE_KM
 
-    def _blend(self, diary: "Diary", events: np.ndarray, lesson: Known) -> None:
-        """Learn how far to trust each clue, for moments, stays and silences apart."""
-        at, cases = entry_for(events, diary.entries, lesson), []
+    def _fit_weights(
+        self, guesses: "PlaceGuesses", events: np.ndarray, training: LabelledReports
+    ) -> np.ndarray:
+        """The weights of a score's terms, as (sorts of segment, terms), by maximum likelihood."""
+        at, examples = segment_for(events, guesses.segments, training), []
         for kind in KINDS:
             own = (events["kind"] == kind) & (at >= 0)
-            entries = diary.entries[at[own]]
-            found, clues = diary.clues(entries, kind)
-            answer, close = self._nearest(found, events["xy_km"][own])
-            cases.append((np.where(close, _sort(entries), -1), clues, found.valid, answer))
+            segments = guesses.segments[at[own]]
+            candidates, terms = guesses.terms(segments, kind)
+            answer, close = self._right_candidates(candidates, events["xy_km"][own])
+            examples.append((np.where(close, _sort(segments), -1), terms, candidates.valid, answer))
 
-        def loss(trust: np.ndarray, sort: int) -> tuple[float, np.ndarray]:
-            total, slope = 2 * ((trust - TRUST) ** 2).sum(), 4 * (trust - TRUST)
-            for sorts, *rest in cases:
-                clues, valid, answer = (array[sorts == sort] for array in rest)
-                shares, rows = log_shares(clues @ trust, valid), np.arange(len(answer))
-                total -= shares[rows, answer].sum()
-                slope += np.einsum("nk,nkf->f", np.exp(shares), clues) - clues[rows, answer].sum(0)
-            return total, slope
+        def loss_and_slope(weights: np.ndarray, sort: int) -> tuple[float, np.ndarray]:
+            loss = PRIOR_STRENGTH * ((weights - PRIOR_WEIGHTS) ** 2).sum()
+            slope = 2 * PRIOR_STRENGTH * (weights - PRIOR_WEIGHTS)
+            for sorts, *arrays in examples:
+                terms, valid, answer = (array[sorts == sort] for array in arrays)
+                logs, rows = log_shares(terms @ weights, valid), np.arange(len(answer))
+                loss -= logs[rows, answer].sum()
+                slope += np.einsum("nk,nkf->f", np.exp(logs), terms) - terms[rows, answer].sum(0)
+            return loss, slope
 
-        bounds = [(0, None)] * len(TRUST)
-        self.trust = np.array(
-            [minimize(loss, TRUST, (s,), jac=True, bounds=bounds).x for s in range(3)]
-        )
+        options = {"jac": True, "bounds": [(0, None)] * len(PRIOR_WEIGHTS)}
+        return np.array([minimize(loss_and_slope, PRIOR_WEIGHTS, s, **options).x for s in SORTS])
 
-    def _home_way(self, diary: "Diary", lesson: Known) -> HomeWay:
-        homes, ways = lesson.homes(), POOLED * (self.dwellings is not None) + HOME_WAYS
-        true_km = np.reshape(list(homes.values()), (-1, 2))
-        missed_km = [
-            np.fmin(apart_km(xy_km, true_km), 2 * self.radius_km).sum()
-            for xy_km in surest_homes_km(diary, lesson.vehicle, list(homes), ways)
+    def _best_home_method(self, guesses: "PlaceGuesses", training: LabelledReports) -> HomeMethod:
+        """That which comes nearest to the training vehicles' homes. All wide misses count alike."""
+        methods = [*BY_POOLING, *BY_VISITS] if self.classifier else [*BY_VISITS]
+        homes_km = training.homes_km
+        true_km = np.reshape(list(homes_km.values()), (-1, 2))
+        misses_km = [
+            np.fmin(apart_km(guess_km, true_km), 2 * self.radius_km).sum()
+            for guess_km in surest_homes_km(guesses, training.vehicle, list(homes_km), methods)
         ]
-        return ways[np.argmin(missed_km)]
+        return methods[np.argmin(misses_km)]
 
 
-class Diary:
-    """One answer for each moment: what the vehicle was doing, and where.
+class PlaceGuesses:
+    """The attacker's answer for each segment of the watched reports: where the vehicle was.
 
-    An entry's place depends on the reports alone, and is worked out when it is first looked up.
+    A segment's place depends on the reports alone, and is worked out when it is looked up.
     """
 
-    def __init__(self, attack: PlaceAttack, reading: Reading, watched: np.ndarray) -> None:
-        self.attack, self.reading, self.watched = attack, reading, watched
-        self.entries = reading.entries(watched)
-        self.pseudonyms = np.unique(reading.seen.owner[watched])
+    def __init__(
+        self, attack: PlaceAttack, segmentation: Segmentation, watched: np.ndarray
+    ) -> None:
+        self.attack, self.segmentation, self.watched = attack, segmentation, watched
+        self.segments = segmentation.segments(watched)
+        self.pseudonyms = np.unique(segmentation.reports.pseudonym[watched])
 
     @cached_property
-    def tracked(self) -> Tracked | None:
-        follower, wanted = self.attack.follower, self.watched & ~self.reading.inside(2)
-        return None if follower is None else follower.follow(self.reading.seen, wanted)
+    def beliefs(self) -> ReportBeliefs | None:
+        """The tracker's, where it helps. It is spared the middle of each stay."""
+        if self.attack.tracker is None:
+            return None
+        wanted = self.watched & ~self.segmentation.inside_stays(2)
+        return self.attack.tracker.track(self.segmentation.reports, wanted)
 
     @cached_property
-    def _visits(self) -> tuple[np.ndarray, Weighed]:
-        halts = longest_halts(self.reading, self.pseudonyms)
-        return halts, self._weighed(halts, STOP, twice=True)
+    def _scored_visits(self) -> tuple[np.ndarray, Scored]:
+        visits = longest_visits(self.segmentation, self.pseudonyms)
+        return visits, self._scored(visits, STOP, likelihood_too=True)
 
     @cached_property
-    def habits(self) -> Habits:
-        halts, (found, shares) = self._visits
-        return Habits.of(self.reading.seen, halts, found, shares[1], self.attack.sites.xy_km)
+    def repeats(self) -> RepeatVisits:
+        visits, (candidates, (_, log_likelihood)) = self._scored_visits
+        reports, sites_km = self.segmentation.reports, self.attack.sites.xy_km
+        return RepeatVisits.of(reports, visits, candidates, log_likelihood, sites_km)
 
-    def _weighed(self, entries: np.ndarray, kind: int, *, twice: bool = False) -> Weighed:
-        """The candidates and their log probabilities: `twice`, again as if all were as popular."""
-        attack, found = self.attack, self.attack.candidates(self.reading, entries, kind)
-        scores, n = np.zeros((1 + twice, *found.valid.shape)), attack.sites.popularity.shape[1]
-        for first in range(0, len(entries), ENTRIES_AT_ONCE):
-            rows = slice(first, first + ENTRIES_AT_ONCE)
-            some = found.at(rows)
-            features = attack.evidence(self.reading, entries[rows], some)
-            scores[0, rows][some.valid] = attack.nets[kind](features[some.valid])
-            if twice:
-                features[..., -n:] = features[:, :12, -n:].mean(axis=1, keepdims=True)
-                scores[1, rows][some.valid] = attack.nets[kind](features[some.valid])
-        return found, np.array([log_shares(each, found.valid) for each in scores])
+    def _scored(self, segments: np.ndarray, kind: int, *, likelihood_too: bool = False) -> Scored:
+        """The candidates, and their log probabilities as (1 or 2, segments, candidates).
 
-    def clues(self, entries: np.ndarray, kind: int, weighed: Weighed | None = None) -> Weighed:
-        """The candidates, and for each the logs that `trust` weighs."""
-        found, (shares, *_) = weighed or self._weighed(entries, kind)
-        ends = np.zeros((2, *shares.shape))
-        if self.tracked is not None:
+        The second, the likelihood, is as if all sites were equally popular. Over repeated visits,
+        popularity must count only once.
+        """
+        attack, net = self.attack, self.attack.nets[kind]
+        candidates = attack.candidates(self.segmentation, segments, kind)
+        scores = np.zeros((1 + likelihood_too, *candidates.valid.shape))
+        n_popularity = attack.sites.popularity.shape[1]
+        for first in range(0, len(segments), SEGMENTS_AT_ONCE):
+            rows = slice(first, first + SEGMENTS_AT_ONCE)
+            valid = candidates.valid[rows]
+            features = attack.features(self.segmentation, segments[rows], candidates.at(rows))
+            scores[0, rows][valid] = net(features[valid])
+            if likelihood_too:
+                popularity = features[..., -n_popularity:]
+                popularity[:] = popularity[:, :NEAREST].mean(axis=1, keepdims=True)
+                scores[1, rows][valid] = net(features[valid])
+        return candidates, np.array([log_shares(each, candidates.valid) for each in scores])
+
+    def terms(self, segments: np.ndarray, kind: int, scored: Scored | None = None) -> Scored:
+        """The candidates, and the terms of each one's score, as (segments, candidates, terms)."""
+        candidates, (log_share, *_) = scored or self._scored(segments, kind)
+        log_beliefs = np.zeros((2, *log_share.shape))
+        if self.beliefs is not None:
             blur_km = max(0.04, self.attack.cell_km / 2)
-            for side, at in enumerate((entries["first"], entries["last"])):
-                ends[side] = np.log(self.tracked.density(at, found.xy_km, blur_km) + 1e-3)
-        own, other = ends[::-1] if kind == START else ends
+            for side, end in enumerate(("first", "last")):
+                belief = self.beliefs.density(segments[end], candidates.xy_km, blur_km)
+                log_beliefs[side] = np.log(belief + LEAST_BELIEF)
+        own_end, other_end = log_beliefs[::-1] if kind == START else log_beliefs
         if kind == STOP:
-            own = other = ends.mean(axis=0)
-        habit = self.habits.pull(entries, found)
-        return found, np.stack([np.maximum(shares, -30), own, other, habit], axis=-1)
+            own_end = other_end = log_beliefs.mean(axis=0)
+        log_prior = self.repeats.log_prior(segments, candidates)
+        terms = np.maximum(log_share, LEAST_LOG_SHARE), own_end, other_end, log_prior
+        return candidates, np.stack(terms, axis=-1)
 
     def places_km(
-        self, entries: np.ndarray, kind: int, weighed: Weighed | None = None
+        self, segments: np.ndarray, kind: int, scored: Scored | None = None
     ) -> np.ndarray:
-        """Where a trip began or ended in each entry, or where the vehicle stood."""
-        found, clues = self.clues(entries, kind, weighed)
-        scores = np.einsum("nkf,nf->nk", clues, self.attack.trust[_sort(entries)])
-        chances = np.exp(log_shares(scores, found.valid))
-        return best_point_km(found.xy_km, chances, self.attack.radius_km)
+        """Where a trip began or ended in each segment, or where the vehicle stood."""
+        candidates, terms = self.terms(segments, kind, scored)
+        scores = np.einsum("nkf,nf->nk", terms, self.attack.weights[_sort(segments)])
+        chances = np.exp(log_shares(scores, candidates.valid))
+        return best_point_km(candidates.xy_km, chances, self.attack.radius_km)
 
-    def homes(
-        self, pseudonyms: np.ndarray, ways: Sequence[HomeWay]
+    def homes_by_visits(
+        self, pseudonyms: np.ndarray, methods: Sequence[ByVisits]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """By each way: these watched pseudonyms' homes, or NaN, and how sure each is."""
-        halts, (found, shares) = self._visits
-        asked, visits_km = np.isin(self.habits.owner, pseudonyms), np.zeros((len(halts), 2))
-        visits_km[asked] = self.places_km(halts[asked], STOP, (found.at(asked), shares[:, asked]))
-        followed = np.zeros(len(halts), bool)
-        if self.tracked is not None:
-            followed = self.tracked.slot[np.c_[halts["first"], halts["last"]]].max(axis=1) >= 0
-        for way in ways:
-            yield self.habits.homes(pseudonyms, way, visits_km, followed, self.attack.radius_km)
+        """By each method: these watched pseudonyms' homes, or NaN, and how sure each is."""
+        visits, (candidates, logs) = self._scored_visits
+        asked = np.isin(self.repeats.pseudonym, pseudonyms)
+        visits_km = np.zeros((len(visits), 2))
+        scored = candidates.at(asked), logs[:, asked]
+        visits_km[asked] = self.places_km(visits[asked], STOP, scored)
+        followed = np.zeros(len(visits), bool)
+        if self.beliefs is not None:
+            slot = self.beliefs.slot
+            followed = (slot[visits["first"]] >= 0) | (slot[visits["last"]] >= 0)
+        for method in methods:
+            yield self.repeats.homes(pseudonyms, method, visits_km, followed, self.attack.radius_km)
 
     @cached_property
-    def homelike(self) -> Homelike:
-        assert self.attack.dwellings is not None
-        return self.attack.dwellings.read(self.reading)
+    def home_scores(self) -> HomeScores:
+        assert self.attack.classifier is not None
+        return self.attack.classifier.score(self.segmentation)
 
-    def dwelling_km(self, number: int, width: float) -> np.ndarray:
-        """Where one of the `homelike` visits was, by those around it under any pseudonym."""
-        halts = self.homelike.around(number, width)
-        total = np.zeros(len(self.attack.sites.xy_km))
-        kinds = np.where(halts["form"] == OPENING, START, STOP)
+    def home_by_pooling(self, number: int, method: ByPooling) -> np.ndarray:
+        """Where one of the visits in `home_scores` was, by those around it under any pseudonym."""
+        visits = self.home_scores.around(number, method.width)
+        kinds = np.where(visits["form"] == OPENING, START, STOP)
+        support = np.zeros(len(self.attack.sites.xy_km))
         for kind, own in groups(kinds):
-            found, shares = self._weighed(halts[own], kind, twice=True)
-            total += support_of(found, shares[1], len(total)).sum(axis=0)
-        found, (shares,) = self._weighed(halts[:1], kinds[0])
-        chances = np.exp(log_shares(shares + TEMPER * total[found.site], found.valid))
-        return best_point_km(found.xy_km, chances, self.attack.radius_km)[0]
+            candidates, (_, log_likelihood) = self._scored(visits[own], kind, likelihood_too=True)
+            support += support_of(candidates, log_likelihood, len(support)).sum(axis=0)
+        candidates, (log_share,) = self._scored(visits[:1], kinds[0])
+        scores = log_share + TEMPER * support[candidates.site]
+        chances = np.exp(log_shares(scores, candidates.valid))
+        return best_point_km(candidates.xy_km, chances, self.attack.radius_km)[0]
 
 
 def surest_homes_km(
-    diary: Diary, whose: np.ndarray, vehicles: list[int], ways: Sequence[HomeWay]
+    guesses: PlaceGuesses, whose: np.ndarray, vehicles: list[int], methods: Sequence[HomeMethod]
 ) -> Iterator[np.ndarray]:
-    """By each way, the home that is given for each vehicle's surest pseudonym, or NaN.
+    """By each method, the home that is given for each vehicle's surest pseudonym, or NaN.
 
     `whose` each pseudonym is decides which answer is marked, and changes no answer.
     """
-    asked = diary.pseudonyms[np.isin(whose[diary.pseudonyms], vehicles)]
-    alone = diary.homes(asked, [way for way in ways if way not in POOLED])
-    for way in ways:
+    asked = guesses.pseudonyms[np.isin(whose[guesses.pseudonyms], vehicles)]
+    by_visits = guesses.homes_by_visits(asked, [m for m in methods if isinstance(m, ByVisits)])
+    for method in methods:
         found_km = np.full((len(vehicles), 2), np.nan)
-        if way in POOLED:
-            for vehicle, own in groups(whose[diary.homelike.owner]):
+        if isinstance(method, ByPooling):
+            for vehicle, own in groups(whose[guesses.home_scores.pseudonym]):
                 if vehicle in vehicles:
-                    surest = own[np.argmax(diary.homelike.odds[own])]
-                    found_km[vehicles.index(vehicle)] = diary.dwelling_km(surest, way[0])
+                    surest = own[np.argmax(guesses.home_scores.odds[own])]
+                    found_km[vehicles.index(vehicle)] = guesses.home_by_pooling(surest, method)
         else:
-            xy_km, sure = next(alone)
+            home_km, sureness = next(by_visits)
             for vehicle, own in groups(whose[asked]):
-                found_km[vehicles.index(vehicle)] = xy_km[own[np.argmax(sure[own])]]
+                found_km[vehicles.index(vehicle)] = home_km[own[np.argmax(sureness[own])]]
         yield found_km
 
 
-def _sort(entries: np.ndarray) -> np.ndarray:
-    """0 for a moment, 1 for a stay that holds reports, and 2 for a silence."""
-    reported = (entries["form"] == STAY) & (entries["last"] - entries["first"] > 1)
-    return np.where(entries["form"] == MOMENT, 0, np.where(reported, 1, 2))
+def _sort(segments: np.ndarray) -> np.ndarray:
+    """Which of `SORTS` each segment is."""
+    holds_reports = (segments["form"] == STAY) & (segments["last"] - segments["first"] > 1)
+    pause = np.where(holds_reports, REPORTED_STAY, SILENCE)
+    return np.where(segments["form"] == MOVING, ON_THE_WAY, pause)
 
 
-def _cases(
-    lesson: Known, reading: Reading, held: Sample, rng: np.random.Generator
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each kind: the entries that answer for some true events, and their true places."""
-    events = lesson.events[rng.permutation(len(lesson.events))]
-    is_held = np.isin(*(e["from_s"] + 1j * e["vehicle"] for e in (events, held.events)))
+def _examples(
+    training: LabelledReports,
+    segmentation: Segmentation,
+    held_out: Sample,
+    rng: np.random.Generator,
+) -> list[Examples]:
+    """For each kind of event, some to learn from. Those held out are left, if enough remain."""
+    events = training.events[rng.permutation(len(training.events))]
+    keys, held_keys = (e["from_s"] + 1j * e["vehicle"] for e in (events, held_out.events))
+    is_held = np.isin(keys, held_keys)
     if is_held.sum() < len(events) / 2:
         events = events[~is_held]
-    events = np.concatenate([events[events["kind"] == kind][:LESSON_EVENTS] for kind in KINDS])
-    entries = reading.entries(
-        lesson.around(events["vehicle"], events["from_s"], events["from_s"] + STOP_S)
-    )
-    at = entry_for(events, entries, lesson)
+    events = np.concatenate([events[events["kind"] == kind][:TRAINING_EVENTS] for kind in KINDS])
+    watched = training.around(events["vehicle"], events["from_s"], events["from_s"] + STOP_S)
+    segments = segmentation.segments(watched)
+    at = segment_for(events, segments, training)
     chosen = ((events["kind"] == kind) & (at >= 0) for kind in KINDS)
-    return [(entries[at[own]], events["xy_km"][own]) for own in chosen]
+    return [(segments[at[own]], events["xy_km"][own]) for own in chosen]

@@ -1,0 +1,161 @@
+"""Reports beside the truth behind them: an attack's training set, or the key to its marking."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.ragged import groups
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.traces.tracks import PARKED, Tracks, nearest_in_time
+from vtlib.core.traces.trips import Trips
+from vtlib.fleet.released import Released
+from vtlib.fleet.risks.events import STOP, events_of, homes_of
+from vtlib.fleet.risks.reports import ReportIndex, apart_km, covered
+
+PROCESS_NOISES = 10.0 ** np.r_[-8:-2.9:0.8, 0]  # From heavy smoothing to none.
+TUNING_REPORTS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledReports:
+    """What a mechanism sent for some vehicles, with their true tracks and whose each pseudonym is.
+
+    Attacks are fitted on those of history's vehicles. Of the targets', they get `reports` alone.
+    Vehicles are numbered by their place in `names` and `tracks`.
+    """
+
+    reports: ReportIndex
+    vehicle: np.ndarray  # (pseudonyms,)
+    tracks: list[np.ndarray]
+    centre: tuple[float, float]  # Of the plane.
+    names: list[str]
+
+    @classmethod
+    def of(
+        cls, mechanism: Mechanism, like: Trips, tracks: Tracks, rng: np.random.Generator
+    ) -> "LabelledReports":
+        """Run a fitted mechanism on these real fixes, which may be parts of longer tracks."""
+        reports, key = mechanism._release(replace(like, tracks=tracks), rng)
+        sent, centre = reports.tracks, like.roads.centre
+        if isinstance(mechanism, Released):  # A file gives all its rows, whatever is asked.
+            sent = {p: _during(sent[p], tracks[key[p]], mechanism._lag_s) for p in sent}
+        sent = {pseudonym: rows for pseudonym, rows in sent.items() if len(rows)}
+        number = {name: i for i, name in enumerate(tracks)}
+        vehicle = np.array([number[key[pseudonym]] for pseudonym in sent], int)
+        index = ReportIndex.of(sent, centre)
+        return cls(index, vehicle, list(tracks.values()), centre, list(tracks))
+
+    @cached_property
+    def reports_of(self) -> dict[int, np.ndarray]:
+        """Each vehicle's reports in order of time, under whatever pseudonyms. Some have none."""
+        time_s = self.reports.time_s
+        return {
+            vehicle: own[np.argsort(time_s[own], kind="stable")]
+            for vehicle, own in groups(self.vehicle[self.reports.pseudonym])
+        }
+
+    def sender_of(self, report: np.ndarray) -> np.ndarray:
+        """The vehicle that sent each of these reports."""
+        return self.vehicle[self.reports.pseudonym[report]]
+
+    @cached_property
+    def events(self) -> np.ndarray:
+        """Every true trip's start and end, and every true stop."""
+        return events_of(self.tracks, self.centre)
+
+    @cached_property
+    def homes_km(self) -> dict[int, np.ndarray]:
+        """The true home of each vehicle that has one."""
+        return homes_of(self.tracks, self.centre)
+
+    def true_km(self, vehicle: int, time_s: np.ndarray) -> np.ndarray:
+        """Where a vehicle was, on a straight line between its fixes."""
+        track = self.tracks[vehicle]
+        after = np.minimum(np.searchsorted(track["time_s"], time_s), len(track) - 1)
+        earlier, later = track[np.maximum(after - 1, 0)], track[after]
+        gap_s = np.maximum(later["time_s"] - earlier["time_s"], 1e-9)
+        share = np.clip((time_s - earlier["time_s"]) / gap_s, 0, 1)
+        from_km = to_plane_km(self.centre, earlier["lat"], earlier["lon"])
+        to_km = to_plane_km(self.centre, later["lat"], later["lon"])
+        return from_km + share[:, None] * (to_km - from_km)
+
+    def truth_at(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a mask of reports: the true position at each, and which were sent on a trip."""
+        true_km = np.zeros_like(self.reports.xy_km)
+        driving = np.zeros(len(self.reports), bool)
+        for vehicle, own in self.reports_of.items():
+            track, own = self.tracks[vehicle], own[wanted[own]]
+            time_s = self.reports.time_s[own]
+            true_km[own] = self.true_km(vehicle, time_s)
+            driving[own] = track["trip"][nearest_in_time(track["time_s"], time_s)] != PARKED
+        return true_km, driving
+
+    def stopped(self, vehicle: int, from_s: np.ndarray, to_s: np.ndarray) -> np.ndarray:
+        """Whether each span of time overlaps a true stop of the vehicle."""
+        stops = self.events[(self.events["vehicle"] == vehicle) & (self.events["kind"] == STOP)]
+        n_begun = np.searchsorted(stops["from_s"], to_s)
+        n_over = np.searchsorted(stops["to_s"], from_s, "right")
+        return n_begun > n_over
+
+    def around(self, vehicle: np.ndarray, from_s: np.ndarray, to_s: np.ndarray) -> np.ndarray:
+        """Which reports fall in these vehicles' spans of time, or are the next on either side."""
+        near = np.zeros(len(self.reports), bool)
+        for each, spans in groups(vehicle):
+            if (own := self.reports_of.get(each)) is not None:
+                time_s = self.reports.time_s[own]
+                first = np.maximum(time_s.searchsorted(from_s[spans]) - 1, 0)
+                last = time_s.searchsorted(to_s[spans], "right")
+                near[own] = covered(first, last, len(own))
+        return near
+
+    def sightings(
+        self, vehicle: int, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Times and places at random moments of a vehicle's driving. Empty if it did not drive.
+
+        They fall between fixes, or a report's very time would give the vehicle away.
+        """
+        time_s, trip = self.tracks[vehicle]["time_s"], self.tracks[vehicle]["trip"]
+        driving_s = np.diff(time_s) * ((trip[1:] == trip[:-1]) & (trip[1:] != PARKED))
+        if not driving_s.any():
+            return np.empty(0), np.empty((0, 2))
+        fix = rng.choice(len(driving_s), count, p=driving_s / driving_s.sum())
+        moments_s = time_s[fix] + rng.random(count) * driving_s[fix]
+        return moments_s, self.true_km(vehicle, moments_s)
+
+    def swapped(self) -> ReportIndex:
+        """The same pseudonyms and times, at the positions of other vehicles' reports."""
+        order = np.concatenate([np.empty(0, int), *self.reports_of.values()])
+        xy_km = np.empty_like(self.reports.xy_km)
+        xy_km[order] = self.reports.xy_km[np.roll(order, len(order) // 2)]
+        return replace(self.reports, xy_km=xy_km)
+
+    def successors(self) -> np.ndarray:
+        """For each pseudonym, the next that its vehicle took, or -1."""
+        order = np.lexsort((self.reports.time_s[self.reports.firsts], self.vehicle))
+        same_vehicle = np.diff(self.vehicle[order]) == 0
+        following = np.full(len(order), -1)
+        following[order[:-1][same_vehicle]] = order[1:][same_vehicle]
+        return following
+
+    @cached_property
+    def process_noise(self) -> float:
+        """That which brings the smoothed reports nearest to the truth; of equals, the largest."""
+        every = len(self.reports) // TUNING_REPORTS + 1
+        true_km, driving = self.truth_at(np.arange(len(self.reports)) % every == 0)
+
+        def error_km(process_noise: float) -> float:
+            path_km, _ = self.reports.smoothed(process_noise)
+            return float(apart_km(path_km[driving], true_km[driving]).sum())
+
+        return float(min(PROCESS_NOISES[::-1], key=error_km))
+
+
+def _during(rows: np.ndarray, track: np.ndarray, lag_s: float) -> np.ndarray:
+    """A file's rows at their true times, in the period of this track."""
+    rows = rows.copy()
+    rows["time_s"] -= lag_s
+    first, end = np.searchsorted(rows["time_s"], track["time_s"][[0, -1]] + [-1, 1])
+    return rows[first:end]
