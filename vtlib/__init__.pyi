@@ -1,3 +1,4 @@
+from . import algorithms as algorithms
 from . import paper as paper
 from . import plot as plot
 from .algorithms.geoind import check_geo_ind as check_geo_ind

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vtlib.algorithms.checks import nonnegative_array
 from vtlib.compiled import kernel
 from vtlib.errors import InputError
 
@@ -66,28 +67,6 @@ def check_privacy_parameters(eps_per_km: float, gamma_km: float) -> None:
         raise InputError(f"eps_per_km is {eps_per_km}. Give a finite number above 0, such as 5.")
     if not gamma_km > 0:
         raise InputError(f"gamma_km is {gamma_km}. Give a distance above 0, or inf for all pairs.")
-
-
-def nonnegative_array(
-    values: ArrayLike, name: str, shape: tuple[int | None, ...]
-) -> NDArray[np.float64]:
-    """Copy `values` as finite floats >= 0 in the given shape, where None is any length."""
-    try:
-        array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not an array of numbers. Give a dense array.") from error
-    if (
-        array.size == 0
-        or array.ndim != len(shape)
-        or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
-    ):
-        wanted = ", ".join("any" if length is None else str(length) for length in shape)
-        raise InputError(f"{name} has shape {array.shape}. Give a non-empty array of ({wanted}).")
-    valid = (array >= 0) & (array < math.inf)
-    if not valid.all():
-        place = np.argwhere(~valid)[0].tolist()
-        raise InputError(f"{name}{place} is {array[tuple(place)]}. Give finite values, 0 or more.")
-    return array
 
 
 @kernel()

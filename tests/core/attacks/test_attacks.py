@@ -4,13 +4,10 @@ import sys
 import networkx as nx
 import numpy as np
 import pytest
-import torch
 
 import vtlib as vt
 from vtlib.core.attacks.candidates import GivenCandidates
 from vtlib.core.attacks.names import ATTACKS, make_attack
-from vtlib.core.attacks.vehitrack import bilstm
-from vtlib.core.attacks.vehitrack.features import slot_features
 from vtlib.core.attacks.vehitrack.phase1 import FEW_NODES
 from vtlib.core.evaluation.measures import error_km
 from vtlib.core.mechanisms.inference import coverage
@@ -96,17 +93,6 @@ def test_the_shortest_the_longest_and_impossible_trips_get_estimates(fleet, name
 def test_a_trip_s_estimate_does_not_depend_on_its_batch(reports, attacks, name):
     alone = np.concatenate([attacks[name].estimate(trip).node for trip in reports])
     assert (alone == attacks[name].estimate(reports).node).all()
-
-
-def test_padding_does_not_reach_a_real_slot(reports, attacks):
-    attack = attacks["vehitrack"]
-    slots = slot_features(attack._phase1, reports, attack.likelihood(reports))
-    short = reports.lengths.argmin()
-    first, length = reports.offsets[:-1], reports.lengths
-    with torch.no_grad():
-        together = attack._network(bilstm.pad(slots, first, length))[0]
-        alone = attack._network(bilstm.pad(slots, first[[short]], length[[short]]))[0]
-    assert torch.allclose(together[: length[short], short], alone[:, 0], atol=1e-3)
 
 
 def test_vehitrack_is_saved_and_loaded(reports, attacks, laplace, tmp_path):

@@ -1,20 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import vtlib as vt
-from vtlib.core.mechanisms.top_k import DELTA_PER_KM, top_k
+from vtlib.algorithms.heap_filter import DELTA_PER_KM
 from vtlib.core.models.service import Service
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(1, 45), st.randoms())
-def test_the_heap_equals_a_full_sort_ties_included(scores, k, random):
-    nodes = random.sample(range(100), len(scores))
-    expected = sorted(zip(-np.array(scores), nodes, strict=True))[:k]
-    found, least = top_k(np.array(nodes, np.int32), np.array(scores, float), k)
-    assert found.tolist() == [node for _, node in expected] and least == -expected[-1][0]
 
 
 def protected(history, base=None, **settings):

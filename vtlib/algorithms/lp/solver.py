@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vtlib.algorithms.geoind import check_privacy_parameters, nonnegative_array
+from vtlib.algorithms.checks import nonnegative_array
+from vtlib.algorithms.geoind import check_privacy_parameters
 from vtlib.algorithms.lp.certificate import Floats, Pairs, dual_bound, relative_gap, repair
 from vtlib.algorithms.lp.interior_point import interior_point
 from vtlib.errors import InputError

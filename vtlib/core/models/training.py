@@ -15,8 +15,6 @@ from vtlib.core.progress import bar
 from vtlib.core.store import Arrays
 from vtlib.errors import one_of, whole
 
-CURVE_COLUMNS = ["step", "train_loss", "validation_loss"]
-
 
 def device() -> torch.device:
     """The GPU where it works. `VTLIB_DEVICE=cpu` forces the CPU."""
@@ -108,7 +106,13 @@ def train(
                 break
     optimiser.zero_grad()
     weights_from_arrays(module, best_weights)
-    return pd.DataFrame(rows, columns=CURVE_COLUMNS)
+    return curve_frame(np.array(rows))
+
+
+def curve_frame(rows: np.ndarray) -> pd.DataFrame:
+    """A learning curve as a table, from the (validations, 3) array in which it is stored."""
+    curve = pd.DataFrame(rows, columns=["step", "train_loss", "validation_loss"])
+    return curve.astype({"step": int})
 
 
 def _schedule(step: int, steps: int) -> float:

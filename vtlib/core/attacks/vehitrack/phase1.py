@@ -1,33 +1,26 @@
-"""VehiTrack's Phase 1: Bayes over the nodes that the vehicle could have reached (section 3.2)."""
+"""VehiTrack's Phase 1 as an attack: the Bayesian filter, with its settings tuned (section 3.2)."""
 
 import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.compiled import kernel
-from vtlib.core.attacks.base import Attack, Guesses, Narrowing, batches, leading
+from vtlib.algorithms.bayesian_inference import Observations, PossibleSets, bayesian_filter, predict
+from vtlib.algorithms.bilstm.features import slot_features
+from vtlib.core.attacks.base import Attack, Guesses, Narrowing, batches, floored, leading
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.speeds import hour_of, hourly_times_s
-from vtlib.core.ragged import grown
-from vtlib.core.roads.search import Workspace, dijkstra, reachable, workspace
+from vtlib.core.roads.search import graph_of
+from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 
 THRESHOLDS = (1e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 SLACKS = (1.5, 2.0, 3.0, 4.0)  # Vehicles beat their usual times, and snapping adds detours.
+RANGE_SHARE = 0.99  # Of a report's likelihood, which its obfuscation range holds.
 USUAL_REACH_KM = 2.5  # A report under Laplace noise of ε = 5 bears on no node further off.
-FEW_NODES, LEAST_EFFORT = 1000, 1 / 16
-
-
-class Survivors(NamedTuple):
-    """The sets S_n as ragged rows, with each node's posterior over R_n."""
-
-    offsets: np.ndarray
-    node: np.ndarray
-    posterior: np.ndarray
-    estimate: np.ndarray  # One a slot, as is the next.
-    restarted: np.ndarray
+FEW_NODES = 1000  # A report that bears on no more is cheap.
+LEAST_EFFORT = 1 / 16
 
 
 class Step(NamedTuple):
@@ -41,44 +34,67 @@ class Step(NamedTuple):
 
 
 class VehiTrack1(Attack):
-    """Phase 1 as written: the static prior, cut to what the previous possible set can reach.
+    """VehiTrack's Phase 1: Bayes over the nodes that the vehicle can have reached.
 
-    The threshold `xi` and the `slack` on travel times are chosen on validation trips. When no
-    reachable node explains a report, it restarts from plain Bayes. Wide noise makes every slot
-    dearer, so it then tunes on fewer.
+    It runs `vt.algorithms.bayesian_filter` with the prior and hourly travel times of history.
+
+    Attributes
+    ----------
+    xi : float
+        The threshold ξ on the posterior, chosen on validation trips.
+    slack : float
+        How many slots' worth of driving counts as reachable in one, chosen with `xi`.
     """
 
     name = "vehitrack-1"
 
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
         truth, reports = self._validation(mechanism)
-        self._effort = self._affordable(reports[:3])
+        self._effort = self._affordable_share(reports[:3])
         n_true, n_reported = leading(truth, reports, self._effort)
         truth, reports = truth[:n_true], reports[:n_reported]
-        likelihood, errors = self.likelihood(reports), {}
-        for self.xi, self.slack in itertools.product(THRESHOLDS, SLACKS):
-            estimate = self.survivors(reports, likelihood).estimate
-            errors[self.xi, self.slack] = history.roads.distance_km(truth.node, estimate).mean()
-        self.xi, self.slack = min(errors, key=errors.__getitem__)
+        likelihood = self.likelihood(reports)
 
-    def _affordable(self, reports: Trips) -> float:
-        """The share of the usual number of slots that costs as much as they would at ε = 5."""
+        def error_km(settings: tuple[float, float]) -> float:
+            estimate = self._filter(reports, likelihood, *settings).estimate
+            return history.roads.distance_km(truth.node, estimate).mean()
+
+        self.xi, self.slack = min(itertools.product(THRESHOLDS, SLACKS), key=error_km)
+
+    def _affordable_share(self, reports: Trips) -> float:
+        """The share of the usual number of slots that costs as much as they would at ε = 5.
+
+        Wide noise makes every slot dearer, so tuning and training then use fewer.
+        """
         likelihood, tree = self.likelihood(reports), reports.roads.tree
         usual = tree.query_ball_point(reports.xy_km, USUAL_REACH_KM, return_length=True).sum()
+        affordable = max(usual, FEW_NODES * reports.n_slots)
         actual = np.diff(likelihood.offsets)[likelihood.row].sum()
-        return float(
-            np.clip(max(usual, FEW_NODES * reports.n_slots) / (actual + 1), LEAST_EFFORT, 1)
+        return float(np.clip(affordable / (actual + 1), LEAST_EFFORT, 1))
+
+    def _filter(
+        self, reports: Trips, likelihood: Likelihood, xi: float, slack: float
+    ) -> PossibleSets:
+        return bayesian_filter(
+            graph_of(reports.roads, hourly_times_s(self.history)),
+            self.prior,
+            _observations(reports, likelihood),
+            limit_s=slack * reports.interval_s,
+            xi=xi,
+            period=hour_of(reports.time_s),
         )
 
-    def survivors(self, reports: Trips, likelihood: Likelihood) -> Survivors:
-        roads = reports.roads
-        graph = roads.indptr, roads.head, hourly_times_s(self.history), workspace(roads)
-        slots = reports.node, reports.step, hour_of(reports.time_s)
-        settings = self.prior, self.slack * reports.interval_s, self.xi
-        return Survivors(*_phase1(*graph, *slots, *likelihood[:4], *settings))
-
     def locate(self, reports: Trips) -> np.ndarray:
-        return self.survivors(reports, self.likelihood(reports)).estimate
+        return self._filter(reports, self.likelihood(reports), self.xi, self.slack).estimate
+
+    def _features(self, reports: Trips, likelihood: Likelihood) -> Arrays:
+        """What Phase 2 reads of each slot."""
+        is_empty = np.diff(likelihood.offsets) == 0
+        if is_empty.any():  # The network needs nodes to score, so it gets those near the report.
+            likelihood = floored(likelihood, reports, is_empty)
+        sets = self._filter(reports, likelihood, self.xi, self.slack)
+        observations = _observations(reports, likelihood)
+        return slot_features(reports.roads.xy_km, self.prior, observations, sets)
 
     def _guess(self, reports: Trips) -> Guesses:
         steps = [step for batch in batches(reports) for step in self.steps(batch)]
@@ -91,69 +107,52 @@ class VehiTrack1(Attack):
         return Guesses(estimates, diagnostics, narrowed=narrowed)
 
     def steps(self, reports: Trips) -> list[Step]:
-        """Every set of every slot, to draw or to count."""
+        """Give every set of every slot, to draw or to count.
+
+        Parameters
+        ----------
+        reports : Trips
+            What the mechanism sent.
+
+        Returns
+        -------
+        list of Step
+            One for each slot, with its `range`, `reachable` and `surviving` nodes, its `estimate`,
+            and whether it `restarted`.
+        """
         likelihood = self.likelihood(reports)
-        found, times_s = self.survivors(reports, likelihood), hourly_times_s(self.history)
+        sets = self._filter(reports, likelihood, self.xi, self.slack)
+        graph = graph_of(reports.roads, hourly_times_s(self.history))
+        limit_s, hours = self.slack * reports.interval_s, hour_of(reports.time_s)
         steps: list[Step] = []
-        for slot, (step, hour) in enumerate(
-            zip(reports.step, hour_of(reports.time_s), strict=True)
-        ):
-            nodes, value = likelihood.at(slot)
-            order = np.argsort(-value)
-            likely = nodes[order[np.cumsum(value[order]) - value[order] < 0.99 * value.sum()]]
-            sources = steps[-1].surviving if step else nodes[:0]
-            limit_s = self.slack * reports.interval_s
-            reached = reachable(reports.roads, sources, limit_s, time_s=times_s[hour])[0]
-            surviving = found.node[found.offsets[slot] : found.offsets[slot + 1]]
-            answer = int(found.estimate[slot]), bool(found.restarted[slot])
-            steps.append(Step(likely, reached, surviving, *answer))
+        for slot, is_first in enumerate(reports.step == 0):
+            before = [] if is_first else steps[-1].surviving
+            steps.append(
+                Step(
+                    range=_obfuscation_range(*likelihood.at(slot)),
+                    reachable=predict(graph, before, limit_s, hours[slot]),
+                    surviving=sets.at(slot)[0],
+                    estimate=int(sets.estimate[slot]),
+                    restarted=bool(sets.restarted[slot]),
+                )
+            )
         return steps
 
 
-@kernel()
-def _phase1(
-    indptr: np.ndarray,
-    head: np.ndarray,
-    times_s: np.ndarray,
-    work: Workspace,
-    reported: np.ndarray,
-    step: np.ndarray,
-    hour: np.ndarray,
-    row_offsets: np.ndarray,
-    row_node: np.ndarray,
-    row_value: np.ndarray,
-    row: np.ndarray,
-    prior: np.ndarray,
-    limit_s: float,
-    xi: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    offsets, kept, posterior = (
-        np.zeros(len(row) + 1, np.int64),
-        np.empty(64, np.int32),
-        np.empty(64),
+def _observations(reports: Trips, likelihood: Likelihood) -> Observations:
+    return Observations(
+        n_nodes=reports.roads.n_nodes,
+        trip_offsets=reports.offsets,
+        reported=reports.node,
+        row=likelihood.row,
+        row_offsets=likelihood.offsets,
+        node=likelihood.node,
+        likelihood=likelihood.value,
     )
-    estimate, restarted = np.empty(len(row), np.int32), np.zeros(len(row), np.bool_)
-    for n in range(len(row)):
-        span = slice(row_offsets[row[n]], row_offsets[row[n] + 1])
-        nodes, size = row_node[span], offsets[n]
-        weight = prior[nodes] * row_value[span]
-        reached = np.full(1, reported[n], np.int32)
-        if step[n]:
-            sources = kept[offsets[n - 1] : size]
-            reached = dijkstra(indptr, head, times_s[hour[n]], sources, limit_s, -1, work)
-        if not weight.any():  # The report says nothing.
-            nodes, weight = reached, prior[reached]
-        elif step[n]:
-            within_reach = weight * (work.cost[nodes] < np.inf)
-            restarted[n] = not within_reach.any()
-            if not restarted[n]:
-                weight = within_reach
-        weight /= weight.sum()
-        best = np.argmax(weight)
-        kept, posterior = grown(kept, size + len(nodes)), grown(posterior, size + len(nodes))
-        for i, node in enumerate(nodes):
-            if weight[i] >= xi or i == best:
-                kept[size], posterior[size] = node, weight[i]
-                size += 1
-        offsets[n + 1], estimate[n] = size, nodes[best]
-    return offsets, kept[: offsets[-1]], posterior[: offsets[-1]], estimate, restarted
+
+
+def _obfuscation_range(nodes: np.ndarray, likelihood: np.ndarray) -> np.ndarray:
+    """The fewest nodes that hold `RANGE_SHARE` of a report's likelihood, likeliest first."""
+    order = np.argsort(-likelihood)
+    held_before = np.cumsum(likelihood[order]) - likelihood[order]
+    return nodes[order[held_before < RANGE_SHARE * likelihood.sum()]]

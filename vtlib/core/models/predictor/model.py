@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from vtlib.algorithms.node2vec import node2vec
+from vtlib.algorithms.next_location.node2vec import node2vec
 from vtlib.core.cache import stream
 from vtlib.core.models.predictor.counts import Counts
 from vtlib.core.models.predictor.shortlist import LAGS
 from vtlib.core.models.predictor.successors import Successors
 from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.roads.search import graph_of
 from vtlib.core.store import Arrays, load_arrays, pack, save_arrays, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, whole
@@ -74,14 +75,14 @@ class Predictor:
         _check_steps(train, "Training")
         _check_steps(validation, "Validation")
 
+        from vtlib.algorithms.next_location.transformer import DIMENSION
         from vtlib.core.models.predictor.scorer import Scorer
-        from vtlib.core.models.predictor.transformer import DIMENSION
         from vtlib.core.models.training import one_thread
 
         counts = Counts.fit(Successors.fit(train), train, design.order)
         rng = stream(seed, "node2vec")
         if design.node2vec:
-            vectors = node2vec(roads.indptr, roads.head, rng, dimension=DIMENSION)
+            vectors = node2vec(graph_of(roads), rng, dimension=DIMENSION)
         else:
             vectors = rng.standard_normal((roads.n_nodes, DIMENSION), np.float32)
         rng = stream(seed, "predictor")
@@ -140,15 +141,14 @@ class Predictor:
             raise InputError("The model was trained on other roads. Give the same network.")
 
         from vtlib.core.models.predictor.scorer import Scorer
-        from vtlib.core.models.training import CURVE_COLUMNS, one_thread, weights_from_arrays
+        from vtlib.core.models.training import curve_frame, one_thread, weights_from_arrays
 
         design = Design(**notes["design"])
         counts = Counts.from_arrays(arrays, Successors.from_arrays(arrays, roads))
         with one_thread(0):  # Building layers draws weights; not from the caller's stream.
             scorer = Scorer(counts, arrays["prior"], notes["miss"], gcn=design.gcn)
             weights_from_arrays(scorer.network, arrays)
-        curve = pd.DataFrame(arrays["curve"], columns=CURVE_COLUMNS).astype({"step": int})
-        return cls(scorer, design, curve)
+        return cls(scorer, design, curve_frame(arrays["curve"]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_arrays(path, _KIND, self.to_arrays())

@@ -9,11 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from vtlib.algorithms.next_location.inputs import Slots
+from vtlib.algorithms.next_location.transformer import MEMORY, Transformer
 from vtlib.core.models.predictor.counts import Counts, Rows, folds_of
-from vtlib.core.models.predictor.shortlist import LAGS, Describer, Slots, past_of
-from vtlib.core.models.predictor.transformer import MEMORY, Transformer
+from vtlib.core.models.predictor.shortlist import LAGS, Describer, past_of
 from vtlib.core.models.training import device, one_thread, train
 from vtlib.core.ragged import offsets_of, owners
+from vtlib.core.roads.search import graph_of
 from vtlib.core.traces.trips import Trips
 
 BATCH, LEARNING_RATE = 50, 0.001  # The paper's.
@@ -36,7 +38,9 @@ class Scorer:
         self.describe = Describer(counts)
         zero = np.zeros(1, np.int64)
         example = self._batch(zero, zero, zero, zero, zero).slots
-        self.network = Transformer(counts.successors.roads, example, gcn=gcn).to(device()).eval()
+        widths = {"n_motion": example.motion.shape[1], "n_features": example.features.shape[2]}
+        network = Transformer(graph_of(counts.successors.roads), gcn=gcn, **widths)
+        self.network = network.to(device()).eval()
 
     def _batch(
         self,

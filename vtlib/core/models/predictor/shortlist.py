@@ -1,26 +1,14 @@
 """What the transformer is told about each slot: the recent motion and the likeliest next nodes."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from vtlib.algorithms.next_location.inputs import Slots
 from vtlib.compiled import kernel
 from vtlib.core.models.predictor.counts import Counts, Rows
 
 LAGS = 6  # Earlier slots that describe the motion.
 SHORTLIST = 24  # Successors rescored one by one. The others are rescored together.
 _TINY = np.float32(1e-12)
-
-
-class Slots(NamedTuple):
-    """Every array has one row a slot, and depends on that slot's past alone."""
-
-    previous: np.ndarray  # The node before, or -1 at the start of a trip.
-    step: np.ndarray
-    motion: np.ndarray  # (slots, features)
-    node: np.ndarray  # (slots, SHORTLIST)
-    traits: np.ndarray  # (slots, SHORTLIST, features)
-    base: np.ndarray  # (slots, SHORTLIST + 1): Markov probabilities, then the rest of the row's.
 
 
 def past_of(node: np.ndarray, slots: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from routes import route
 
 import vtlib as vt
+from vtlib import algorithms as alg
 
 
 def random_roads(seed, n):
@@ -65,3 +66,30 @@ def test_bad_searches_are_refused(city, sources, limit_s):
 
 def test_no_source_reaches_nothing(city):
     assert [len(part) for part in vt.reachable(city, [], 60)] == [0, 0]
+
+
+@pytest.mark.parametrize("time_s", [-1.0, np.nan])
+def test_travel_times_that_would_break_the_search_are_refused(city, time_s):
+    with pytest.raises(vt.InputError, match="time_s of 0 or more"):
+        vt.reachable(city, 0, 60, time_s=np.full(city.n_edges, time_s))
+
+
+def test_networks_of_one_size_are_searched_in_turn():
+    for roads in [random_roads(0, 2), random_roads(1, 2)] * 2:
+        assert vt.reachable(roads, 0, 10**6)[1].tolist() == [0, roads.time_s[0]]
+
+
+def test_a_graph_from_edges_in_any_order_with_two_periods():
+    time_s = [[5, 10, 7, 30], [5, 40, 7, 30]]  # At rush hour the direct road to 2 is quicker.
+    graph = alg.mobility_graph([2, 0, 1, 0], [3, 1, 2, 2], time_s, n_nodes=5)
+    for period, expected in enumerate([{0: 0, 1: 10, 2: 17, 3: 22}, {0: 0, 2: 30, 3: 35}]):
+        assert dict(zip(*alg.reachable_set(graph, 0, 35, period), strict=True)) == expected
+    assert alg.reachable_set(graph, 4, 35)[0].tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    "edges", [([0], [1, 2], [5]), ([0], [-1], [5]), ([0], [1], [0]), ([0], [1], [5, 5]), ([], [], [])]
+)
+def test_bad_edges_are_refused(edges):
+    with pytest.raises(vt.InputError):
+        alg.mobility_graph(*edges)
