@@ -81,13 +81,17 @@ def test_the_steps_by_hand():
 def test_a_long_trip_does_not_underflow():
     z = np.full((5, 5), 0.1) + 0.5 * np.eye(5)
     reports = np.resize([0, 1, 2, 3, 4, 3, 2, 1], 10_000)
-    found = alg.bayesian_filter(street(5), np.ones(5), alg.observe(z, [reports]), limit_s=10, xi=0.2)
+    found = alg.bayesian_filter(
+        street(5), np.ones(5), alg.observe(z, [reports]), limit_s=10, xi=0.2
+    )
     assert (found.estimate == reports).all() and not found.restarted.any()
 
 
 def run(prior=(1, 1, 1), z=None, reports=([0, 1],), **settings):
     observations = alg.observe(np.eye(3) if z is None else z, reports)
-    return alg.bayesian_filter(street(3), prior, observations, **{"limit_s": 10, "xi": 0.1} | settings)
+    return alg.bayesian_filter(
+        street(3), prior, observations, **{"limit_s": 10, "xi": 0.1} | settings
+    )
 
 
 @pytest.mark.parametrize(

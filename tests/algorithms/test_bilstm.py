@@ -39,7 +39,10 @@ def test_features_equal_dense_formulas():
         phase1 = np.bincount(*sets.at(slot), minlength=N)
         expected = bayes @ XY_KM, phase1 @ XY_KM / phase1.sum(), XY_KM[report]
         np.testing.assert_allclose(points_km[slot, :3], expected, atol=1e-5)
-        nodes, (log_likelihood, posterior, share) = slots["shortlist"][slot], slots["evidence"][slot].T
+        nodes, (log_likelihood, posterior, share) = (
+            slots["shortlist"][slot],
+            slots["evidence"][slot].T,
+        )
         assert len(set(nodes)) == 48 and report in nodes
         np.testing.assert_allclose(posterior, phase1[nodes], atol=1e-3)
         relative = Z[nodes, report] / Z[:, report].max()

@@ -88,7 +88,8 @@ def test_a_graph_from_edges_in_any_order_with_two_periods():
 
 
 @pytest.mark.parametrize(
-    "edges", [([0], [1, 2], [5]), ([0], [-1], [5]), ([0], [1], [0]), ([0], [1], [5, 5]), ([], [], [])]
+    "edges",
+    [([0], [1, 2], [5]), ([0], [-1], [5]), ([0], [1], [0]), ([0], [1], [5, 5]), ([], [], [])],
 )
 def test_bad_edges_are_refused(edges):
     with pytest.raises(vt.InputError):

@@ -5,9 +5,15 @@ import pytest
 import torch
 
 from vtlib import algorithms as alg
-from vtlib.algorithms.next_location.transformer import DIMENSION, HEADS, WINDOW, EncoderLayer, attention_mask
-from vtlib.core.roads.search import graph_of
+from vtlib.algorithms.next_location.transformer import (
+    DIMENSION,
+    HEADS,
+    WINDOW,
+    EncoderLayer,
+    attention_mask,
+)
 from vtlib.core.models.training import one_thread
+from vtlib.core.roads.search import graph_of
 
 
 def test_positions_follow_the_formula():
@@ -25,7 +31,10 @@ def test_the_gcn_on_a_few_nodes_equals_the_dense_formula(city):
     spread = torch.tensor(edges / np.sqrt(np.outer(edges.sum(1), edges.sum(1)))).float()
     nodes = np.array([90, 3, 90, city.n_nodes - 1])
     with one_thread(0), torch.no_grad():
-        gcn, vectors = alg.GCN(graph_of(city), DIMENSION), torch.nn.Embedding(city.n_nodes, DIMENSION)
+        gcn, vectors = (
+            alg.GCN(graph_of(city), DIMENSION),
+            torch.nn.Embedding(city.n_nodes, DIMENSION),
+        )
         hidden = vectors.weight
         for layer in gcn.first, gcn.second:
             hidden = (spread @ hidden @ layer.lin.weight.T + layer.bias.normal_()).relu()
@@ -58,8 +67,8 @@ def test_it_learns_a_turn_that_only_the_longer_past_foretells():
     with one_thread(0):
         network = alg.Transformer(graph)
         torch.testing.assert_close(network(slots)[:, :5].exp(), torch.full((6, 5), 0.2))
-        optimiser = torch.optim.Adam(network.parameters(), 1e-3)
-        for _ in range(80):
+        optimiser = torch.optim.Adam(network.parameters(), 2e-3)
+        for _ in range(280):
             optimiser.zero_grad()
             torch.nn.functional.nll_loss(network(slots), true).backward()
             optimiser.step()

@@ -14,7 +14,6 @@ from vtlib.core.attacks.vehitrack.phase1 import VehiTrack1
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.models.drives import simulate_trips
-from vtlib.core.models.learned import learned
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.models.speeds import hour_of, hourly_times_s
@@ -111,10 +110,10 @@ def _topped_up(history: Trips, n_slots: int) -> Trips:
         simulated = simulate_trips(real, prior_of(history), usual_s, missing, rng)
         return join(real, simulated).to_arrays()
 
-    roads = history.roads
-    return learned(
-        history, "top-up", n_slots, [__name__], build, lambda a: Trips.from_arrays(a, roads)
-    )
+    def wrap(arrays: Arrays) -> Trips:
+        return Trips.from_arrays(arrays, history.roads)
+
+    return history.models.cached("top-up", build, wrap, modules=[__name__], settings=n_slots)
 
 
 def _examples(phase1: VehiTrack1, trips: Trips, n_slots: int, rng: np.random.Generator) -> Examples:
