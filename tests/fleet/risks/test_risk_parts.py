@@ -30,19 +30,13 @@ def test_the_smooth_path_is_the_gaussian_posterior_and_pseudonyms_stay_apart():
     assert list(reports.before(np.array([0, 0, 2]), np.array([-1e9, 1e9, 29]))) == [0, 8, 10]
 
 
-def test_the_networks_gradient_is_that_of_its_loss():
+def test_the_network_learns_to_choose_among_the_valid_candidates_or_none():
     rng = np.random.default_rng(0)
-    layers = [rng.normal(0, 0.5, shape) for shape in [(4, 5), (6, 4), (5, 1)]]
-    valid = np.c_[np.ones(6, bool), rng.random((6, 3)) < 0.7]
-    cases = rng.normal(size=(6, 4, 3)), valid, np.array([0, 0, -1, 0, -1, 0])
-    loss, slopes = net.loss_and_slopes(layers, *cases)
-    for layer, slope in zip(layers, slopes, strict=True):
-        for at in np.ndindex(layer.shape):
-            layer[at] += 1e-7
-            assert (net.loss_and_slopes(layers, *cases)[0] - loss) / 1e-7 == pytest.approx(
-                slope[at], abs=1e-4
-            )
-            layer[at] -= 1e-7
+    x, valid = rng.normal(size=(3000, 4, 1)).astype(np.float32), rng.random((3000, 4)) < 0.7
+    utility = np.c_[np.where(valid, 2 * x[..., 0], -np.inf), np.zeros(3000)]
+    answer = np.argmax(utility + rng.gumbel(size=utility.shape), axis=1)
+    fitted = net.fit_choice(x, valid, np.where(answer == 4, -1, answer), rng)
+    assert fitted(np.array([[-1.0], [0], [1]])) == pytest.approx([-2, 0, 2], abs=0.4)
 
 
 def test_the_network_learns_known_odds():

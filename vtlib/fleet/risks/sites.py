@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from vtlib.algorithms.reachable_sets import NO_GOAL, Workspace, dijkstra
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
 from vtlib.core.roads.network import RoadNetwork
-from vtlib.core.roads.search import Workspace, dijkstra, workspace
+from vtlib.core.roads.search import workspace
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.events import END, KINDS, START, STOP, events_of
@@ -169,7 +170,7 @@ def _drives(
     for row in np.argsort(ends):  # Rows with the same end share one search.
         if ends[row] != searched:
             searched = ends[row]
-            dijkstra(indptr, head, km, ends[row : row + 1], limit_km, -1, work)
+            dijkstra(indptr, head, km, ends[row : row + 1], limit_km, NO_GOAL, work)
         for column in range(others.shape[1]):
             found[row, column] = min(work.cost[others[row, column]], limit_km)
     return found
