@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from vtlib.core import limits
 from vtlib.errors import InputError
-from vtlib.readers import delimited
+from vtlib.readers import text
 from vtlib.readers.archives import Member
 from vtlib.readers.cells import to_floats, to_pairs
 from vtlib.readers.delimited import read_delimited
@@ -34,13 +34,13 @@ def rows_of(content):
 def test_what_the_csv_module_writes_is_read_back(rows, separator, newline, encoding, block_bytes):
     out = io.StringIO()
     csv.writer(out, delimiter=separator, lineterminator=newline).writerows([list("abc"), *rows])
-    with mock.patch.object(delimited, "BLOCK_BYTES", block_bytes):
+    with mock.patch.object(text, "BLOCK_BYTES", block_bytes):
         assert rows_of(out.getvalue().encode(encoding)) == [[c.strip() for c in r] for r in rows]
 
 
 @pytest.mark.parametrize("block_bytes", [16, 23, 1000])
 def test_a_cell_may_hold_a_line_break(monkeypatch, block_bytes):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
     assert rows_of(b"a,b,c\n" + b'1,"x\ny",3\n' * 5) == [["1", "x\ny", "3"]] * 5
 
 
@@ -51,7 +51,7 @@ def test_a_quote_that_is_never_closed_takes_no_other_row_with_it():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("name", ["Zoë", "Åsa–1 €", "°", "ÉÉ", "京A123", "Łódź", "🚕🚕"])
 def test_a_name_is_the_same_wherever_it_first_appears(monkeypatch, encoding, name):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 32)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 32)
     name = name.encode(encoding, "replace").decode(encoding)
     rows = [list("123")] * 20 + [[name, name, "°"]] * 20
     assert rows_of("\n".join(map(",".join, ["abc", *rows])).encode(encoding)) == rows
@@ -66,7 +66,7 @@ def test_a_stray_nul_is_ignored_but_a_picture_is_not_text():
 def test_endless_lines_and_rows_are_refused(monkeypatch):
     with pytest.raises(InputError, match="columns"):
         rows_of(b"1," * 3000)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
     monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
     with pytest.raises(InputError, match="line longer"):
         rows_of(b"1" * 1000)

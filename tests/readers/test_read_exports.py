@@ -65,7 +65,6 @@ def test_tdrive_is_longitude_first_far_from_beijing():
     [
         ("e7.csv", "degrees times 1e7.*'timestamp,latE7,lonE7'"),
         ("drive.nmea", "NMEA"),
-        ("Records.json", "Google's location history"),
         ("Timeline.json", "Google.*Timeline"),
         ("zone_name.csv", "'CEST'.*--timezone"),
         ("clock_only.csv", "date is missing.*%H:%M:%S"),

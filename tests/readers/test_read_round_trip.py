@@ -10,7 +10,9 @@ import pytest
 
 from vtlib.readers.traces.read import read_traces
 
-pytestmark = pytest.mark.filterwarnings("error::vtlib.errors.AuditWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::vtlib.errors.AuditWarning", "ignore:.*read as Windows-1252"
+)
 
 NAMES = ["007", "7", "NA", "Zoë", "van a", "license-12", "1e3", "true", "AB-123"]
 CITIES = {"rome": (41.9, 12.5), "t_drive": (39.9, 116.4)}

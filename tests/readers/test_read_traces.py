@@ -1,6 +1,7 @@
 import gzip
 import json
 import shutil
+from unittest import mock
 
 import geopandas as gpd
 import numpy as np
@@ -11,7 +12,7 @@ from vtlib.core import limits
 from vtlib.errors import InputError
 from vtlib.readers.traces.read import read_traces, trace_files
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*dropped while reading")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(dropped while reading|read as Windows-1252)")
 
 CLEAN = """\
 vehicle,time,lat,lon
@@ -276,3 +277,28 @@ def test_the_real_headerless_table_asks_for_what_it_needs(data):
     fixes = read_traces(path, columns=columns, time_format="day-first")
     assert len(fixes) == len(path.read_text().splitlines())
     assert fixes.to_frame().time.min().strftime("%Y-%m") == "2014-02"
+
+
+def test_a_bomb_is_refused_at_its_start(read, monkeypatch):
+    monkeypatch.setattr(limits, "UNPACK_ALLOWANCE_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_FIXES", 2_000_000)  # It would come first, were the ratio late.
+    piece = gzip.compress(f"a,{T},1,2\n".encode() * 1_000_000)
+    with pytest.raises(InputError, match="250 times its size"):
+        read(gzip.compress(f"{HEADER}\n".encode()) + piece * 100)
+
+
+@pytest.mark.parametrize("start", ["", CLEAN])
+def test_endless_blank_lines_are_refused(read, start):
+    with pytest.raises(InputError, match="2,000,000 blank lines"):
+        read(gzip.compress(start.encode() + b"\n" * 5_000_000))
+
+
+def test_a_huge_id_is_refused(read):
+    with pytest.raises(InputError, match="an id of more than the limit of 256 characters"):
+        read(CLEAN + "x" * 10**6 + ",2014-02-13 15:04:05,1,2\n")
+
+
+def test_a_lack_of_memory_is_a_refusal(read, monkeypatch):
+    monkeypatch.setattr(np, "concatenate", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(InputError, match="does not fit in the memory"):
+        read(CLEAN)

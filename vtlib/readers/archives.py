@@ -31,12 +31,13 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 JSON_SUFFIXES = (".json", ".geojson", ".jsonl", ".ndjson")
 _WHOLE_SUFFIXES = (".graphml", ".pbf", ".gpkg", ".shp", ".dbf", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+_TAR_MARK = slice(257, 262)
 _NOTE = "(readme(?![a-z]).*|notice|licen[cs]e|copying|citation)"
 _NEVER_DATA = re.compile(rf"(?i)(\.|~\$).*|{_NOTE}(\.\w+)?(?<!\.csv)|_cabs\.txt|_[^.]*")
 _SET_ASIDE = re.compile(rf"(?i)_.*|{_NOTE}(\.csv|[-_ ][a-z]+(\.txt|\.md)?)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Member:
     """One unpacked file. Its stream is valid until the next member is asked for."""
 
@@ -44,6 +45,7 @@ class Member:
     name: str  # its own name, less any compression suffix
     stream: io.BufferedReader[Any]
     n_bytes: int = 0  # if that is known before reading
+    encoding: str | None = None  # of text: as given, or as found once it is not plain ASCII
 
     @property
     def suffix(self) -> str:
@@ -120,7 +122,7 @@ def members(path: Path, aside: list[str] | None = None) -> Iterator[Member]:
     """The file itself, or the files packed in it. Packing is recognised by content."""
     check_file(path)
     with _reading(str(path)), path.open("rb") as stream:
-        budget = _Budget(str(path), path.stat().st_size, aside)
+        budget = _Budget(str(path), stream, path.stat().st_size, aside)
         yield from _unpack(Member(str(path), path.name, stream, budget.packed_bytes), budget, 0)
 
 
@@ -139,16 +141,20 @@ class _Budget:
     """What one file on disk has unpacked to so far."""
 
     label: str
+    file: io.BufferedReader[Any]
     packed_bytes: int
     aside: list[str] | None
     n_files: int = 0
+    bytes_read: int = 0  # How far into the file the reading has come.
 
     def __post_init__(self) -> None:
         self.bytes_at_depth = [0] * (limits.MAX_ARCHIVE_DEPTH + 1)
 
     def spend(self, n_bytes: int, depth: int) -> None:
+        """Judged by the part read so far, a bomb is refused at its start and not near its end."""
         self.bytes_at_depth[depth] += n_bytes
-        check_unpacked(self.label, self.bytes_at_depth[depth], self.packed_bytes)
+        self.bytes_read = max(self.bytes_read, self.file.tell())
+        check_unpacked(self.label, self.bytes_at_depth[depth], self.bytes_read)
 
     def count_file(self) -> None:
         self.n_files += 1
@@ -188,7 +194,7 @@ def _unpack(member: Member, budget: _Budget, depth: int) -> Iterator[Member]:
         name = member.stem if member.suffix in _PACKED_SUFFIXES else member.name
         with unpacker(member.stream) as source:
             yield from inside(source, member.label, name)
-    elif start[257:262] == b"ustar":
+    elif start[_TAR_MARK] == b"ustar":
         with tarfile.open(fileobj=member.stream, mode="r|", bufsize=2**16) as tar:
             for entry in tar:
                 budget.count_file()
@@ -200,6 +206,7 @@ def _unpack(member: Member, budget: _Budget, depth: int) -> Iterator[Member]:
             pass
     elif start[:4] in (b"PK\3\4", b"PK\5\6") and member.suffix not in WORKBOOK_SUFFIXES:
         whole = member.stream if depth == 0 else io.BytesIO(member.read_whole())
+        budget.bytes_read = budget.packed_bytes  # Its files are read in any order.
         with zipfile.ZipFile(whole) as archive:
             items = sorted(archive.infolist(), key=lambda item: item.filename)
             check_unpacked(budget.label, sum(i.file_size for i in items), budget.packed_bytes)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from vtlib.core import limits
 
 Floats = NDArray[np.float64]
 
@@ -34,6 +37,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A column name less case, accents, punctuation and units: 'Lat. (°)' is 'lat'."""
     bare = re.sub(_BRACKETS, "", unicodedata.normalize("NFKD", name[:200]))
@@ -65,7 +69,18 @@ def is_text(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
 
+def is_binary(cells: pa.Array) -> bool:
+    return bool(pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type))
+
+
+def check_id_lengths(ids: pa.Array, label: str) -> None:
+    longest = pc.max(pc.utf8_length(ids)).as_py() or 0
+    mend = "Check that this is the column of ids, and that its quotes are closed"
+    limits.check(f"{label} has an id of", longest, limits.MAX_ID_CHARACTERS, "characters", mend)
+
+
 def flags(mask: pa.Array) -> NDArray[np.bool_]:
+    """An Arrow mask for NumPy. A missing value is false."""
     return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
 
 
@@ -127,7 +142,7 @@ def _typed_numbers(text: pa.Array) -> pa.Array:
 
 def to_pairs(cells: pa.Array) -> tuple[Floats, Floats]:
     """The two numbers of each 'POINT (a b)', 'a, b' or point in well-known binary."""
-    if pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type):
+    if is_binary(cells):
         import shapely
 
         points = shapely.from_wkb(cells.to_numpy(zero_copy_only=False), on_invalid="ignore")

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
@@ -26,21 +23,11 @@ from vtlib.readers.table import (
     find_start,
     usual_width,
 )
+from vtlib.readers.text import not_text, utf8_blocks
 
-BLOCK_BYTES = 4 * 2**20
-_ENCODINGS = {"utf_8": 0, "utf_16": 2, "utf_32": 4, "cp1252": 0}  # and the bytes of their mark
-# Judged as prose, a table in UTF-8 can pass for Windows-1252. So next to nothing is judged.
-_NOT_PROSE: Any = dict(steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False)
-_NOT_TEXT = "is not text, nor a format that vtlib reads. Save it as CSV in UTF-8."
-_SEPARATORS = "\t;|, "  # the later ones also occur inside numbers and dates
-
-
-def decode(data: bytes, label: str) -> tuple[str, str]:
-    """The text and its encoding. Padding and the marks of joined files are left out."""
-    found = charset_normalizer.from_bytes(data, cp_isolation=list(_ENCODINGS), **_NOT_PROSE).best()
-    if found is None:
-        raise InputError(f"{label} {_NOT_TEXT}")
-    return str(found).replace("\0", "").replace("\ufeff", "").rstrip("\x1a"), found.encoding
+_SEPARATORS = "\t;|, "  # The later ones also occur inside numbers and dates.
+_SHORT_LINE_BYTES = 16  # Only a block of shorter lines is searched for blank ones.
+_LINES_IN_A_CELL = 100  # A quote that stays open for longer is a stray one.
 
 
 def read_delimited(member: Member, is_header: HeaderTest, title_lines: int = 0) -> Table | None:
@@ -51,7 +38,7 @@ def read_delimited(member: Member, is_header: HeaderTest, title_lines: int = 0) 
     if not first.strip():
         return None
     if re.search(rb"[\1-\6]", first[:1024]):
-        raise InputError(f"{member.label} {_NOT_TEXT}")
+        raise not_text(member.label)
     lines = [line.decode() for line in first.split(b"\n", HEAD_ROWS)[:HEAD_ROWS]]
     heads = {sep: [_split(line, sep) for line in lines] for sep in _SEPARATORS}
     separator = _choose_separator(heads, is_header)
@@ -64,15 +51,9 @@ def read_delimited(member: Member, is_header: HeaderTest, title_lines: int = 0) 
 
 def _whole_lines(member: Member) -> Iterator[bytes]:
     """Blocks of UTF-8 with plain line feeds, cut only between lines and outside quotes."""
-    mark = rest = b""
-    while data := bytearray(member.stream.read(BLOCK_BYTES)):
-        for _ in range(limits.MAX_LINE_BYTES // 4):  # on to where no character is cut in two
-            if data[-2:].isascii() or not (more := member.stream.read(4)):
-                break
-            data += more
-        text, encoding = decode(mark + bytes(data), member.label)
-        mark = mark or bytes(data[: _ENCODINGS[encoding]])
-        block = rest + text.encode()
+    rest, n_blank = b"", 0
+    for text in utf8_blocks(member):
+        block = rest + text
         cut = _last_break(block) if member.stream.peek(1) else len(block)
         block, rest = block[:cut], block[cut:]
         if len(rest) > limits.MAX_LINE_BYTES:
@@ -82,15 +63,28 @@ def _whole_lines(member: Member) -> Iterator[bytes]:
             )
         if b"\r" in block:
             block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        n_blank += _fewest_blank_lines(block)
+        mend = "Remove them"
+        limits.check(f"{member.label} has", n_blank, limits.MAX_BLANK_LINES, "blank lines", mend)
         if block:
             yield block
 
 
+def _fewest_blank_lines(block: bytes) -> int:
+    """A quick lower bound: each line that is not blank takes at least a byte."""
+    sample = block[: 2**12] + block[-(2**12) :]
+    if len(sample) > _SHORT_LINE_BYTES * sample.count(b"\n"):
+        return 0
+    n_filled_bytes = len(block.translate(None, f'{_SEPARATORS}\n"'.encode()))
+    return max(block.count(b"\n") - n_filled_bytes, 0)
+
+
 def _last_break(block: bytes) -> int:
+    """Where the last whole record of a block ends."""
     # A final CR is left over, as its LF may be in the next block.
     end = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
     cut, quotes = end, block.count(b'"', 0, end)
-    for _ in range(100):
+    for _ in range(_LINES_IN_A_CELL):
         if quotes % 2 == 0:
             return cut
         earlier = block.rfind(b"\n", 0, cut - 1) + 1
@@ -128,6 +122,7 @@ def _chunks(
 
 
 def _parse_regular(block: bytes, separator: str, width: int, line: int) -> Chunk | None:
+    """The fast way, by Arrow. None unless every row has the same number of cells."""
     if separator != " " and b'"' in block and f'{separator} "'.encode() in block:
         return None  # Arrow would keep quotes that follow a space
     names = [str(i) for i in range(width)]
@@ -147,13 +142,14 @@ def _parse_regular(block: bytes, separator: str, width: int, line: int) -> Chunk
 
 def _swallows_lines(chunk: Chunk, block: bytes, separator: str) -> bool:
     """Whether a quote that was never closed has taken whole records into one cell."""
-    if b'"' not in block or len(chunk.columns[0]) >= block.count(b"\n"):
+    if b'"' not in block or len(chunk) >= block.count(b"\n"):
         return False
     record = re.compile(rf"\n(?:[^\n{separator}]*[{separator}]){{{len(chunk.columns) - 1}}}")
     return any(record.search(cell) for column in chunk.columns for cell in column.to_pylist())
 
 
 def _parse_ragged(block: bytes, separator: str, width: int, line: int, label: str) -> Chunk:
+    """The slow way, by the csv module, for rows of any length."""
     lines = block.decode().removesuffix("\n").split("\n")
     try:
         whole = (text.strip(" ") + "\n" for text in lines)

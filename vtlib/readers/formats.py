@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -18,7 +16,8 @@ import pyarrow as pa
 from vtlib.core import limits
 from vtlib.errors import InputError
 from vtlib.readers.archives import JSON_SUFFIXES, WORKBOOK_SUFFIXES, Member, check_unpacked, parsing
-from vtlib.readers.delimited import decode, read_delimited
+from vtlib.readers.delimited import read_delimited
+from vtlib.readers.nested import Score, flatten, json_frames
 from vtlib.readers.table import (
     CHUNK_ROWS,
     HEAD_ROWS,
@@ -33,8 +32,13 @@ _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
 TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
 
 
-def read_tables(member: Member, is_header: HeaderTest, title_lines: int = 0) -> Iterator[Table]:
-    """The tables in a file: none if it is blank, and one a sheet in a workbook."""
+def read_tables(
+    member: Member, is_header: HeaderTest, title_lines: int = 0, score: Score = lambda names: 0
+) -> Iterator[Table]:
+    """The tables in a file: none if it is blank, and one a sheet in a workbook.
+
+    `score` finds the records that are sought among the nested lists of a JSON file.
+    """
     start = member.stream.peek(8)[:8]
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{member.label} is an old or locked workbook. Save it as .xlsx or CSV.")
@@ -43,25 +47,18 @@ def read_tables(member: Member, is_header: HeaderTest, title_lines: int = 0) -> 
     elif start.startswith(b"PAR1"):
         yield _read_parquet(member)
     elif start and member.suffix in JSON_SUFFIXES:
-        yield _read_records(member)
+        frames = json_frames(member, score)
+        for name, frame in frames.items():
+            sheet = name if len(frames) > 1 else ""
+            label = f"{member.label}, list {sheet!r}" if sheet else member.label
+            yield replace(frame_table(frame, label, 1, "record"), sheet=sheet)
     elif table := read_delimited(member, is_header, title_lines):
         yield table
 
 
-def read_json(member: Member) -> Any:
-    """A JSON document, or the list of those in a file that has one a line."""
-    text = decode(member.read_whole(), member.label)[0]
-    with parsing(member.label, "JSON"):
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            return [json.loads(line) for line in re.split("[\r\n]", text) if line.strip()]
-
-
 def frame_table(frame: pd.DataFrame, label: str, first_row: int = 0, word: str = "row") -> Table:
     """A data frame as a table. Named index levels are columns too."""
+    frame = flatten(frame, label)
     columns = [(str(name), frame.iloc[:, i]) for i, name in enumerate(frame.columns)]
     for level, name in enumerate(frame.index.names):
         values = frame.index.get_level_values(level)
@@ -86,12 +83,18 @@ def _as_arrow(values: Any) -> pa.Array:
         import shapely
 
         return pa.array(shapely.to_wkb(values.to_numpy()), pa.binary())
-    if values.dtype != object:  # Arrow would give objects in mixed time zones the first one's
+    if values.dtype != object or _holds_bytes(values):
+        # Not other objects: Arrow would give times in mixed zones the zone of the first.
         try:
             return _flat(pa.array(values, from_pandas=True))
         except pa.ArrowException:
             pass
     return pa.array([_cell(v) for v in values.tolist()], "str", mask=values.isna().to_numpy())
+
+
+def _holds_bytes(values: pd.Series) -> bool:
+    """As shapes in WKB do."""
+    return pd.api.types.infer_dtype(values) == "bytes"
 
 
 def _flat(cells: Any) -> pa.Array:
@@ -113,14 +116,14 @@ def _read_parquet(member: Member) -> Table:
         with parsing(member.label, "Parquet"):
             row = 1
             for batch in file.iter_batches(CHUNK_ROWS, use_threads=False):
-                yield Chunk([_flat(column) for column in batch.columns], row)
+                yield Chunk([_flat(column) for column in _without_structs(batch).columns], row)
                 row += len(batch)
 
     source = member.stream if member.stream.seekable() else io.BytesIO(member.read_whole())
     with parsing(member.label, "Parquet"):
         file = parquet.ParquetFile(source)
         limits.check(f"{member.label} has", file.metadata.num_rows, limits.MAX_FIXES, "rows")
-        names, crs = file.schema_arrow.names, None
+        names, crs = _without_structs(file.schema_arrow.empty_table()).column_names, None
         if geo := json.loads((file.schema_arrow.metadata or {}).get(b"geo", "{}")):
             shapes = geo["columns"][geo["primary_column"]]
             if shapes.get("encoding", "WKB") != "WKB":  # WKB alone need not be held whole
@@ -132,6 +135,14 @@ def _read_parquet(member: Member) -> Table:
             crs = json.dumps(stated) if isinstance(stated, dict) else stated
             names = ["geometry" if name == geo["primary_column"] else name for name in names]
     return Table(member.label, names, chunks(), crs=crs)
+
+
+def _without_structs(rows: Any) -> pa.Table:
+    """Give the fields of structs columns of their own, as in `location.lat`."""
+    table = pa.table(rows)
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return table
 
 
 def _read_workbook(member: Member, is_header: HeaderTest) -> Iterator[Table]:
@@ -149,44 +160,3 @@ def _read_workbook(member: Member, is_header: HeaderTest) -> Iterator[Table]:
         check_width(member.label, width)
         table = frame_table(book[name][start:], f"{member.label}, sheet {name!r}", start + 1)
         yield replace(table, header=header, sheet=name)
-
-
-def _read_records(member: Member) -> Table:
-    """A list of JSON records, or GeoJSON features."""
-    document = read_json(member)
-    records = document.get("features") if isinstance(document, dict) else document
-    if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
-        raise InputError(
-            f"{member.label} is neither a GeoJSON FeatureCollection nor a list of records. "
-            "Export it as one, or as CSV."
-        )
-    are_features = isinstance(document, dict) or any(
-        r.get("type") == "Feature" for r in records[:9]
-    )
-    cells = (r.get("properties") or {} for r in records) if are_features else records
-    with parsing(member.label, "GeoJSON"):
-        check_width(member.label, len(set(chain.from_iterable(cells))))
-        frame = (
-            _features(document, records) if are_features else pd.DataFrame(records, dtype=object)
-        )
-    return frame_table(frame, member.label, 1, "record")
-
-
-def _features(document: Any, features: list[Any]) -> pd.DataFrame:
-    # Not `read_file`: GDAL renumbers features that share an id, and may fetch a linked system.
-    import geopandas
-
-    rows = [({"id": f["id"]} if "id" in f else {}) | (f.get("properties") or {}) for f in features]
-    shapes = [feature.get("geometry") or {} for feature in features]
-    stated = document.get("crs") if isinstance(document, dict) else None
-    crs = stated["properties"]["name"] if stated else "EPSG:4326"
-    frame = pd.DataFrame(rows, dtype=object)
-    if not any(shapes):
-        return frame
-    if all(shape.get("type", "Point") == "Point" for shape in shapes):  # several times as fast
-        xy = pd.DataFrame([*(shape.get("coordinates") or ()), None, None][:2] for shape in shapes)
-        x, y = (pd.to_numeric(xy[i], errors="coerce") for i in (0, 1))
-        return geopandas.GeoDataFrame(frame, geometry=geopandas.points_from_xy(x, y), crs=crs)
-    bare = [{"geometry": shape, "properties": {}} for shape in shapes]
-    geometry = geopandas.GeoDataFrame.from_features(bare, crs).geometry
-    return geopandas.GeoDataFrame(frame, geometry=geometry)

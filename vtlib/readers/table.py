@@ -17,18 +17,32 @@ from vtlib.readers.cells import flags, to_text
 
 HEAD_ROWS = 60  # a header is looked for this far down
 CHUNK_ROWS = 200_000
+_SAMPLE_CELLS = 50
 HeaderTest = Callable[[Sequence[str]], bool]
 _VALUE = re.compile(r"\s*[-+]?\d[-+\d.,:/ TZ]*$")
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some rows of a table, as one Arrow array a column."""
+
     columns: Sequence[pa.Array]
     first_row: int  # as the user's editor numbers it
     overlong: Sequence[int] = ()  # rows with more cells than columns; they are left blank
 
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def sample(self, column: int) -> list[str]:
+        """The first cells that hold something. A log may start with many rows that have no fix."""
+        for cells in (self.columns[column][:_SAMPLE_CELLS], self.columns[column]):
+            text = to_text(cells)
+            if found := text.filter(pc.not_equal(text, ""))[:_SAMPLE_CELLS].to_pylist():
+                break
+        return list(found)
+
     def blank_rows(self) -> np.ndarray:
-        blank = np.ones(len(self.columns[0]), bool)
+        blank = np.ones(len(self), bool)
         for column in self.columns:
             if blank.any():
                 blank[blank] = flags(pc.equal(to_text(column.filter(blank)), ""))
@@ -37,14 +51,17 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Table:
-    label: str
+    """A header, if there is one, and the chunks under it. They can be read only once."""
+
+    label: str  # where it is, for messages
     header: list[str] | None
     chunks: Iterator[Chunk]
     row_word: str = "row"
     crs: Any = None  # of the column "geometry", if the file states one
-    sheet: str = ""
+    sheet: str = ""  # or the name of its list in a JSON file that has several
 
     def place(self, chunk: Chunk, index: int) -> str:
+        """Where a row is, for a message."""
         return f"{self.label}, {self.row_word} {chunk.first_row + index}"
 
 

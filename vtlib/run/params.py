@@ -29,6 +29,7 @@ READER_OPTIONS = (
     "time_format",
     "timezone",
     "crs",
+    "encoding",
 )
 _EXPECTED = {  # By the type of pydantic's error.
     "int_parsing": "a whole number",
@@ -132,6 +133,7 @@ class SceneParams(pydantic.BaseModel):
     time_format: str | None = None
     timezone: str | None = None
     crs: str | None = None
+    encoding: str | None = None
 
     blocks: Annotated[Count, Field(ge=4, le=1000)] = 30
     n_vehicles: Annotated[Count, Field(ge=3)] = 100

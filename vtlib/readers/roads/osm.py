@@ -14,7 +14,7 @@ from vtlib.core.roads.geo import haversine_km
 from vtlib.errors import InputError
 from vtlib.readers.archives import Member, parsing
 from vtlib.readers.cells import shown
-from vtlib.readers.formats import read_json
+from vtlib.readers.nested import read_json
 from vtlib.readers.roads.assemble import check_size
 from vtlib.readers.roads.directions import BACKWARD, FORWARD, UNKNOWN, way_of
 from vtlib.readers.roads.graphs import DROPPED_KEY

@@ -15,7 +15,6 @@ from vtlib.core.roads.network import RoadNetwork
 from vtlib.errors import AuditWarning, InputError
 from vtlib.readers.archives import ARCHIVE_SUFFIXES, Member, check_file, files_under, members
 from vtlib.readers.cells import find_column, listed, shown
-from vtlib.readers.delimited import decode
 from vtlib.readers.formats import TABLE_SUFFIXES, frame_table, read_tables
 from vtlib.readers.roads.columns import SHAPE, RoadTable
 from vtlib.readers.roads.headerless import named_edges, named_nodes, unknown_columns
@@ -30,6 +29,7 @@ from vtlib.readers.roads.tables import (
     with_gmns_shapes,
 )
 from vtlib.readers.table import Table
+from vtlib.readers.text import read_text
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -112,7 +112,7 @@ def _in_files(source: str | os.PathLike[str]) -> _Found:
         if kind := _network_kind(member):
             found.graphs[member.label] = _graph_in(member, kind)
         elif member.name.lower() == "crs.txt":
-            found.crs = decode(member.stream.read(2**16), member.label)[0].strip()
+            found.crs = read_text(member).strip()
         elif member.suffix in LAYER_SUFFIXES:
             found.layers.add(member)
         elif member.stem.lower() == "config" and member.suffix == ".csv":

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from vtlib.errors import InputError
-from vtlib.readers.cells import Floats, in_words, plain, shown
+from vtlib.readers.cells import Floats, in_words, is_binary, plain, shown
 from vtlib.readers.coordinates import in_degrees
 from vtlib.readers.table import Chunk, Table
 from vtlib.readers.traces.layout import CLOCK_ONLY, Layout
@@ -18,6 +18,20 @@ from vtlib.readers.traces.options import Options, option
 
 Flags = NDArray[np.bool_]
 _NO_VALUE = ("", "na", "n/a", "nan", "nat", "null", "none", "-", "#n/a", "\\n")
+_ROUND_THE_EARTH_M = 4e7
+
+
+class Places(NamedTuple):
+    """The positions in a chunk, one element each, and what a message needs to explain them."""
+
+    rows: np.ndarray  # The row that holds each.
+    later_s: Floats  # Since the row's time.
+    x: Floats  # As in the file. NaN if it cannot be read.
+    y: Floats
+    lat: Floats
+    lon: Floats
+    cells: pa.Array  # The column at fault, if any is.
+    crs: Any
 
 
 def _mostly_bad(cells: pa.Array, read: Flags, judged: Any = True) -> int | None:
@@ -31,12 +45,13 @@ def _mostly_bad(cells: pa.Array, read: Flags, judged: Any = True) -> int | None:
 def check_times(
     table: Table, chunk: Chunk, layout: Layout, options: Options, cells: pa.Array, timed: Flags
 ) -> None:
+    """Refuse a chunk if most of its times, in `cells`, could not be read."""
     if (row := _mostly_bad(cells, timed)) is None:
         return
     text, given, setting = str(cells[row]).strip(), options.time_format, option("time_format")
-    if layout.start is not None:
-        text = str(chunk.columns[layout.start][row])
-        mend = f"Write the days in {shown(layout.header[layout.start])} as in 2024-05-15."
+    if layout.counts_from is not None:
+        text = str(chunk.columns[layout.counts_from][row])
+        mend = f"Write the days in {shown(layout.header[layout.counts_from])} as in 2024-05-15."
     elif given and not given.endswith("-first"):
         mend = f"It does not fit {setting}, which is {shown(given)}. Correct that, or leave it out."
     elif re.match(CLOCK_ONLY, text) and not text.replace(".", "", 1).isdigit():
@@ -58,21 +73,14 @@ def check_times(
     )
 
 
-def check_places(
-    table: Table,
-    chunk: Chunk,
-    layout: Layout,
-    crs: Any,
-    cells: pa.Array,
-    rows: NDArray[np.int64],
-    x: Floats,
-    y: Floats,
-    on_earth: Flags,
-) -> None:
+def check_places(table: Table, chunk: Chunk, layout: Layout, places: Places, judged: Flags) -> None:
+    """Refuse a chunk if most of the `judged` places cannot be read, or are not on Earth."""
+    cells, rows, x, y = places.cells, places.rows[judged], places.x[judged], places.y[judged]
+    on_earth = in_degrees(places.lat, places.lon)[judged]
     read = ~np.isnan(x + y)
     n_read, n_points = (np.bincount(rows, weights, len(cells)) for weights in (read, None))
     if (row := _mostly_bad(cells, n_read > 0, n_points > 0)) is not None:
-        value = "the shape" if pa.types.is_binary(cells.type) else shown(cells[row])
+        value = "the shape" if is_binary(cells) else shown(cells[row])
         raise InputError(
             f"{table.place(chunk, row)}: cannot read {value} as a position, nor most other rows. "
             "Give one point a row in decimal degrees, and a hemisphere if it has a column, or set "
@@ -83,11 +91,14 @@ def check_places(
         at = int(np.argmax(off))
         raise InputError(
             f"{table.place(chunk, int(rows[at]))}: latitude {y[at]:.10g}, longitude {x[at]:.10g} "
-            f"is not on Earth, nor are most other rows. {_mend(layout, crs, x[off], y[off])}"
+            f"is not on Earth, nor are most other rows. "
+            f"{_mend(layout, places.crs, x[off], y[off])}"
         )
 
 
 def _mend(layout: Layout, crs: Any, x: Floats, y: Floats) -> str:
+    """What to do about coordinates that are not on Earth, from what they look like."""
+
     def renamed(*names: tuple[int | None, str]) -> str:
         own = dict(names)
         header = [own.get(i, name.replace(",", " ")) for i, name in enumerate(layout.header)]
@@ -117,7 +128,7 @@ def _mend(layout: Layout, crs: Any, x: Floats, y: Floats) -> str:
         return f"They look like NMEA's degrees and minutes: {in_unit('_ddmm')}."
     if plain(layout.header[layout.lon or 0]) == "positionlong":  # as Garmin's FIT files call it
         return f"They look like semicircles: {in_unit(' (semicircles)')}."
-    if max(np.abs(x).max(), np.abs(y).max()) > 4e7:  # further than round the Earth, in metres
+    if max(np.abs(x).max(), np.abs(y).max()) > _ROUND_THE_EARTH_M:
         power = 6 if in_degrees(y / 1e6, x / 1e6).all() else 7
         return (
             f"They look like degrees times 1e{power}: {in_unit(f'E{power}')}. For other units, "

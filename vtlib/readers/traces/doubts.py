@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vtlib.core.traces.fixes import Fixes
 from vtlib.errors import InputError
+from vtlib.readers.archives import Member
+from vtlib.readers.cells import listed, shown
+from vtlib.readers.text import UNDECODED, WINDOWS_1252
 from vtlib.readers.traces.options import option
 from vtlib.readers.traces.times import PLAUSIBLE_S
 
 LARGE_LOSS = 0.1  # of the rows
+_MANY_FARES = 1 / 3  # Changes of the fare column, for each fix.
+_FEW_CHANGES = 10
 
 
 def check_clocks(fixes: Fixes, label: str) -> None:
@@ -26,25 +35,51 @@ def check_clocks(fixes: Fixes, label: str) -> None:
         )
 
 
-def doubts_about(fixes: Fixes, label: str, fare_column: str | None) -> list[str]:
-    """The warnings. `fare_column` is the one that was found by its name, if any."""
-    doubts = []
+def garbled_ids(ids: pa.Array, member: Member, given_encoding: str | None) -> list[str]:
+    """Refuse ids that could not be decoded, and warn of those whose encoding is a guess."""
+    if member.encoding is None:
+        return []
+    if broken := ids.filter(pc.match_substring(ids, UNDECODED))[:1].to_pylist():
+        raise InputError(
+            f"{member.label}: the id {shown(broken[0])} is not valid {member.encoding}, so one "
+            "vehicle could be read as two, or two as one. If the file mixes encodings, save all of "
+            f"it as UTF-8. If it has another one, set {option('encoding')}."
+        )
+    foreign = ids.filter(pc.invert(pc.string_is_ascii(ids))).unique()[:3].to_pylist()
+    if not foreign or given_encoding or member.encoding != WINDOWS_1252:
+        return []
+    return [
+        f"{member.label}: the text is not Unicode, and was read as Windows-1252. It has ids such "
+        f"as {listed(foreign)}. If those are right, set {option('encoding')} to cp1252, and if not "
+        "to the true one, such as cp1251 or gbk. If only some are garbled, the file mixes "
+        "encodings and a vehicle may be read as two: save all of it as UTF-8."
+    ]
+
+
+def large_loss(fixes: Fixes, label: str) -> list[str]:
+    """A warning if many rows were dropped."""
     # Whole files, and the waypoints and people beside the tracks, are not rows that were lost.
     lost = {cause: n for cause, n in fixes.dropped.items() if cause.startswith(("fixes", "rows"))}
-    n_lost = sum(lost.values())
-    if n_lost >= LARGE_LOSS * (n_rows := n_lost + len(fixes)):
-        causes = "; ".join(
-            f"{n:,} {cause}" for cause, n in sorted(lost.items(), key=lambda c: -c[1])
-        )
-        doubts.append(
-            f"{label}: {n_lost / n_rows:.0%} of the rows were dropped while reading ({causes}). "
-            "The results cover only the rest: check those rows."
-        )
+    share = sum(lost.values()) / (sum(lost.values()) + len(fixes))
+    if share < LARGE_LOSS:
+        return []
+    causes = "; ".join(f"{n:,} {cause}" for cause, n in Counter(lost).most_common())
+    return [
+        f"{label}: {share:.0%} of the rows were dropped while reading ({causes}). "
+        "The results cover only the rest: check those rows."
+    ]
+
+
+def restless_fares(fixes: Fixes, label: str) -> list[str]:
+    """A warning if the column that ends trips changes too often to mean that."""
+    titles = [title for title, role in fixes.columns.items() if role == "trip"]
+    if not titles:
+        return []
     rows = np.flatnonzero(fixes.vehicle == np.bincount(fixes.vehicle).argmax())
     rows = rows[np.argsort(fixes.time_s[rows], kind="stable")]
-    if fare_column and np.count_nonzero(np.diff(fixes.fare[rows])) > max(10, len(rows) / 3):
-        doubts.append(
-            f"{label}: the column {fare_column!r} changes every few fixes, and each change ends a "
-            f"trip. Set {option('fare_column')} to a column that marks trips, or to none."
-        )
-    return doubts
+    if np.count_nonzero(np.diff(fixes.fare[rows])) <= max(_FEW_CHANGES, _MANY_FARES * len(rows)):
+        return []
+    return [
+        f"{label}: the column {titles[-1]!r} changes every few fixes, and each change ends a trip. "
+        f"Set {option('fare_column')} to a column that marks trips, or to none."
+    ]

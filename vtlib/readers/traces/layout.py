@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,8 +14,6 @@ from vtlib.errors import InputError
 from vtlib.readers.cells import (
     LAT_NAMES,
     LON_NAMES,
-    X_NAMES,
-    Y_NAMES,
     bracketed,
     find_column,
     listed,
@@ -24,79 +23,86 @@ from vtlib.readers.cells import (
     to_text,
 )
 from vtlib.readers.table import Chunk, HeaderTest, Table
+from vtlib.readers.traces import names
+from vtlib.readers.traces.names import find_columns
 from vtlib.readers.traces.options import PLACES, Options, option
-from vtlib.readers.traces.times import PER_SECOND
+from vtlib.readers.traces.times import DAY_S, PER_SECOND
 
-_OWNERS = ("vehicle", "veh", "taxi", "cab", "car", "truck", "bus", "driver", "drive", "device")
-_OTHER_OWNERS = ("van", "bike", "scooter", "agent", "courier", "rider", "person", "participant")
-_ROW_OR_VEHICLE = ("uid", "objectid", "id")
-_TRIP_OR_VEHICLE = ("trajid", "trajectoryid", "trackid")
-_VEHICLE = (
-    *(owner + end for owner in _OWNERS for end in ("id", "", "no", "number", "name", "num", "nr")),
-    *("plate", "licenseplate", "vin", "imei", "unitid", "trackerid", "assetid", "userid", "user"),
-    *(owner + "id" for owner in _OTHER_OWNERS),
-    *("licenceplate", "numberplate", "platenumber", "registration", "vehiclelabel"),
-    *("uid", "objectid", *_TRIP_OR_VEHICLE, "id", "pseudonym"),
-)
-_TIME = (
-    *("timestamp", "datetime", "dateandtime", "time", "gpstime", "gpstimestamp", "fixtime"),
-    *("timeutc", "utctime", "timestamputc", "datetimeutc", "utc", "localtime", "recordedat"),
-    *("unixtime", "unixtimestamp", "epoch", "epochs", "epochms", "times", "timems"),
-    *("timestamps", "timestampms", "ts", "t", "trackedat", "timesteptime", "devicetime"),
-)
-_DATE = ("date", "day", "gpsdate", "dateutc", "utcdate")
-_FARE = ("occupied", "occupancy", "hired", "fare", "tripid", "trip")
-_ON_OR_OFF = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no"}
-_NO_ID = {"", "true", "false", "yes", "no", "on", "off", "n", "s", "e", "w", "v"}
-_LAT_FIRST = ("latlon", "latlng", "latlong")
-_POINT = (*_LAT_FIRST, "lonlat", "geometry", "geom", "wkt", "point")
-_UNITS = ("e5", "e6", "e7", "rad", "ddmm")
-_LAT: tuple[str, ...] = (*LAT_NAMES, *Y_NAMES, "positionlatitude", "vehicley")
-_LAT += tuple(name + unit for name in ("lat", "latitude") for unit in _UNITS)
-_LON: tuple[str, ...] = (*LON_NAMES, *X_NAMES, "positionlongitude", "vehiclex")
-_LON += tuple(name + unit for name in ("lon", "lng", "longitude") for unit in _UNITS)
-_NO_VEHICLE = "trip|route|link|edge|seg|road|street|way|node|zone|stop|lane|point|event|status"
-_NO_VEHICLE += "|valid|fix|quality"
-_MEASURE = "alt|ele|height|speed|head|bear|course|angle|sat|dop|acc|batt|year|month|day|hour|min"
 CLOCK_ONLY = r"^(\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)?\s*([A-Za-z]+|[-+][\d:]+)?|\d{6})$"
-_KEYWORDS = {"vehicle": PLACES, "fare": ("none",)}
-_DECIMAL = r"-?\d{1,3}\.\d+"
+ON_OR_OFF = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no"}
+_KEYWORDS = {"vehicle": PLACES, "fare": ("none",)}  # What an option may name besides a column.
+_UNIT_OF_TIME = r"[_ ](s|ms|us|ns|min|h)(?:ec|econds|utes|ours)?$"
+_SERVICE_DAY = 1.25  # In days. A timetable's day runs on past midnight.
+_ROWS_TO_JUDGE = 10  # In fewer rows, ids that never repeat may still be vehicles'.
+_LONGEST_STEP_DEG = 0.005  # About 500 m. A row that spans less is a step between two fixes.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Positions of columns. A place is `lat` and `lon`, or `point`, or `polyline`."""
+    """The positions of a table's columns. A place is `lat` and `lon`, `point` or `polyline`."""
 
     time: int
     header: Sequence[str] = ()
-    date: int | None = None
-    start: int | None = None  # the day or moment that `time` counts from
+    date: int | None = None  # Beside a `time` that is a clock's alone.
+    counts_from: int | None = None  # The day, beside a `time` that is a count within it.
     time_unit: str | None = None
     vehicle: int | None = None
+    # Further columns of ids, by name. Which of them name the vehicles is settled at the end.
+    other_ids: Mapping[str, int] = field(default_factory=dict)
     pseudonym: int | None = None
     fare: int | None = None
-    head_count: bool = False  # in `fare`: only between none and some does a trip end
+    head_count: bool = False  # In `fare`. Only between none and some does a trip end.
     lat: int | None = None
     lon: int | None = None
     point: int | None = None
     lat_first: bool = False
     polyline: int | None = None
-    cabspotting: bool = False
+    one_vehicle: bool = False  # A published layout that has a file a vehicle.
+    trip_end: Layout | None = None  # If a row is a trip. This layout is then that of its start.
+
+    def roles(self) -> dict[int, str]:
+        """What each column that is in use is read as."""
+        by_column = {
+            self.fare: "trip",
+            self.pseudonym: "pseudonym",
+            self.vehicle: "vehicle",
+            self.date: "date",
+            self.counts_from: "date",
+            self.time: "time",
+            self.lat: "latitude",
+            self.lon: "longitude",
+            self.point: "position",
+            self.polyline: "positions",
+        }
+        roles = {column: role for column, role in by_column.items() if column is not None}
+        return roles if self.trip_end is None else self.trip_end.roles() | roles
 
 
 def header_test(options: Options) -> HeaderTest:
     """Tells a header from a title or data: it names two of vehicle, time, latitude, longitude."""
     given = (options.vehicle_column, options.time_column, options.lat_column, options.lon_column)
-    usual = (_VEHICLE, _TIME + _DATE, (*_LAT, *_POINT, "polyline"), _LON)
-    roles = [
-        {*names, *([plain(own)] if own else [])} for names, own in zip(usual, given, strict=True)
-    ]
+    usual = (
+        names.VEHICLE + names.MAYBE_VEHICLE,
+        names.TIME + names.DATE,
+        (*names.LAT, *names.POINT, "polyline"),
+        names.LON,
+    )
+    roles = [{*known, plain(own or known[0])} for known, own in zip(usual, given, strict=True)]
 
     def is_header(row: Sequence[str]) -> bool:
-        names = {plain(cell) for cell in row if not cell[-1:].isdigit() or cell in given}
-        return sum(not names.isdisjoint(role) for role in roles) >= 2
+        found = {plain(cell) for cell in row if not cell[-1:].isdigit() or cell in given}
+        return sum(not found.isdisjoint(role) for role in roles) >= 2
 
     return is_header
+
+
+def likeness_to_fixes(header: Sequence[str], options: Options) -> int:
+    """2 if these columns hold a place and a time, 1 if they hold just a place, and else 0."""
+    places = (*names.LAT, *names.POINT, "coordinates", plain(options.lat_column or "lat"))
+    times = (*names.TIME, *names.DATE, plain(options.time_column or "time"))
+    if not find_columns(header, places) and not names.trip_ends(header):
+        return 0
+    return 2 if find_columns(header, times) else 1
 
 
 def find_layout(table: Table, chunk: Chunk, options: Options, earlier: Layout | None) -> Layout:
@@ -107,157 +113,247 @@ def find_layout(table: Table, chunk: Chunk, options: Options, earlier: Layout | 
         layout = replace(layout, vehicle=None) if options.vehicle_column else layout
         return replace(layout, fare=None) if options.fare_column else layout
     n_filled = len(chunk.columns)
-    while n_filled > len(header) and not sample(chunk, n_filled - 1):
+    while n_filled > len(header) and not chunk.sample(n_filled - 1):
         n_filled -= 1
     if len(header) != n_filled:
         raise InputError(
             f"{table.label} has {n_filled} columns, but {option('columns')} names {len(header)}. "
             "Give one name for each."
         )
-    return _named_layout(table, header, chunk, options)
+    return _Header(table, header, chunk, options).layout()
 
 
-def _named_layout(table: Table, header: list[str], chunk: Chunk, options: Options) -> Layout:
-    def column(role: str, usual: Sequence[str]) -> int | None:
-        own = getattr(options, f"{role}_column")
-        if own in header:
-            return header.index(own)
-        found = find_column(header, usual if own is None else [plain(own)])
-        if own is not None and found is None and own not in _KEYWORDS.get(role, ()):
+def time_fields(
+    header: Sequence[str], chunk: Chunk, options: Options, time: int, date: int | None = None
+) -> dict[str, Any]:
+    """The fields of a `Layout` whose times are in the column `time`."""
+    stated = re.search(_UNIT_OF_TIME, f"{header[time]} {bracketed(header[time])}".strip().lower())
+    unit = stated[1] if stated else None
+    if options.time_format in (*PER_SECOND, "excel"):
+        unit = options.time_format
+    elif plain(header[time]) == "timesteptime":  # SUMO's
+        unit = "s"
+    counts_from = _day_of_a_count(header, chunk, time, unit)
+    date = find_column(header, names.DATE) if date is None else date
+    is_clock = any(re.match(CLOCK_ONLY, cell) for cell in chunk.sample(time))
+    if counts_from is not None or not is_clock or date == time:
+        date = None
+    return {"time": time, "date": date, "counts_from": counts_from, "time_unit": unit}
+
+
+def _day_of_a_count(header: Sequence[str], chunk: Chunk, time: int, unit: str | None) -> int | None:
+    """The column of days, if the time is a count that stays within about a day."""
+    days = find_column(header, (*names.DATE, "daynum"))
+    per_day = 1 if unit == "excel" else DAY_S * PER_SECOND.get(unit or "", 0)
+    if days is None or days == time or not per_day:
+        return None
+    counts = to_floats(chunk.columns[time])
+    return days if np.any(counts >= 0) and np.nanmax(counts) < _SERVICE_DAY * per_day else None
+
+
+@dataclass(frozen=True)
+class _Header:
+    """A table whose columns have names, with its first chunk to judge them by."""
+
+    table: Table
+    titles: list[str]
+    chunk: Chunk
+    options: Options
+
+    def layout(self) -> Layout:
+        place, ends = self._place(), names.trip_ends(self.titles)
+        if ends and self._is_trip_table(place, ends):
+            return self._trip_layout(ends)
+        if place is None:
+            raise self._missing("latitude and longitude", "lat", "lon")
+        time = time_fields(self.titles, self.chunk, self.options, self._time())
+        ids = self._ids(row_is_fix="polyline" not in place)
+        return Layout(header=self.titles, **place, **time, **ids, **self._fare())
+
+    def _find(self, role: str, usual: Sequence[str]) -> int | None:
+        """The column that the role's option names, or else the first with a usual name."""
+        own = getattr(self.options, f"{role}_column")
+        if own is not None:
+            return self._named(role, own)
+        return self._best(role, find_columns(self.titles, usual))
+
+    def _named(self, role: str, own: str) -> int | None:
+        if own in self.titles:
+            return self.titles.index(own)
+        found = self._best(role, find_columns(self.titles, [plain(own)]))
+        if found is None and own not in _KEYWORDS.get(role, ()):
             raise InputError(
-                f"{table.label} has no column {shown(own)}. "
-                f"Set {option(f'{role}_column')} to one of {listed(header)}."
-            )
-        twins = [] if found is None else [n for n in header if plain(n) == plain(header[found])]
-        if len(twins) > 1:
-            raise InputError(
-                f"{table.label} has the columns {listed(twins)}, and either could be the {role}. "
-                f"Give them different names, and set {option(f'{role}_column')} to one."
+                f"{self.table.label} has no column {shown(own)}. "
+                f"Set {option(f'{role}_column')} to one of {listed(self.titles)}."
             )
         return found
 
-    def missing(what: str, *roles: str) -> InputError:
-        names = " and ".join(option(f"{role}_column") for role in roles)
+    def _best(self, role: str, ranked: list[list[int]]) -> int | None:
+        if ranked and len(ranked[0]) > 1:
+            twins = [self.titles[column] for column in ranked[0]]
+            raise InputError(
+                f"{self.table.label} has the columns {listed(twins)}, and either could be the "
+                f"{role}. Give them different names, and set {option(f'{role}_column')} to one."
+            )
+        return ranked[0][0] if ranked else None
+
+    def _missing(self, what: str, *roles: str) -> InputError:
+        mend = " and ".join(option(f"{role}_column") for role in roles)
         if "lat" in roles:
-            names += f", or call a column that holds both latlon or lonlat in {option('columns')}"
-        return InputError(f"{table.label}: no {what} among {listed(header)}. Set {names}.")
+            mend += f", or call a column that holds both latlon or lonlat in {option('columns')}"
+        return InputError(f"{self.table.label}: no {what} among {listed(self.titles)}. Set {mend}.")
 
-    lat, lon = column("lat", _LAT), column("lon", _LON)
-    point, polyline = find_column(header, _POINT), find_column(header, ["polyline"])
-    own_place = options.lat_column is not None or options.lon_column is not None
-    routes = [] if polyline is None or own_place else sample(chunk, polyline)
-    if any(cell.startswith("[") for cell in routes):
-        lat = lon = None  # beside the whole route, they are one of its ends
-    if lat is not None and lon is not None and (own_place or table.crs is None):
-        point = polyline = None
-        if lat == lon:
-            raise missing("two different columns for latitude and longitude", "lat", "lon")
-    elif own_place or (point is None and polyline is None):
-        raise missing("latitude and longitude", "lat", "lon")
-    elif table.crs is not None and "geometry" in header:
-        point = header.index("geometry")
+    def _place(self) -> dict[str, Any] | None:
+        """The fields of a `Layout` that say where a fix is."""
+        is_named = self.options.lat_column is not None or self.options.lon_column is not None
+        polyline = find_column(self.titles, ["polyline"])
+        if not is_named:
+            routes = [] if polyline is None else self.chunk.sample(polyline)
+            if any(cell.startswith("[") for cell in routes):
+                return {"polyline": polyline}  # Beside the route, a lat and a lon are one end.
+            if self.table.crs is not None and "geometry" in self.titles:
+                return {"point": self.titles.index("geometry")}
+            if names.trip_ends(self.titles) and find_column(self.titles, names.LAT) is None:
+                return None  # Or start.lat and end.lat would both be taken for lat.
+        lat, lon = self._find("lat", names.LAT), self._find("lon", names.LON)
+        if lat is not None and lon is not None:
+            if lat == lon:
+                raise self._missing(
+                    "two different columns for latitude and longitude", "lat", "lon"
+                )
+            return {"lat": lat, "lon": lon} if is_named else self._pair_that_moves(lat, lon)
+        if is_named:
+            return None
+        return self._point() or (None if polyline is None else {"polyline": polyline})
 
-    time, date = column("time", _TIME + _DATE), find_column(header, _DATE)
-    if time is None:
-        raise missing("time", "time")
-    stated = re.search(
-        r"[_ ](s|ms|us|ns|min|h)(?:ec|econds|utes|ours)?$",
-        f"{header[time]} {bracketed(header[time])}".strip().lower(),
-    )
-    unit = "s" if plain(header[time]) == "timesteptime" else stated and stated[1]
-    unit = options.time_format if options.time_format in (*PER_SECOND, "excel") else unit
-    start = _start_column(header, chunk, time, unit)
-    if start is not None or not any(re.match(CLOCK_ONLY, cell) for cell in sample(chunk, time)):
-        date = None
+    def _pair_that_moves(self, lat: int, lon: int) -> dict[str, int]:
+        """These coordinates, unless they hold one value and a later pair holds many."""
+        later = [find_columns(self.titles, usual)[1:2] for usual in (LAT_NAMES, LON_NAMES)]
+        if all(later):
+            other_lat, other_lon = (ranked[0][0] for ranked in later)
+            if self._n_values(lat, lon) == 1 < self._n_values(other_lat, other_lon):
+                lat, lon = other_lat, other_lon
+        return {"lat": lat, "lon": lon}
 
-    vehicle, pseudonym = column("vehicle", _VEHICLE), find_column(header, ["pseudonym"])
-    if vehicle is not None and options.vehicle_column is None and polyline is None:
-        ids = to_text(chunk.columns[vehicle])
-        weak = plain(header[vehicle]) in _ROW_OR_VEHICLE
-        if weak and pc.count_distinct(ids).as_py() == len(ids) >= 10:  # it numbers the rows
-            vehicle = find_column(header, (*_TRIP_OR_VEHICLE, "pseudonym"))
+    def _n_values(self, *columns: int) -> int:
+        return max(pc.count_distinct(to_text(self.chunk.columns[i])).as_py() for i in columns)
 
-    fare, head_count = column("fare", _FARE), False
-    if fare is not None and options.fare_column is None and plain(header[fare]) in _FARE[:4]:
-        values = {cell.lower() for cell in to_text(chunk.columns[fare]).unique().to_pylist()} - {""}
-        trip = find_column(header, _FARE[4:])
-        amounts = len(values) > 2 or any(value[0].isdigit() for value in values - _ON_OR_OFF)
-        fare = trip if amounts and trip is not None else fare
-        head_count = plain(header[fare]) == "occupancy"
-    return Layout(
-        time=time,
-        header=header,
-        date=None if date == time else date,
-        start=start,
-        time_unit=unit,
-        vehicle=vehicle,
-        pseudonym=None if pseudonym == vehicle else pseudonym,
-        fare=fare,
-        head_count=head_count,
-        lat=lat,
-        lon=lon,
-        point=point,
-        lat_first=point is not None and plain(header[point]) in _LAT_FIRST,
-        polyline=polyline,
-    )
-
-
-def _start_column(header: list[str], chunk: Chunk, time: int, unit: str | None) -> int | None:
-    """The column of days, if the time is a count that stays within about a day."""
-    start = find_column(header, (*_DATE, "daynum"))
-    per_day = 1 if unit == "excel" else 86400 * PER_SECOND.get(unit or "", 0)
-    if start is None or start == time or not per_day:
+    def _point(self) -> dict[str, Any] | None:
+        if ranked := find_columns(self.titles, names.POINT):
+            point = ranked[0][0]
+            return {
+                "point": point,
+                "lat_first": names.is_named(self.titles[point], names.LAT_FIRST),
+            }
+        for point, title in enumerate(self.titles):  # A GeoJSON point inside a record.
+            parent = title.removesuffix("coordinates")
+            if parent != title and f"{parent}type" in self.titles:
+                return {"point": point}
         return None
-    counts = to_floats(chunk.columns[time])
-    return start if np.any(counts >= 0) and np.nanmax(counts) < 1.25 * per_day else None
 
+    def _time(self) -> int:
+        # Among nested names, vehicle.timestamp must come before header.timestamp.
+        of_fix = tuple(filter(names.TIME_OF_FIX.search, map(plain, self.titles)))
+        time = self._find("time", names.TIME + names.DATE + of_fix)
+        if time is None:
+            raise self._missing("time", "time")
+        return time
 
-def like_id(name: str) -> bool:
-    """Whether a column's name may stand for a vehicle's id."""
-    ends = r"(?i:(^|[^a-z])(id|no|nr|num|number|name|code|key|plate))$|[a-z](Id|ID|No|Num)$"
-    return bool(re.search(ends, name)) and not re.search(_NO_VEHICLE, plain(name))
+    def _ids(self, row_is_fix: bool) -> dict[str, Any]:
+        """The fields of a `Layout` that say whose a fix is."""
+        other_ids = {}
+        if own := self.options.vehicle_column:
+            *prefixes, own = [own] if own in self.titles else self.options.vehicle_parts
+            vehicle = self._named("vehicle", own)
+            found = {prefix: self._named("vehicle", prefix) for prefix in prefixes}
+            other_ids = {prefix: column for prefix, column in found.items() if column is not None}
+            if prefixes and (vehicle is None or found.keys() - {*other_ids, "file", "folder"}):
+                raise InputError(
+                    f"{option('vehicle_column')} can join columns, and file or folder before them, "
+                    "as in file+vehicle_id."
+                )
+        else:
+            vehicle = self._usual_vehicle(row_is_fix)
+        pseudonym = find_column(self.titles, ["pseudonym"])
+        pseudonym = None if pseudonym == vehicle else pseudonym
+        return {"vehicle": vehicle, "other_ids": other_ids, "pseudonym": pseudonym}
 
-
-def spare_columns(chunk: Chunk, layout: Layout) -> dict[str, set[str]]:
-    """The first values of unused columns that may be ids: by name, as words, or as they last."""
-    used: tuple[int | None, ...]
-    used = (layout.time, layout.date, layout.start, layout.fare, layout.lat, layout.lon)
-    used += (layout.point, layout.polyline, layout.pseudonym)
-    spare = {}
-    for column, name in enumerate(layout.header):
-        if column in used or re.search(_NO_VEHICLE, plain(name)):
-            continue
-        cells = to_text(chunk.columns[column]).dictionary_encode()
-        values, first = cells.dictionary, cells.dictionary[:20].to_pylist()
-        runs = np.diff(np.flatnonzero(np.diff(cells.indices, prepend=-1, append=-1)))
-        lasting = len(runs) == len(values) and np.median(runs) > 10 and not set(first) <= _ON_OR_OFF
-        lasting &= all(map(str.isdigit, first)) and not re.search(_MEASURE, plain(name))
-        words = any(value[:1].isalpha() for value in first)
-        if (like_id(name) or words or lasting) and 2 * len(values) <= len(cells):
-            spare[name] = {value for value in first if value.lower() not in _NO_ID}
-    return spare
-
-
-def trips_as_vehicles(chunk: Chunk, layout: Layout) -> tuple[str, list[str]] | None:
-    """The vehicle column's name if it may number trips, and the columns of ids that group it."""
-    if layout.vehicle is None or not layout.header:
+    def _usual_vehicle(self, row_is_fix: bool) -> int | None:
+        if (vehicle := self._find("vehicle", names.VEHICLE)) is not None:
+            return vehicle
+        is_owntracks = find_column(self.titles, ["tst"]) is not None  # Elsewhere, tid is a trip.
+        for name in ("tid",) * is_owntracks + names.MAYBE_VEHICLE:
+            columns = [i for i, title in enumerate(self.titles) if plain(title) == name]
+            if not columns:
+                continue
+            n_rows = len(self.chunk)
+            may_number_rows = row_is_fix and name in names.ROW_OR_VEHICLE
+            if not (may_number_rows and self._n_values(columns[0]) == n_rows >= _ROWS_TO_JUDGE):
+                return self._best("vehicle", [columns])
         return None
-    name = layout.header[layout.vehicle]
-    if plain(name) not in (*_ROW_OR_VEHICLE, *_TRIP_OR_VEHICLE):
-        return None
-    own, wider = to_text(chunk.columns[layout.vehicle]), []
-    for other, cells in zip(layout.header, chunk.columns, strict=False):
-        if like_id(other) or plain(other) in (*_OTHER_OWNERS, "unit"):
-            pairs = pc.binary_join_element_wise(own, to_text(cells), "\0")
-            if 1 < len(to_text(cells).unique()) < len(own.unique()) == len(pairs.unique()):
-                wider.append(other)
-    return (name, wider) if wider or plain(name) in _TRIP_OR_VEHICLE else None
+
+    def _fare(self) -> dict[str, Any]:
+        """The fields of a `Layout` that say where a trip ends."""
+        if (own := self.options.fare_column) is not None:
+            return {"fare": self._named("fare", own)}
+        whole_names = [title.replace(".", "") for title in self.titles]  # Not `vehicle.occupancy`.
+        fare = self._best("fare", find_columns(whole_names, names.METER + names.TRIP))
+        if fare is None or plain(self.titles[fare]) in names.TRIP:
+            return {"fare": fare}
+        cells = to_text(self.chunk.columns[fare]).unique().to_pylist()
+        values = {cell.lower() for cell in cells} - {""}
+        are_amounts = len(values) > 2 or any(value[0].isdigit() for value in values - ON_OR_OFF)
+        if are_amounts and (trip := find_column(self.titles, names.TRIP)) is not None:
+            return {"fare": trip}
+        return {"fare": fare, "head_count": plain(self.titles[fare]) == "occupancy"}
+
+    def _is_trip_table(self, place: dict[str, Any] | None, ends: list[dict[str, int]]) -> bool:
+        """Whether a row is a trip, and not a fix with its trip's ends or the next fix beside it."""
+        if place is None:
+            return True
+        if "lat" not in place or not all("lat" in end for end in ends):
+            return False
+        if place["lat"] not in (end["lat"] for end in ends):
+            return False
+        start, end = ([to_floats(self.chunk.columns[e[k]]) for k in ("lat", "lon")] for e in ends)
+        spans_deg = np.hypot(*np.subtract(end, start))
+        in_degrees = self.options.crs is None
+        return in_degrees and bool(np.mean(spans_deg > _LONGEST_STEP_DEG) > 0.5)
+
+    def _trip_layout(self, ends: list[dict[str, int]]) -> Layout:
+        places = [self.titles[end.get("point", end.get("lat", 0))] for end in ends]
+        if not self.options.as_sent:
+            raise InputError(
+                f"{self.table.label}: a row is a trip, with only its start and its end "
+                f"({listed(places)}). Traces need the fixes along the way, a row for each. To "
+                "audit this table, give the fixes as traces, and it as released (--released)."
+            )
+        ids, layouts = self._ids(row_is_fix=True), []
+        for end, place in zip(ends, places, strict=True):
+            time = end.get("time", end.get("date"))
+            if time is None and layouts:
+                raise InputError(
+                    f"{self.table.label}: a row is a trip, but no column has the time of "
+                    f"{shown(place)}. Add a column end_time."
+                )
+            time = self._time() if time is None else time
+            times = time_fields(self.titles, self.chunk, self.options, time, end.get("date"))
+            fields = ("point",) if "point" in end else ("lat", "lon")
+            place_fields: dict[str, Any] = {key: end[key] for key in fields}
+            layouts.append(Layout(header=self.titles, **place_fields, **times, **ids))
+        return replace(layouts[0], trip_end=layouts[1])
+
+
+_CABSPOTTING = Layout(lat=0, lon=1, fare=2, time=3, one_vehicle=True)
+_ROME = Layout(vehicle=0, time=1, point=2, lat_first=True)  # Not the order of WKT.
+_T_DRIVE = Layout(vehicle=0, time=1, lon=2, lat=3)
 
 
 def _published_layout(
     table: Table, chunk: Chunk, options: Options, earlier: Layout | None
 ) -> Layout:
-    samples = [sample(chunk, i) for i in range(len(chunk.columns))]
+    """The layout of a table with no header, if it is that of a public data set."""
+    samples = [chunk.sample(column) for column in range(len(chunk.columns))]
     while samples and not samples[-1]:
         samples.pop()
 
@@ -267,31 +363,21 @@ def _published_layout(
             for pattern, cells in zip(patterns, samples, strict=True)
         )
 
-    stamp, east = r"\d.*\d:\d\d.*", r"(9[1-9]|1[0-7]\d|0)(\.\d+)?"  # too large for a latitude
-    rome = Layout(vehicle=0, time=1, point=2, lat_first=True)  # not WKT's order
-    t_drive = Layout(vehicle=0, time=1, lon=2, lat=3)
+    degrees, stamp = r"-?\d{1,3}\.\d+", r"\d.*\d:\d\d.*"
+    # A file that strays from its city is still laid out like the one before it.
+    in_rome = r"POINT.*" if earlier == _ROME else r"POINT ?\(4[12]\.\d+ 1[23]\.\d+\)"
+    no_latitude = r"[\d.]+" if earlier == _T_DRIVE else r"(9[1-9]|1[0-7]\d|0)(\.\d+)?"
     roles = ("vehicle", "time", "lat", "lon", "fare")
     if all(getattr(options, f"{r}_column") in (None, *_KEYWORDS.get(r, ())) for r in roles):
-        if looks_like(_DECIMAL, _DECIMAL, "[01]", r"\d{9,10}"):
-            return Layout(lat=0, lon=1, fare=2, time=3, cabspotting=True)
-        # A file that strays from its city is still laid out like the one before it.
-        point = r"POINT.*" if earlier == rome else r"POINT ?\(4[12]\.\d+ 1[23]\.\d+\)"
-        if looks_like(".+", stamp, point):
-            return rome
-        if looks_like(".+", stamp, r"[\d.]+" if earlier == t_drive else east, r"\d\d?(\.\d+)?"):
-            return t_drive
+        if looks_like(degrees, degrees, "[01]", r"\d{9,10}"):
+            return _CABSPOTTING
+        if looks_like(".+", stamp, in_rome):
+            return _ROME
+        if looks_like(".+", stamp, no_latitude, r"\d\d?(\.\d+)?"):
+            return _T_DRIVE
     first = ",".join(cells[0] if cells else "" for cells in samples)
     raise InputError(
         f"{table.place(chunk, 0)}: there is no header above {shown(first, 80)}. Name its "
         f"{len(samples)} columns in order with {option('columns')}, from vehicle, date, time, "
         "lat, lon, latlon, lonlat and fare, with any other name for a column to ignore."
     )
-
-
-def sample(chunk: Chunk, column: int) -> list[str]:
-    """The first cells that hold something. A log may start with many rows that have no fix."""
-    for cells in (chunk.columns[column][:50], chunk.columns[column]):
-        text = to_text(cells)
-        if found := text.filter(pc.not_equal(text, ""))[:50].to_pylist():
-            break
-    return list(found)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-PLACES = ("file", "folder", "sheet", "path")  # what `vehicle_column` may name besides a column
+PLACES = ("file", "folder", "sheet", "path")  # What `vehicle_column` may name besides a column.
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,13 @@ class Options:
     time_format: str | None = None
     timezone: str | None = None
     crs: Any = None
+    encoding: str | None = None
+    as_sent: bool = False  # The rows are what a recipient sees. See `read_reports`.
+
+    @property
+    def vehicle_parts(self) -> list[str]:
+        """The names that `vehicle_column` joins, as in agency_id+vehicle_id."""
+        return [name.strip() for name in str(self.vehicle_column or "").split("+")]
 
 
 def option(name: str) -> str:

@@ -26,15 +26,16 @@ from vtlib.readers.cells import (
 )
 from vtlib.readers.coordinates import metres_per_unit
 from vtlib.readers.table import Chunk, Table
-from vtlib.readers.traces.layout import Layout, sample
+from vtlib.readers.traces.layout import Layout
 from vtlib.readers.traces.options import option
 
 _YES, _NO = (*YES, "t", "-1"), (*NO, "f")
 _NO_FIX = ("v", "void", "invalid", "no fix", "nofix", "no_fix")
 _FIX = ("a", "active", "valid", "ok", "sps", "dgps", "2d", "3d")
 _OF = "(gps|gnss|fix|pos|position|loc|location|point)*"
-# By a column's name: the words that reject a fix, and those that keep it (None: any other).
-_VERDICTS: dict[str, tuple[tuple[str, ...], tuple[str, ...] | None]] = {
+# The words that reject a fix, and those that keep it (None: any other).
+Verdict = tuple[tuple[str, ...], tuple[str, ...] | None]
+_VERDICTS: dict[str, Verdict] = {  # By a column's plain name.
     f"(is|has)?{_OF}(is)?valid(ity)?{_OF}(flag)?": (_NO + _NO_FIX, _YES + _FIX),
     f"(is)?{_OF}(is)?invalid{_OF}(flag)?": (_YES, _NO),
     "(gps|fix)+quality|(gps)?fixtype|(has|gps)+fix": ((*_NO, *_NO_FIX, "none"), None),
@@ -44,30 +45,46 @@ _SIDES = {"lat": (("n", "north"), ("s", "south")), "lon": (("e", "east"), ("w", 
 _SIDE_NAME = r"{}[a-z]*(dir|direction|hem|hemi|hemisphere|ref|ns|ew)|{}(ind|indicator|hemisphere)?"
 _DEGREES = {"e5": 1e5, "e6": 1e6, "e7": 1e7, "semicircles": 2**31 / 180}  # units to a degree
 _DEGREES |= dict.fromkeys(("rad", "radians"), math.pi / 180)
+_ZONE_COLUMN = ("utcoffset", "timezone", "tz", "tzoffset", "gmtoffset")
 _ZONE_IN_NAME = (
     r"(?i:(?<!o)(?:utc|gmt)\s*(?:[-+]\d\d?(?::?\d\d)?)?)"
     r"|(?<=[(\[])(?:[A-Z]{2,4}T|[A-Z][a-z]{3,}/[A-Z][\w/]+|[-+]\d\d:\d\d)(?=[)\]])"
 )
 
 
+def roles(chunk: Chunk, layout: Layout) -> dict[int, str]:
+    """What each column that qualifies the fixes is read as."""
+    found: dict[int | None, str] = dict.fromkeys(_validity_columns(chunk, layout), "validity")
+    found |= {_side_column(chunk, layout, axis): "hemisphere" for axis in _SIDES}
+    found[find_column(layout.header, _ZONE_COLUMN)] = "time zone"
+    return {column: role for column, role in found.items() if column is not None}
+
+
 def rejected(table: Table, chunk: Chunk, layout: Layout) -> dict[str, NDArray[np.bool_]]:
     """The rows that a column of the table itself rejects, by cause."""
+    found = {}
+    for column, words in _validity_columns(chunk, layout).items():
+        cause = f"fixes marked as unusable in the column {shown(layout.header[column])}"
+        found[cause] = _says(table, chunk, layout, column, *words)
+    return found
+
+
+def _validity_columns(chunk: Chunk, layout: Layout) -> dict[int, Verdict]:
     verdicts = dict(_VERDICTS)
-    if layout.polyline is not None:  # with points missing, the times of the others are unknown
+    if layout.polyline is not None:  # With points missing, the times of the others are unknown.
         verdicts["missingdata"] = (_YES, _NO)
     if (status := find_column(layout.header, ["status"])) is not None:
         # NMEA's A and V. Beside other letters, V may be a vacant taxi.
-        letters = in_words(chunk.columns[status], ("a", "v", "")).all()
-        if _side_column(chunk, layout, "lat") is not None or (
-            letters and "A" in sample(chunk, status)
-        ):
+        only_a_and_v = in_words(chunk.columns[status], ("a", "v", "")).all()
+        has_hemispheres = _side_column(chunk, layout, "lat") is not None
+        if has_hemispheres or (only_a_and_v and "A" in chunk.sample(status)):
             verdicts["status"] = (_NO_FIX, None)
-    found = {}
-    for column, name in enumerate(layout.header):
-        for pattern in (p for p in verdicts if re.fullmatch(p, plain(name))):
-            cause = f"fixes marked as unusable in the column {shown(name)}"
-            found[cause] = _says(table, chunk, layout, column, *verdicts[pattern])
-    return found
+    return {
+        column: words
+        for column, title in enumerate(layout.header)
+        for pattern, words in verdicts.items()
+        if re.fullmatch(pattern, plain(title))
+    }
 
 
 def _says(
@@ -134,11 +151,11 @@ def _side_column(chunk: Chunk, layout: Layout, axis: str) -> int | None:
     pair = "(ns|northsouth|hemisphere)" if axis == "lat" else "(ew|eastwest)"
     pattern = _SIDE_NAME.format(f"(gps)?{axis}", pair)
     for column, name in enumerate(layout.header):
-        if re.fullmatch(pattern, plain(name)) and any(map(str.isalpha, sample(chunk, column))):
+        if re.fullmatch(pattern, plain(name)) and any(map(str.isalpha, chunk.sample(column))):
             return column
     for one, (positive, negative) in _SIDES.items():
         column = getattr(layout, one) + 1
-        cells = sample(chunk, column) if column < len(layout.header) else []
+        cells = chunk.sample(column) if column < len(layout.header) else []
         if not cells or not {cell.lower() for cell in cells} <= {*positive, *negative}:
             return None
     return int(getattr(layout, axis)) + 1
@@ -155,6 +172,6 @@ def zones(chunk: Chunk, layout: Layout, timezone: str | None) -> pa.Array | None
     stated = re.search(_ZONE_IN_NAME, layout.header[layout.time] if layout.header else "")
     # An abbreviation in a header often stands for summer and winter alike.
     if stated and not (timezone and re.fullmatch("(?!GMT)[A-Z]+T", stated[0])):
-        return pa.repeat(stated[0], len(chunk.columns[0]))
-    column = find_column(layout.header, ("utcoffset", "timezone", "tz", "tzoffset", "gmtoffset"))
+        return pa.repeat(stated[0], len(chunk))
+    column = find_column(layout.header, _ZONE_COLUMN)
     return None if column is None or timezone else to_text(chunk.columns[column])

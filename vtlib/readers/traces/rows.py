@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,99 +15,132 @@ from vtlib.readers.cells import Floats, shown, to_pairs, to_text
 from vtlib.readers.coordinates import in_degrees, to_degrees
 from vtlib.readers.table import Chunk, Table
 from vtlib.readers.traces import qualifiers
-from vtlib.readers.traces.advice import check_places, check_times
+from vtlib.readers.traces.advice import Places, check_places, check_times
+from vtlib.readers.traces.labels import Labels
 from vtlib.readers.traces.layout import Layout
 from vtlib.readers.traces.options import Options
+from vtlib.readers.traces.quality import Measures, read_measures
 from vtlib.readers.traces.times import Stamps, count_from_days, place_in_zones, read_stamps
 
-POLYLINE_STEP_S = 15.0  # as the Porto taxi data is published
+POLYLINE_STEP_S = 15.0  # As the Porto taxi data is published.
 _TRUTH = {"": 0, "false": 0, "no": 0, "true": 1, "yes": 1}
 
 
 @dataclass
 class Batch:
-    ids: list[str]
-    vehicle: NDArray[np.int32]  # into ids
+    """The fixes of one chunk. Each array has one element a fix."""
+
+    vehicle: Labels  # Blank in a table that has no such column, until its file is weighed.
     stamps: Stamps
     lat: Floats
     lon: Floats
     fare: NDArray[np.int32]
-    pseudonym: pa.Array | None  # text
+    pseudonym: Labels | None = None
+    other_ids: dict[str, Labels] = field(default_factory=dict)  # By their columns' names.
+    quality: dict[str, Measures] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.vehicle.codes)
 
 
 def read_batch(
     table: Table, chunk: Chunk, layout: Layout, options: Options, dropped: Counter[str]
-) -> Batch:
-    """Read a chunk. Without a vehicle column it has one vehicle, which is named later."""
-    times = _time_cells(chunk, layout)
-    n_rows = len(times)
-    ids, vehicle = ["?"], np.zeros(n_rows, np.int32)
+) -> tuple[Batch, np.ndarray]:
+    """The usable fixes of a chunk, and the row that each comes from."""
+    vehicle = Labels.repeat("", len(chunk))
     if layout.vehicle is not None:
-        ids, vehicle = _encode(chunk.columns[layout.vehicle])
-    fare = np.zeros(n_rows, np.int32)
-    if layout.fare is not None:
-        values, codes = _encode(chunk.columns[layout.fare])
-        fare = np.array([_fare_code(value, layout.head_count) for value in values], np.int32)[codes]
+        vehicle = Labels.of(chunk.columns[layout.vehicle])
+    stamps = read_times(table, chunk, layout, options, vehicle.codes)
+    places = read_places(table, chunk, layout, options)
+    usable = _usable(table, chunk, layout, options, stamps, places, dropped)
+    rows = places.rows[usable]
 
-    if layout.start is None:
-        stamps = read_stamps(times, options.time_format, layout.time_unit)
+    batch = Batch(
+        vehicle=vehicle[rows],
+        stamps=stamps.take(rows, places.later_s[usable]),
+        lat=places.lat[usable],
+        lon=places.lon[usable],
+        fare=_fares(chunk, layout, stamps)[rows],
+    )
+    if layout.pseudonym is not None:
+        batch.pseudonym = Labels.of(chunk.columns[layout.pseudonym])[rows]
+    for title, column in layout.other_ids.items():
+        batch.other_ids[title] = Labels.of(chunk.columns[column])[rows]
+    if not options.as_sent:
+        measures = read_measures(chunk, layout.header)
+        batch.quality = {title: values[rows] for title, values in measures.items()}
+    return batch, rows
+
+
+def read_times(
+    table: Table, chunk: Chunk, layout: Layout, options: Options, vehicle: np.ndarray
+) -> Stamps:
+    """Each row's time. A vehicle's order of rows places those in a change of clocks."""
+    cells = _time_cells(chunk, layout)
+    if layout.counts_from is None:
+        stamps = read_stamps(cells, options.time_format, layout.time_unit)
     else:
-        days = chunk.columns[layout.start]
-        stamps = count_from_days(times, days, str(layout.time_unit), options.time_format)
+        days = chunk.columns[layout.counts_from]
+        stamps = count_from_days(cells, days, str(layout.time_unit), options.time_format)
     for zones in (stamps.zones, qualifiers.zones(chunk, layout, options.timezone)):
         if zones is not None:
             place_in_zones(stamps, zones, vehicle, options.timezone, table.label)
-    seconds = stamps.seconds
-    start_s = seconds if stamps.month_first is None else np.fmax(seconds, stamps.month_first)
-    timed = ~np.isnan(start_s)
     if stamps.month_first is not None:
-        row = int(np.argmax(timed))
-        stamps.example = f"{table.place(chunk, row)}: the time {shown(times[row])}"
+        row = int(np.argmax(np.isfinite(stamps.either_order_s)))
+        stamps = replace(stamps, example=f"{table.place(chunk, row)}: the time {shown(cells[row])}")
+    return stamps
 
-    rows, later_s = np.arange(n_rows), np.zeros(n_rows)
+
+def read_places(table: Table, chunk: Chunk, layout: Layout, options: Options) -> Places:
+    """Each row's position, or all the positions of a row that holds a route."""
+    rows, later_s = np.arange(len(chunk)), np.zeros(len(chunk))
+    crs = options.crs
     if layout.polyline is not None:
         cells = chunk.columns[layout.polyline]
         rows, later_s, x, y = _polylines(cells)
-        fare = (np.nan_to_num(start_s) % 2**31).astype(np.int32)  # a trip is known by its start
     elif layout.point is not None:
         cells = chunk.columns[layout.point]
-        x, y = to_pairs(cells)[:: -1 if layout.lat_first else 1]
+        first, second = to_pairs(cells)
+        x, y = (second, first) if layout.lat_first else (first, second)
+        crs = table.crs if crs is None else crs
     else:
         assert layout.lat is not None and layout.lon is not None
-        x, y = (qualifiers.coordinate(table, chunk, layout, a, options.crs) for a in ("lon", "lat"))
+        x = qualifiers.coordinate(table, chunk, layout, "lon", crs)
+        y = qualifiers.coordinate(table, chunk, layout, "lat", crs)
         cells = chunk.columns[layout.lon if np.isnan(x).sum() > np.isnan(y).sum() else layout.lat]
-    crs = table.crs if options.crs is None and layout.point is not None else options.crs
     lat, lon = to_degrees(x, y, crs, table.label)
-    on_earth = in_degrees(lat, lon)
+    return Places(rows, later_s, x, y, lat, lon, cells, crs)
 
+
+def _usable(
+    table: Table,
+    chunk: Chunk,
+    layout: Layout,
+    options: Options,
+    stamps: Stamps,
+    places: Places,
+    dropped: Counter[str],
+) -> NDArray[np.bool_] | slice:
+    """Which of the places are fixes. The others are counted, or refused if they are the rule."""
+    dropped["rows with more cells than the table has columns"] += len(chunk.overlong)
+    timed = np.isfinite(stamps.either_order_s)
     rejected = qualifiers.rejected(table, chunk, layout)
     checks = {
-        **{cause: ~marked[rows] for cause, marked in rejected.items()},
-        "fixes without a readable time": timed[rows],
-        "fixes without a readable position": ~np.isnan(x + y),
-        "fixes with a latitude or longitude out of range": on_earth,
-        "fixes without a vehicle id": np.array([bool(i) for i in ids])[vehicle[rows]],
+        **{cause: ~marked[places.rows] for cause, marked in rejected.items()},
+        "fixes without a readable time": timed[places.rows],
+        "fixes without a readable position": ~np.isnan(places.x + places.y),
+        "fixes with a latitude or longitude out of range": in_degrees(places.lat, places.lon),
     }
-    keep: Any = np.logical_and.reduce(list(checks.values()))
-    if keep.all():
-        keep = slice(None)
-    else:
-        excused = np.logical_or.reduce([np.zeros(n_rows, bool), *rejected.values()])
-        check_times(table, chunk, layout, options, times, timed | excused)
-        at = ~excused[rows]
-        check_places(table, chunk, layout, crs, cells, rows[at], x[at], y[at], on_earth[at])
-        left = ~chunk.blank_rows()[rows]
-        for cause, passed in checks.items():
-            dropped[cause] += int(np.count_nonzero(left & ~passed))
-            left &= passed
-    dropped["rows with more cells than the table has columns"] += len(chunk.overlong)
-
-    rows, later_s = rows[keep], later_s[keep]
-    other = None if stamps.month_first is None else stamps.month_first[rows] + later_s
-    stamps = Stamps(seconds[rows] + later_s, stamps.local[rows], other, stamps.example)
-    alias = None if layout.pseudonym is None else to_text(chunk.columns[layout.pseudonym])
-    alias = None if alias is None else alias.take(rows)
-    return Batch(ids, vehicle[rows], stamps, lat[keep], lon[keep], fare[rows], alias)
+    if all(passed.all() for passed in checks.values()):
+        return slice(None)
+    excused = np.logical_or.reduce([np.zeros(len(chunk), bool), *rejected.values()])
+    check_times(table, chunk, layout, options, _time_cells(chunk, layout), timed | excused)
+    check_places(table, chunk, layout, places, ~excused[places.rows])
+    left = ~chunk.blank_rows()[places.rows]
+    for cause, passed in checks.items():
+        dropped[cause] += int(np.count_nonzero(left & ~passed))
+        left &= passed
+    return left
 
 
 def _time_cells(chunk: Chunk, layout: Layout) -> pa.Array:
@@ -119,17 +151,24 @@ def _time_cells(chunk: Chunk, layout: Layout) -> pa.Array:
     return pc.if_else(pc.equal(clock, ""), "", pc.binary_join_element_wise(date, clock, " "))
 
 
-def _encode(cells: pa.Array) -> tuple[list[str], NDArray[np.int32]]:
-    encoded = to_text(cells).dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+def _fares(chunk: Chunk, layout: Layout, stamps: Stamps) -> NDArray[np.int32]:
+    """A code for each row, which changes where a trip ends."""
+    if layout.polyline is not None:  # A trip is known by its start.
+        return (np.nan_to_num(stamps.either_order_s) % 2**31).astype(np.int32)
+    if layout.fare is None:
+        return np.zeros(len(chunk), np.int32)
+    labels = Labels.of(chunk.columns[layout.fare])
+    codes = [_fare_code(value, layout.head_count) for value in labels.values.to_pylist()]
+    return np.array(codes, np.int32)[labels.codes]
 
 
 def _fare_code(value: str, head_count: bool) -> int:
     """A number for a value that is the same in every chunk and file."""
     value = value.lower().removesuffix(".0")
-    if head_count and value.isascii() and value.isdigit():
+    is_number = value.isascii() and value.isdigit()
+    if is_number and head_count:
         return int(value.strip("0") != "")
-    if value.isascii() and value.isdigit() and len(value) < 10:
+    if is_number and len(value) < 10:  # It fits 32 bits.
         return int(value)
     return _TRUTH.get(value, zlib.crc32(value.encode()) >> 1)
 

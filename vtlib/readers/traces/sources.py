@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 from xml.etree import ElementTree
@@ -14,14 +15,15 @@ from vtlib.errors import InputError
 from vtlib.readers.archives import Member, parsing
 from vtlib.readers.formats import TABLE_SUFFIXES, read_tables
 from vtlib.readers.table import CHUNK_ROWS, Chunk, Table, chunk_of
-from vtlib.readers.traces.layout import header_test
+from vtlib.readers.traces.layout import header_test, likeness_to_fixes
 from vtlib.readers.traces.options import Options
 
 TRACE_SUFFIXES = (*TABLE_SUFFIXES, ".gpx", ".plt", ".xml")
+TRACK_POINT = "track point"  # What messages call a row of GPX.
 _GEOLIFE = ["lat", "lon", "zero", "altitude", "days", "date", "time (UTC)"]
 _NOT_READ = {
     rb"(?m)^\$G[A-Z]{4},": "an NMEA log, which vtlib does not read. Convert it to GPX",
-    rb'\{\s*"(locations|semanticSegments|timelineObjects|rawSignals)"\s*:\s*\[|"timelinePath"|'
+    rb'\{\s*"(semanticSegments|timelineObjects|rawSignals)"\s*:\s*\[|"timelinePath"|'
     rb'"topCandidate"': "Google's location history (Timeline), which vtlib does not read. "
     "Convert it to GPX, or to CSV with the columns time, lat and lon",
 }
@@ -43,11 +45,13 @@ def trace_tables(
             chunks = _chunks(_track_points(events, dropped), 5)
             header = ["time", "lat", "lon", "trip", "track"]
             by_track = "track" if options.vehicle_column == "track" else None
-            yield Table(member.label, header, chunks, "track point"), Options(by_track)
+            own_options = Options(vehicle_column=by_track, as_sent=options.as_sent)
+            yield Table(member.label, header, chunks, TRACK_POINT), own_options
         elif kind == "fcd-export":
             chunks = _chunks(_floating_cars(events, root, dropped), 4)
             header = ["vehicle_id", "timestep_time", "vehicle_x", "vehicle_y"]
-            yield Table(member.label, header, chunks, "vehicle"), Options(crs=options.crs)
+            own_options = Options(crs=options.crs, as_sent=options.as_sent)
+            yield Table(member.label, header, chunks, "vehicle"), own_options
         elif member.suffix == ".xml" and not alone:
             dropped["files of XML that are neither GPX nor floating-car data"] += 1
         else:
@@ -61,7 +65,8 @@ def trace_tables(
     elif start.startswith(b"Start Time\tEnd Time\tTransportation Mode"):
         dropped["files of GeoLife's labels"] += 1
     else:
-        for table in read_tables(member, header_test(options)):
+        score = partial(likeness_to_fixes, options=options)
+        for table in read_tables(member, header_test(options), score=score):
             yield table, options
 
 
@@ -98,6 +103,7 @@ def _track_points(events: Iterator[Any], dropped: Counter[str]) -> Iterator[list
 
 
 def _floating_cars(events: Iterator[Any], root: Any, dropped: Counter[str]) -> Iterator[list[str]]:
+    """One row for each vehicle in each step of a simulation."""
     for event, tag, step in events:
         if event == "end" and tag == "timestep":
             for one in step:

@@ -23,12 +23,16 @@ from vtlib.errors import InputError
 from vtlib.readers.cells import Floats, flags, is_text, shown, to_floats, to_text
 from vtlib.readers.traces.options import option
 
+DAY_S = 86400
 _UNIX = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 PER_SECOND = {**_UNIX, "min": 1 / 60, "h": 1 / 3600}
 _ORDERS = ("day-first", "month-first")
 PLAUSIBLE_S = (3.2e8, 4.2e9)  # 1980 to 2103: narrow enough that a number's size gives its unit
 _VALID_S = (-2.2e9, 7.2e9)  # 1900 to 2198; beyond lie placeholders such as the year 1 or 9999
-_EXCEL_1970 = 25569
+_EXCEL_1970 = 25569  # days
+_DAYS_1900_TO_1970 = 25567
+_LEAST_YYYYMMDD = 1.9e7
+_YYYYMMDDHHMMSS = (1.98e13, 2.1e13)
 _ZONE = (
     r"^(?P<clock>.*?\d[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?|\d{8}T\d{6}(?:\.\d+)?)"
     r"\s*(?:(?P<half>[AP])\.?M\.?)?\s*"
@@ -39,11 +43,25 @@ _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})[ T,]+"
 
 @dataclass
 class Stamps:
+    """The times of some rows, before it is known what the rest of the input says of them."""
+
     seconds: Floats  # NaN if unreadable; with days first where that is in doubt
     local: NDArray[np.bool_]  # wall-clock times that state no offset
     month_first: Floats | None = None  # the other reading, if there is one
     example: str = ""  # the place and text of a stamp in doubt
     zones: pa.Array | None = None  # abbreviations such as CEST, for `place_in_zones`
+
+    @property
+    def either_order_s(self) -> Floats:
+        """The seconds with days first, or with months first where only that can be read."""
+        if self.month_first is None:
+            return self.seconds
+        return np.where(np.isnan(self.seconds), self.month_first, self.seconds)
+
+    def take(self, rows: np.ndarray, later_s: Floats) -> Stamps:
+        """The times of these rows, each made later by its `later_s`."""
+        month_first = None if self.month_first is None else self.month_first[rows] + later_s
+        return Stamps(self.seconds[rows] + later_s, self.local[rows], month_first, self.example)
 
 
 def check_time_options(time_format: str | None, timezone: str | None) -> None:
@@ -85,13 +103,13 @@ def read_stamps(cells: pa.Array, time_format: str | None, unit: str | None = Non
 def count_from_days(counts: pa.Array, cells: pa.Array, unit: str, order: str | None) -> Stamps:
     """Times that count from the start of the days in `cells`, which are dates or day numbers."""
     numbers = to_floats(cells)
-    within_s = to_floats(counts) * (86400 if unit == "excel" else 1 / PER_SECOND[unit])
+    within_s = to_floats(counts) * (DAY_S if unit == "excel" else 1 / PER_SECOND[unit])
     if unit == "excel" and not np.any(np.abs(within_s - within_s.round()) > 0.05):
         within_s = within_s.round()  # six decimals of a day miss the second by up to 0.043
-    if _are_numbers(cells) and not np.any(numbers > 1.9e7):  # that would be 20240515
+    if _are_numbers(cells) and not np.any(numbers > _LEAST_YYYYMMDD):
         number = np.floor(numbers) - _EXCEL_1970 if unit == "excel" else numbers
         return _uniform(
-            _within(np.round(number * 86400 + within_s, 3), _VALID_S), local=unit == "excel"
+            _within(np.round(number * DAY_S + within_s, 3), _VALID_S), local=unit == "excel"
         )
     dates = pc.replace_substring_regex(to_text(cells), r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
     days = _by_spelling(pc.replace_substring_regex(dates, "^([^:]+)$", r"\1 00:00"), order)
@@ -100,7 +118,7 @@ def count_from_days(counts: pa.Array, cells: pa.Array, unit: str, order: str | N
 
 
 def place_in_zones(
-    stamps: Stamps, zones: pa.Array, vehicle: NDArray[np.int32], timezone: str | None, label: str
+    stamps: Stamps, zones: pa.Array, vehicle: np.ndarray, timezone: str | None, label: str
 ) -> None:
     """Turn local times into UTC, where their row names a zone, an offset or an abbreviation."""
     for zone in filter(None, zones.filter(stamps.local).unique().to_pylist()):
@@ -118,12 +136,13 @@ _zone_names = functools.cache(zoneinfo.available_timezones)
 
 
 def _offset_s(zone: str, wall_s: Floats, timezone: str | None, label: str) -> float:
+    """How far ahead of UTC a zone such as +02:00 or CEST is, at about these local times."""
     if found := re.fullmatch(r"(?i)(?:UTC|GMT|Z|0)?\s*(?:([-+])([01]?\d):?([0-5]\d)?)?", zone):
         hours = int(found[2] or 0) + int(found[3] or 0) / 60
         if len(zone) != 4 or not zone[1:].isdigit():  # +120 may be minutes
             return 3600 * (-hours if found[1] == "-" else hours)
     # An abbreviation has several meanings (CST has three), so the user's zone must use it.
-    for moment in np.linspace(wall_s.min() - 86400, wall_s.max() + 86400, 50) if timezone else []:
+    for moment in np.linspace(wall_s.min() - DAY_S, wall_s.max() + DAY_S, 50) if timezone else []:
         there = pd.Timestamp(moment, unit="s", tz=timezone)
         if there.tzname() == zone and (offset := there.utcoffset()) is not None:
             return float(offset.total_seconds())
@@ -135,6 +154,7 @@ def _offset_s(zone: str, wall_s: Floats, timezone: str | None, label: str) -> fl
 
 
 def lacks_date(time_format: str | None) -> bool:
+    """Whether a `strptime` pattern reads only a time of day."""
     return "%" in (time_format or "") and not re.search("%[djcxDFe]", time_format or "")
 
 
@@ -166,7 +186,7 @@ def to_utc(wall_s: Floats, vehicle: NDArray[np.int32], timezone: str) -> Floats:
     early, late = np.minimum(*readings), np.maximum(*readings)
     utc = np.where(early == late, early, np.nan)
     twice = np.flatnonzero(early < late)
-    nights = pd.Series(twice).groupby([vehicle[twice], np.round(whole[twice] / 86400 / 30)])
+    nights = pd.Series(twice).groupby([vehicle[twice], np.round(whole[twice] / DAY_S / 30)])
     for _, group in nights:
         # In rows that are otherwise in order, the one step backwards is the change of clocks.
         rows = group.to_numpy()
@@ -203,11 +223,12 @@ def _are_numbers(cells: pa.Array) -> bool:
 
 
 def _by_number(values: Floats, time_format: str | None, unit: str | None) -> Stamps:
+    """Read counts. Without a format, a number's size gives its unit."""
     if time_format == "excel":
-        return _uniform(np.round((values - _EXCEL_1970) * 86400, 3), local=True)
+        return _uniform(np.round((values - _EXCEL_1970) * DAY_S, 3), local=True)
     if time_format:
         return _uniform(values / PER_SECOND[time_format], local=False)
-    if ((values > 1.98e13) & (values < 2.1e13)).mean() > 0.5:  # 20140201083000
+    if np.isfinite(_within(values, _YYYYMMDDHHMMSS)).mean() > 0.5:
         return _by_pattern(to_text(pa.array(values)), "%Y%m%d%H%M%S")
     seconds = np.full(len(values), np.nan)
     for per_second in _UNIX.values():
@@ -227,11 +248,12 @@ def _pandas_seconds(text: pa.Array, pattern: str) -> Floats:
 def _by_pattern(text: pa.Array, pattern: str) -> Stamps:
     seconds = _pandas_seconds(text, pattern)
     if not re.search("%[YyGcxDF]", pattern):
-        seconds += 25567 * 86400  # from 1900, which stands in for no year, to 1970
+        seconds += _DAYS_1900_TO_1970 * DAY_S  # pandas takes no year for 1900
     return _uniform(seconds, local=not re.search("%[zZ]", pattern))
 
 
 def _by_spelling(text: pa.Array, order: str | None) -> Stamps:
+    """Read dates and times that are written out, with or without an offset or a zone."""
     if not pc.any(pc.greater(pc.binary_length(text), 10)).as_py():
         return _uniform(np.full(len(text), np.nan), local=False)  # days alone, or clocks alone
     # Clean ISO 8601 is many times faster in Arrow, but a failing cast is slow: try a few first.
@@ -261,7 +283,7 @@ def _by_spelling(text: pa.Array, order: str | None) -> Stamps:
         seconds = _pandas_seconds(iso, "ISO8601")
         if worded.any():
             seconds[worded] = _pandas_seconds(clock.filter(worded), "mixed")
-        hour = seconds % 86400 // 3600
+        hour = seconds % DAY_S // 3600
         shift_h = 12 * (pm & (hour < 12)) - 12 * (am & (hour == 12)) - offset_h
         return _within(seconds + np.round(3600 * shift_h), _VALID_S)
 

@@ -9,18 +9,24 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from vtlib.errors import InputError
+from vtlib.readers.archives import Member
 from vtlib.readers.cells import listed, shown
-from vtlib.readers.traces.layout import like_id
+from vtlib.readers.table import Table
+from vtlib.readers.traces.labels import Labels
+from vtlib.readers.traces.layout import Layout
+from vtlib.readers.traces.names import like_id
 from vtlib.readers.traces.options import PLACES, option
 from vtlib.readers.traces.rows import Batch
+from vtlib.readers.traces.steps import steps_of
 from vtlib.readers.traces.times import PLAUSIBLE_S
+from vtlib.readers.traces.vehicle_column import FEW_JUMPS, SHARED_FOR_SURE
 
 _CLOCK = r"([T_ -]?\d\d[-_:.h]?\d\d([-_:.]?\d\d)?Z?)?"
 _DATE = (
@@ -37,6 +43,7 @@ _PERIOD = (
     r"|mon|tue|wed|thu|fri|sat|sun)"
     r"(?![a-z])([-_ ]?20\d\d)?"
 )
+_NO_ID = {"", "true", "false", "yes", "no", "on", "off", "n", "s", "e", "w", "v"}
 _LABEL = {"folder": "folder names", "file": "file names", "sheet": "sheet names", "path": "paths"}
 
 
@@ -50,27 +57,39 @@ class Unnamed:
     file: str
     sheet: str
     spare: dict[str, set[str]]  # the first values of columns that may hold ids
-    trusted: bool  # a published layout, with a file a vehicle
-    batches: list[Batch] = field(default_factory=list)
+    one_vehicle: bool  # as its published layout says
+    batches: list[Batch]
+
+    @classmethod
+    def of(
+        cls, table: Table, layout: Layout, batches: list[Batch], member: Member | None
+    ) -> Unnamed:
+        spare = {
+            title: {value for value in ids.values[:20].to_pylist() if value.lower() not in _NO_ID}
+            for title, ids in batches[0].other_ids.items()
+        }
+        path, file = (member.label, member.stem) if member else ("", "vehicle")
+        header = list(layout.header)
+        return cls(table.label, header, path, file, table.sheet, spare, layout.one_vehicle, batches)
 
 
 def name_vehicles(tables: list[Unnamed], chosen: str | None) -> tuple[list[str], list[str]]:
     """Give each table's batches their vehicle. Returns the notes and the warnings."""
     if not tables:
         return [], []
-    as_typed, telling = _names(tables)
+    as_typed, distinctive = _names(tables)
     if chosen not in PLACES and all(t.path.lower().endswith(".plt") for t in tables):
         chosen = "folder" if all(Path(t.path).parent.name == "Trajectory" for t in tables) else None
     if chosen in PLACES:
         level = str(chosen)
         doubts: list[str] = []
-        names = telling.get(level, as_typed[level]) if level == "folder" else as_typed[level]
+        names = distinctive.get(level, as_typed[level]) if level == "folder" else as_typed[level]
     else:
-        level, names, doubts = _choose(tables, as_typed, telling)
+        level, names, doubts = _choose(tables, as_typed, distinctive)
         doubts = (doubts or _shared_stems(tables, names, level)) + _unused_columns(tables)
     for table, name in zip(tables, names, strict=True):
         for batch in table.batches:
-            batch.ids = [name]
+            batch.vehicle = Labels.repeat(name, len(batch))
     note = (
         f"Vehicle ids come from {_LABEL[level]}, not from a column. A vehicle that has "
         "several of them can fall in both the history and the targets."
@@ -94,25 +113,25 @@ def _names(tables: list[Unnamed]) -> tuple[dict[str, list[str]], dict[str, list[
         "folder": folders,
         "path": ["/".join(filter(None, parts)) for parts in whole],
     }
-    lasting = {"file": _lasting(files), "sheet": _lasting([t.sheet for t in tables])}
-    inner_first = (_lasting(level) for level in reversed(varied))
-    lasting["folder"] = next((names for names in inner_first if len(set(names) - {""}) > 1), [])
-    telling: dict[str, list[str]] = {}
-    for level, names in lasting.items():
+    undated = {"file": _without_dates(files), "sheet": _without_dates([t.sheet for t in tables])}
+    inner_first = (_without_dates(level) for level in reversed(varied))
+    undated["folder"] = next((names for names in inner_first if len(set(names) - {""}) > 1), [])
+    distinctive: dict[str, list[str]] = {}
+    for level, names in undated.items():
         if len(set(names) - {""}) > 1:
             names = [name or file for name, file in zip(names, files, strict=True)]
-            if not any(_same_groups(names, other) for other in telling.values()):
-                telling[level] = names
-    if "file" in telling and _same_groups(telling["file"], files):
-        telling["file"] = files
-    return as_typed, telling
+            if not any(_same_groups(names, other) for other in distinctive.values()):
+                distinctive[level] = names
+    if "file" in distinctive and _same_groups(distinctive["file"], files):
+        distinctive["file"] = files
+    return as_typed, distinctive
 
 
 def _dashed(date: re.Match[str]) -> str:
     return "/" + date[0][1:].replace("/", "-")
 
 
-def _lasting(names: list[str]) -> list[str]:
+def _without_dates(names: list[str]) -> list[str]:
     """Names less what tells a time or a part: van-a_2024-05-15 is van-a."""
     everywhere = all(re.search(_PERIOD, name, re.IGNORECASE) for name in set(names) - {""})
     pattern = re.compile(_PERIOD if everywhere else _DATE, re.IGNORECASE)
@@ -121,15 +140,18 @@ def _lasting(names: list[str]) -> list[str]:
 
 
 def _same_groups(a: list[str], b: list[str]) -> bool:
+    """Whether two lists of names group the tables alike."""
     return len(set(a)) == len(set(b)) == len(set(zip(a, b, strict=True)))
 
 
 def _choose(
-    tables: list[Unnamed], as_typed: dict[str, list[str]], telling: dict[str, list[str]]
+    tables: list[Unnamed], as_typed: dict[str, list[str]], distinctive: dict[str, list[str]]
 ) -> tuple[str, list[str], list[str]]:
     """The level that names the vehicles, their names, and any warning."""
     setting = option("vehicle_column")
-    possible = {level: names for level, names in telling.items() if not _crowded(tables, names)}
+    possible = {
+        level: names for level, names in distinctive.items() if not _shared_name(tables, names)
+    }
     if len(possible) == 1:
         return *possible.popitem(), []
     if possible:
@@ -144,14 +166,14 @@ def _choose(
         raise InputError(f"{doubt} {mend}")
     for level in ("file", "path"):
         names = as_typed[level]
-        if not (crowd := _crowded(tables, names)):
+        if not (shared := _shared_name(tables, names)):
             doubt = (
                 f"Each of {listed(sorted(set(names)), 3)} was taken for a vehicle, but they may be "
                 f"days or parts of fewer vehicles. Set {setting} to {level} if that is right. "
                 "If not, give each vehicle a folder and set it to folder."
             )
             return level, names, [doubt] if len(set(names)) > 1 else []
-    table = tables[names.index(str(crowd))]
+    table = tables[names.index(str(shared))]
     likely = f" The vehicle may be {listed(list(table.spare))}." if table.spare else ""
     if not np.any(table.batches[0].stamps.seconds > PLAUSIBLE_S[0]):
         likely += " If the clock starts again with each trip, add each trip's start to its times."
@@ -162,20 +184,18 @@ def _choose(
     )
 
 
-def _crowded(tables: list[Unnamed], names: list[str]) -> str | None:
+def _shared_name(tables: list[Unnamed], names: list[str]) -> str | None:
     """A name under which the fixes keep being in two places at once, if there is one."""
     under = defaultdict(list)
     for table, name in zip(tables, names, strict=True):
         under[name].append(table)
     for name, own in under.items():
-        if len(own) == 1 and own[0].trusted:
+        if len(own) == 1 and own[0].one_vehicle:
             continue
         parts = [(b.stamps.seconds, b.lat, b.lon) for table in own for b in table.batches]
         time_s, lat, lon = (np.concatenate(column) for column in zip(*parts, strict=True))
-        order = np.argsort(time_s, kind="stable")
-        east = np.diff(lon[order]) * np.cos(np.radians(lat[order[1:]]))
-        step_m = 111_195 * np.hypot(np.diff(lat[order]), east)
-        if np.count_nonzero(step_m > 200 + 100 * np.diff(time_s[order])) > max(5, len(lat) / 4):
+        jumps = steps_of(np.zeros(len(lat), np.int8), time_s, lat, lon).jumps
+        if len(jumps) > max(FEW_JUMPS, SHARED_FOR_SURE * len(lat)):
             return name
     return None
 
@@ -183,7 +203,7 @@ def _crowded(tables: list[Unnamed], names: list[str]) -> str | None:
 def _shared_stems(tables: list[Unnamed], names: list[str], level: str) -> list[str]:
     """A warning if names such as van1_01 and van1_02 could be parts of one vehicle."""
     stems = [re.sub(r"(?<=.)[-_ .][^-_ .]+$", "", name) for name in names]
-    if not 1 < len(set(stems)) < len(set(names)) or _crowded(tables, stems):
+    if not 1 < len(set(stems)) < len(set(names)) or _shared_name(tables, stems):
         return []
     return [
         f"Each of {listed(sorted(set(names)), 3)} was taken for a vehicle, but they may be parts "
@@ -193,6 +213,7 @@ def _shared_stems(tables: list[Unnamed], names: list[str], level: str) -> list[s
 
 
 def _unused_columns(tables: list[Unnamed]) -> list[str]:
+    """A warning if a column that may hold ids has several values."""
     values: dict[str, set[str]] = defaultdict(set)
     for table in tables:
         for name, seen in table.spare.items():
