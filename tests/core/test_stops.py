@@ -5,7 +5,8 @@ import vtlib as vt
 from vtlib.core.cache import stream
 from vtlib.core.roads.geo import haversine_km
 from vtlib.core.traces.fixes import Fixes
-from vtlib.core.traces.stops import home_of, stops_frame, stops_of, trip_ends
+from vtlib.core.traces.stops import departures, home_of, stops_frame, stops_of, trip_ends
+from vtlib.fleet.risks.events import untestable
 from vtlib.matching.cleaning import tracks_of
 from vtlib.matching.fleet import commutes
 
@@ -41,11 +42,43 @@ def test_neither_a_change_of_fare_nor_a_stray_fix_ends_a_stop():
     assert (stop["first"], stop["last"]) == (10, 40)
 
 
-def test_a_silence_is_a_stop_only_if_it_ends_where_it_began():
-    time_s = 20 * np.arange(20) + 3600 * (np.arange(20) >= 10)
-    (stop,) = stops_of(track(np.r_[OUT, OUT + 1830], time_s))
+def silent(before_m, silence_s, after_m):
+    time_s = 20.0 * np.arange(len(before_m) + len(after_m))
+    time_s[len(before_m) :] += silence_s
+    return track(np.r_[before_m, after_m], time_s)
+
+
+def test_a_silence_that_ends_where_it_began_is_a_stop():
+    (stop,) = stops_of(silent(OUT, 3600, OUT + 1830))
     assert stop["end_s"] - stop["start_s"] == 3620
-    assert not len(stops_of(track(np.r_[OUT, OUT + 5000], time_s)))
+
+
+@pytest.mark.parametrize(
+    ("standing_fixes", "silence_s", "wakes_after_m"),
+    [(3, 400, 400), (3, 3600, 5000), (0, 3600, 400)],
+)
+def test_a_long_silence_after_an_arrival_is_a_stop_where_the_fixes_ended(
+    standing_fixes, silence_s, wakes_after_m
+):
+    arrival = np.r_[OUT, np.full(standing_fixes, 1800)]
+    fixes = silent(arrival, silence_s, OUT + 1800 + wakes_after_m)
+    (stop,) = stops_of(fixes)
+    assert stop["lon"] * DEGREE_M == pytest.approx(1800)
+    assert 180 < stop["end_s"] - stop["start_s"] < silence_s
+    starts, _ = departures(fixes, stops_of(fixes))
+    assert starts["lon"] * DEGREE_M == pytest.approx([0, 1800])
+
+
+@pytest.mark.parametrize(("silence_s", "further_m"), [(240, 800), (400, 400), (3600, 3200)])
+def test_a_tunnel_or_an_unrecorded_drive_is_no_stop(silence_s, further_m):
+    assert not len(stops_of(silent(OUT, silence_s, OUT + 1800 + further_m)))
+
+
+def test_the_place_where_fixes_keep_resuming_is_no_home_if_no_stay_is_seen_there():
+    drive = 200.0 * np.arange(20)
+    days = track(np.tile(drive, 5), (20 * np.arange(20) + 86_400 * np.arange(5)[:, None]).ravel())
+    assert home_of(days).share == 1 and not home_of(days).lived_in
+    assert untestable({"a": days, "b": days}).keys() == {"home", "stop"}
 
 
 def test_a_vehicle_that_never_drives_has_a_stop_and_no_home():

@@ -134,6 +134,29 @@ def test_a_released_file_is_attacked_as_its_mechanism_is(commuters, unprotected)
     assert list(found["share"]) == pytest.approx(list(unprotected["share"]), abs=0.03, nan_ok=True)
 
 
+def asleep_while_parked(track, after_s):
+    """What a logger keeps that sleeps after standing so long, and wakes 400 m into a drive."""
+    xy_m = 111_200 * np.c_[track["lat"], track["lon"] * np.cos(np.radians(track["lat"].iloc[0]))]
+    time_s = (track["time"] - track["time"].iloc[0]).dt.total_seconds().to_numpy()
+    kept, awake, moved = [], False, 0
+    for i in range(len(track)):
+        if math.dist(xy_m[i], xy_m[moved]) > (50 if awake else 400):
+            awake, moved = True, i
+        awake &= time_s[i] - time_s[moved] <= after_s
+        kept.append(awake)
+    return track[kept]
+
+
+@pytest.mark.parametrize("after_s", [60, 300])
+def test_a_logger_that_sleeps_while_parked_hides_no_home_and_no_stop(city, after_s):
+    rows = vt.simulate_fleet(city, n_vehicles=20, commuters=True, weeks=1, seed=0).to_frame()
+    rows = pd.concat(asleep_while_parked(own, after_s) for _, own in rows.groupby("vehicle"))
+    trips = vt.match(vt.read_traces(rows), city, on_ground=True)
+    assert len(trips.stops) > 0.85 * len(trips)
+    found = vt.risks(*trips.split(100, seed=0), "none", PLACES, seed=0)
+    assert (found["share"] >= 0.9).all() and (found["n"] >= 6).all()
+
+
 def test_claiming_a_stop_everywhere_gains_nothing(commuters):
     trial, rng = (
         RiskTrial(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vtlib.core.ragged import groups
-from vtlib.fleet.risks.events import STOP
+from vtlib.fleet.risks.events import NO_HOME, NO_STOP, NO_TRIP, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.linking import LinkingAttack
 from vtlib.fleet.risks.places import PlaceGuesses, surest_homes_km
@@ -21,12 +21,6 @@ CASE = np.dtype([("vehicle", int)] + [(name, float) for name in MEASURES])
 MOST_SIGHTINGS = 6
 ROUNDS = 6  # Sets of sightings that are drawn of each vehicle.
 
-NO_TRIP = "The scored vehicles' fixes hold no trip."
-NO_STOP = "The scored vehicles' fixes hold no stop of three minutes or more."
-NO_HOME = (
-    "No scored vehicle has a home: none keeps setting out from one place, on a quarter "
-    "of its trips or after long rests."
-)
 NO_DRIVING = "No scored vehicle drives while the crowd is watched."
 
 

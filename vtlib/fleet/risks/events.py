@@ -3,22 +3,31 @@
 import numpy as np
 
 from vtlib.core.roads.geo import to_plane_km
-from vtlib.core.traces.stops import home_of, stops_of, trip_ends
-from vtlib.fleet.risks.reports import apart_km
+from vtlib.core.traces.stops import departures, home_of, stops_of, trip_ends
+from vtlib.core.traces.tracks import PARKED, Tracks
 
 START, END, STOP = KINDS = range(3)
 # A start or an end is an event that takes no time. Vehicles are numbered from 0.
 EVENT = np.dtype(
     [("vehicle", int), ("kind", int), ("from_s", float), ("to_s", float), ("xy_km", float, 2)]
 )
-LEAST_DEPARTURES, HOME_SHARE, REST_S = 3, 0.25, 4 * 3600
+
+NO_TRIP = "The fixes hold no trip."
+NO_STOP = "The fixes show no stop of three minutes or more."
+NO_HOME = (
+    "The fixes show no home: no vehicle keeps staying at one place and setting out from it, on a "
+    "quarter of its trips or after long rests."
+)
+NO_CROWD = "No other vehicle is active at the same time, so there is no crowd."
 
 
 def events_of(tracks: list[np.ndarray], centre: tuple[float, float]) -> np.ndarray:
     """Every trip's start and end, and every stop, as `EVENT`s in the plane around `centre`."""
     found = [np.empty(0, EVENT)]
     for vehicle, track in enumerate(tracks):
-        for kind, rows in zip(KINDS, (*trip_ends(track), stops_of(track)), strict=True):
+        stops = stops_of(track)
+        starts, ends = departures(track, stops)[0], trip_ends(track)[1]
+        for kind, rows in (START, starts), (END, ends), (STOP, stops):
             events = np.empty(len(rows), EVENT)
             events["vehicle"], events["kind"] = vehicle, kind
             events["from_s"] = rows["start_s" if kind == STOP else "time_s"]
@@ -29,18 +38,24 @@ def events_of(tracks: list[np.ndarray], centre: tuple[float, float]) -> np.ndarr
 
 
 def homes_of(tracks: list[np.ndarray], centre: tuple[float, float]) -> dict[int, np.ndarray]:
-    """Each vehicle's commonest place of departure, where that is a home and not a taxi rank.
+    """The home of each vehicle that has one, in the plane around `centre`."""
+    return {
+        vehicle: to_plane_km(centre, home.lat, home.lon)
+        for vehicle, track in enumerate(tracks)
+        if (home := home_of(track)) and home.lived_in
+    }
 
-    It must be left three times: either on a quarter of all trips, or after a long rest.
-    """
-    found = {}
-    for vehicle, track in enumerate(tracks):
-        if (home := home_of(track)) is None or home.departures < LEAST_DEPARTURES:
-            continue
-        at_km = to_plane_km(centre, home.lat, home.lon)
-        starts, ends = trip_ends(track)
-        there = apart_km(to_plane_km(centre, starts["lat"], starts["lon"]), at_km) < 0.15
-        rested = (there[1:] & (starts["time_s"][1:] - ends["time_s"][:-1] > REST_S)).sum()
-        if home.share >= HOME_SHARE or rested >= max(LEAST_DEPARTURES, home.departures / 2):
-            found[vehicle] = at_km
-    return found
+
+def untestable(tracks: Tracks) -> dict[str, str]:
+    """The risks that these true tracks cannot show, whatever is sent, each with its reason."""
+    driving = [track for track in tracks.values() if (track["trip"] != PARKED).any()]
+    reasons = {}
+    if not driving:
+        reasons |= dict.fromkeys(("trip_start", "trip_end", "singled_out"), NO_TRIP)
+    if not any(len(stops_of(track)) for track in tracks.values()):
+        reasons["stop"] = NO_STOP
+    if not any(home and home.lived_in for home in map(home_of, driving)):
+        reasons["home"] = NO_HOME
+    if len(tracks) < 2:
+        reasons |= dict.fromkeys(("singled_out", "rejoined"), NO_CROWD)
+    return reasons

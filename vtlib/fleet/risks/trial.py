@@ -14,7 +14,7 @@ from vtlib.fleet.risks.cases import (
     mark_sightings,
     no_cases,
 )
-from vtlib.fleet.risks.events import END, START, STOP
+from vtlib.fleet.risks.events import END, NO_CROWD, START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.linking import LinkingAttack
 from vtlib.fleet.risks.places import PlaceAttack
@@ -30,7 +30,6 @@ CROWD_FIXES = 1300  # Of each vehicle in the crowd.
 MOST_PSEUDONYMS = 60_000  # Half as many again, and the same crowd is linked over a shorter time.
 
 NO_TRAINING = "History's vehicles send nothing, so no attack could be fitted."
-NO_CROWD = "No other vehicle is active beside the scored one, so there is no crowd."
 NO_CHANGE = "No scored vehicle changes pseudonym, so all its reports are linked already."
 
 
