@@ -20,10 +20,12 @@ from vtlib.core.traces.reports import Release
 from vtlib.core.traces.tracks import Tracks, times_of
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import AuditWarning, InputError
+from vtlib.fleet.columns import check_columns, sample_columns
 from vtlib.fleet.key import with_key
 from vtlib.fleet.pairing import pair_up
+from vtlib.matching.cleaning import possible, tracks_of
 from vtlib.readers.cells import listed
-from vtlib.readers.traces.read import read_traces
+from vtlib.readers.traces.read import read_reports
 
 ROW = np.dtype([("time_s", "f8"), ("lat", "f8"), ("lon", "f8"), ("pseudonym", "i8")])
 
@@ -35,12 +37,21 @@ class Released(Anonymiser):
     what the recipient sees. Attackers learn from history's pairs of raw and released rows, and of
     the targets they see the released rows only.
 
-    Args:
-        source: `Fixes`, or whatever `read_traces` takes, with its `options`.
-        raw: The raw `Fixes` or `Trips`, to check at once that the file pairs up with them.
-        key: The key that `protect` wrote or returned, if the vehicle column holds its pseudonyms.
-        lag_s: How much later than the truth the rows are stamped. By default it is learned.
-        name: Its name in the results, to tell several files apart.
+    Any other column is refused if it follows the truth, and is otherwise listed in
+    `untested_columns`. In a table with a row a trip, the start and the end are two reports.
+
+    Parameters
+    ----------
+    source
+        `Fixes`, or whatever `read_traces` takes, with its `options`.
+    raw
+        The raw `Fixes` or `Trips`, to `check` the file against them at once.
+    key
+        The key that `protect` wrote or returned, if the vehicle column holds its pseudonyms.
+    lag_s
+        How much later than the truth the rows are stamped. By default it is learned.
+    name
+        Its name in the results, to tell several files apart.
     """
 
     name = "released"
@@ -62,8 +73,12 @@ class Released(Anonymiser):
         if isinstance(source, Fixes) and options:
             raise InputError(f"These fixes are read already, so leave out {listed(list(options))}.")
         self.lag_s, self.name = None if lag_s is None else float(lag_s), str(name)
-        fixes = source if isinstance(source, Fixes) else _read(source, options)
-        self._hold(_by_vehicle(fixes if key is None else with_key(fixes, key)))
+        fixes, others = source, pd.DataFrame()
+        if not isinstance(source, Fixes):
+            fixes, others = read_reports(source, **options)
+        fixes = fixes if key is None else with_key(fixes, key)
+        self._hold(_by_vehicle(fixes))
+        self._columns = sample_columns(fixes, others)
         if not self._rows:
             raise InputError("The released file holds no usable position. Check its columns.")
         lost = sum(fixes.dropped.values()) + len(fixes) - sum(map(len, self._rows.values()))
@@ -71,28 +86,39 @@ class Released(Anonymiser):
             f"{lost:,} released row(s) have no usable time or position, and count as not sent."
         ] * (lost > 0)
         if raw is not None:
-            self._warn(self._check(_raw_tracks(raw)))
+            self.check(raw)
+
+    @property
+    def untested_columns(self) -> list[str]:
+        """The file's other columns. The recipient sees them, and no attack reads them."""
+        return list(self._columns)
+
+    def check(self, raw: Fixes | Trips) -> None:
+        """Refuse a file that does not pair up with the `raw` traces, or whose other columns leak.
+
+        It takes seconds, so call it before the long work. Lesser doubts are warnings.
+        """
+        self._check(_raw_tracks(raw))
 
     def _hold(self, rows: Tracks) -> None:
         self._rows = rows
         self._digest = digest(list(rows), *rows.values())
 
-    def _check(self, raw: Tracks) -> list[str]:
-        notes = [*self._notes, *pair_up(self._rows, raw, self.lag_s).warnings]
+    def _check(self, raw: Tracks) -> None:
+        pairing = pair_up(self._rows, raw, self.lag_s)
+        check_columns(self._columns, self._rows, raw, pairing.lag_s)
+        notes = [*self._notes, *pairing.warnings]
         if missing := [name for name in raw if name not in self._rows]:
             notes.append(
                 f"{len(missing):,} of {len(raw):,} vehicles, such as {listed(missing[:3])}, are "
                 "not in the released file. They count as silent, which looks private. If they were "
                 "not withheld on purpose, take them out of the raw traces."
             )
-        return notes
-
-    def _warn(self, notes: list[str]) -> None:
         for note in notes:
             warnings.warn(note, AuditWarning, stacklevel=3)
 
     def _check_scene(self, history: Trips, targets: Trips) -> None:
-        self._warn(self._check(_raw_tracks(history) | _raw_tracks(targets)))
+        self._check(_raw_tracks(history) | _raw_tracks(targets))
 
     def fit(self, history: Trips) -> Self:
         super().fit(history)
@@ -114,6 +140,7 @@ class Released(Anonymiser):
         known, twin = set(self.history.vehicle.tolist()), copy.copy(self)
         if known >= self._rows.keys():
             return self
+        twin._columns = {}
         twin._hold({name: rows for name, rows in self._rows.items() if name in known})
         twin._notes = []
         # Fitting forgets all that was worked out from the rest.
@@ -155,6 +182,8 @@ class Released(Anonymiser):
 
     def _guarantee(self) -> Guarantee:
         reason = "A file shows what was sent, and not what would have been sent from elsewhere."
+        if self._columns:
+            reason += f" Its other columns were not tested: {listed(self.untested_columns)}."
         return Guarantee("unknown", math.nan, reason)
 
     def __repr__(self) -> str:
@@ -162,16 +191,9 @@ class Released(Anonymiser):
         return f"<Released {self.name!r}: {n_rows:,} rows of {len(self._rows):,} vehicles>"
 
 
-def _read(source: Any, options: dict[str, Any]) -> Fixes:
-    """These rows are never matched, so fares and times without seconds do no harm."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*the times lack seconds", AuditWarning)
-        return read_traces(source, **options | {"fare_column": "none"})
-
-
 def _raw_tracks(raw: Any) -> Tracks:
     if isinstance(raw, Fixes):
-        return _by_vehicle(raw, spread=False)
+        return tracks_of(raw)
     if not isinstance(raw, Trips):
         raise InputError("raw must be Fixes or Trips. Take it from vt.read_traces or vt.match.")
     tracks = raw.with_tracks().tracks
@@ -182,11 +204,10 @@ def _raw_tracks(raw: Any) -> Tracks:
     return tracks
 
 
-def _by_vehicle(fixes: Fixes, spread: bool = True) -> Tracks:
+def _by_vehicle(fixes: Fixes) -> Tracks:
     """Each vehicle's usable rows in order of time. Each array owns its memory."""
     lat, lon = fixes.lat, fixes.lon
-    usable = (np.abs(lat) <= 90) & (np.abs(lon) <= 360) & ((lat != 0) | (lon != 0))
-    kept = np.flatnonzero(usable & np.isfinite(fixes.time_s))
+    kept = np.flatnonzero(possible(lat, lon) & np.isfinite(fixes.time_s))
     kept = kept[np.argsort(fixes.time_s[kept], kind="stable")]
     found = {}
     for vehicle, at in groups(fixes.vehicle[kept]):
@@ -194,7 +215,7 @@ def _by_vehicle(fixes: Fixes, spread: bool = True) -> Tracks:
         rows["time_s"], rows["lat"], rows["lon"] = fixes.time_s[own], lat[own], lon[own]
         if fixes.pseudonym is not None:
             rows["pseudonym"] = pd.factorize(fixes.pseudonym[own])[0]
-        found[str(fixes.vehicle_ids[vehicle])] = _spread(rows) if spread else rows
+        found[str(fixes.vehicle_ids[vehicle])] = _spread(rows)
     return dict(sorted(found.items()))
 
 
