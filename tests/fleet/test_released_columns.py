@@ -38,7 +38,7 @@ def of_trip(raw, which):
 
 def quadkey(rows):
     """A code whose every further digit halves the cell, as a geohash's does."""
-    north, east = (np.floor(rows[axis] % 1 * 2**14).astype(int) for axis in ("lat", "lon"))
+    north, east = (np.floor(rows[axis] % 1 * 2**14).to_numpy(int) for axis in ("lat", "lon"))
     digits = [2 * (north >> bit & 1) + (east >> bit & 1) for bit in range(13, -1, -1)]
     return ["".join("abcd"[digit] for digit in code) for code in zip(*digits, strict=True)]
 
@@ -98,6 +98,6 @@ def test_evaluate_and_risks_refuse_such_a_file_too(city):
     scene = vt.match(vt.read_traces(raw), city, on_ground=True).split(16, seed=0)
     ends = of_trip(raw, "last")
     rows = raw.round({"lat": 2, "lon": 2}).assign(end_lat=ends["lat"], end_lon=ends["lon"])
-    for measure in vt.evaluate, vt.risks:
+    for measure, what in (vt.evaluate, "report"), (vt.risks, "home"):
         with pytest.raises(vt.InputError, match="'end_lat' follows the true end .*'end_lon'"):
-            measure(*scene, vt.Released(rows))
+            measure(*scene, vt.Released(rows), what)

@@ -14,7 +14,7 @@ from scipy.special import betainc
 from vtlib.core.ragged import groups
 from vtlib.core.roads.geo import centre_of, to_plane_km
 from vtlib.core.traces.fixes import Fixes
-from vtlib.core.traces.stops import PLACE_KM, Home, home_of, trip_ends
+from vtlib.core.traces.stops import PLACE_KM, STOP_S, Home, home_of, trip_ends
 from vtlib.core.traces.tracks import Tracks, nearest_in_time
 from vtlib.errors import InputError
 from vtlib.matching.cleaning import possible
@@ -38,8 +38,9 @@ PLACES = ("the true position", "the true start of the trip", "the true end of th
 
 
 class Place(NamedTuple):
-    """One kind of true place, for each sampled cell of a column."""
+    """One kind of true place, for the sampled cells of a column that it bears on."""
 
+    cells: np.ndarray  # Their positions in the sample.
     true_km: np.ndarray  # (cells, 2)
     reported_km: np.ndarray  # (cells, 2): where the file's own positions put it.
     visit: np.ndarray  # (cells,): the same or the next number means one visit to the place.
@@ -99,8 +100,8 @@ def _leak(sample: pd.DataFrame, places: list[Place]) -> str | None:
     """What one column gives away, as the rest of a sentence."""
     here, numbers = places[0], list(_numbers(sample["cell"]))
     for what, place in zip(PLACES, places, strict=True):
-        reported_km = np.c_[place.reported_km, here.reported_km]
-        if any(_explains(place.true_km, reported_km, values) for values in numbers):
+        reported_km = np.c_[place.reported_km, here.reported_km[place.cells]]
+        if any(_explains(place.true_km, reported_km, values[place.cells]) for values in numbers):
             return f"follows {what}"
     for what, place in zip(PLACES, places, strict=True):
         if _neighbours_are_close(place):
@@ -116,6 +117,7 @@ def _places(
     """Each of `PLACES`, at the sampled rows."""
     true, reported = np.zeros((2, len(PLACES), 2, len(sample)))  # Place, lat or lon, and row.
     visit = np.zeros((len(PLACES), len(sample)), int)
+    applies = np.ones(visit.shape, bool)
     sampled_s = sample["time_s"].to_numpy() - lag_s
     codes, names = pd.factorize(sample["vehicle"])
     for code, own in groups(codes):
@@ -137,11 +139,14 @@ def _places(
             reported[:, i, own] = rows[axis][[here, at_start, at_end, here]]
         visit[:, own] = code * VISITS_APART
         visit[:-1, own] += trip
-    centre = centre_of(*true[0])
-    return [
-        Place(to_plane_km(centre, *true[i]), to_plane_km(centre, *reported[i]), visit[i])
-        for i in range(len(PLACES))
-    ]
+        # Between trips, a row's start and end may be those of either.
+        outside_s = np.maximum(starts["time_s"][trip] - time_s, time_s - ends["time_s"][trip])
+        applies[1:3, own] = outside_s <= STOP_S
+    centre, places = centre_of(*true[0]), []
+    for i, cells in enumerate(map(np.flatnonzero, applies)):
+        true_km, reported_km = (to_plane_km(centre, *each[i])[cells] for each in (true, reported))
+        places.append(Place(cells, true_km, reported_km, visit[i, cells]))
+    return places
 
 
 def _numbers(cells: pd.Series) -> Iterator[np.ndarray]:
