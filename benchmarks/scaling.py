@@ -32,6 +32,7 @@ from vtlib.run.scene import load_roads, road_path, trace_paths
 
 FULL_ROME_LINES = 21_800_000
 NODE_TEST_LINES = 500_000
+SHIFT_KM, KM_PER_DEGREE = 0.3, 111.195
 UNTRAINED = ["--eps=5", *(f"--attack={name}" for name in ATTACKS if name != "vehitrack")]
 
 
@@ -72,6 +73,7 @@ def write_like_rome(path: Path, roads: vt.RoadNetwork, n_lines: int) -> None:
 
 
 def real(city: str, folder: Path) -> None:
+    """The default audit of a real city, twice."""
     params = city_params(city)
     inputs = "--roads", road_path(params), "--traces", *trace_paths(params)
     audit(f"{params.city}, empty cache", folder, *inputs)
@@ -83,9 +85,10 @@ def write_released(folder: Path, n_fixes: int = 1_000_000) -> None:
     raw = vt.read_traces(trace_paths(city_params("sf"))).to_frame()
     raw = raw.nsmallest(n_fixes, "time").sort_values(["vehicle", "time"])
     raw.to_csv(folder / "raw.csv", index=False)
-    trip = raw[["vehicle", "fare"]].ne(raw[["vehicle", "fare"]].shift()).any(axis=1).cumsum()
+    leg = raw[["vehicle", "fare"]]
+    trip = leg.ne(leg.shift()).any(axis=1).cumsum()
     angle = np.random.default_rng(0).uniform(0, 2 * np.pi, trip.max() + 1)[trip]
-    north, east = 0.3 / 111.195 * np.array([np.sin(angle), np.cos(angle)])
+    north, east = SHIFT_KM / KM_PER_DEGREE * np.array([np.sin(angle), np.cos(angle)])
     lat, lon = raw["lat"] + north, raw["lon"] + east / np.cos(np.radians(raw["lat"]))
     sent = raw[["vehicle", "time"]].assign(lat=lat.round(6), lon=lon.round(6))
     sent.to_csv(folder / "anonymised.csv", index=False)
@@ -110,6 +113,7 @@ def generated_rome(n_lines: int, folder: Path) -> None:
 
 
 def generated_city(blocks: int, folder: Path) -> None:
+    """Write a simulated city and its taxis as files, and audit those."""
     roads = vt.simulate_city(blocks=blocks, seed=0)
     (folder / "roads").mkdir(parents=True)
     nodes = pd.DataFrame({"id": np.arange(roads.n_nodes), "lat": roads.lat, "lon": roads.lon})

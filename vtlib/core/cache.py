@@ -120,7 +120,18 @@ def code_digest(modules: Iterable[str]) -> str:
 
 
 class Entry:
-    """One place in the cache. `modules` names the code whose change makes it stale."""
+    """One place in the cache, which holds named arrays.
+
+    Parameters
+    ----------
+    name : str
+        What it holds, such as "moves". It starts the file's name.
+    key : list
+        Everything that the contents depend on, as arrays and JSON values.
+    modules : list of str
+        The vtlib modules that compute it. A change to their code, or to any that they import,
+        makes it stale.
+    """
 
     def __init__(self, name: str, key: Iterable[object], modules: Iterable[str]) -> None:
         self.name = name
@@ -129,26 +140,31 @@ class Entry:
         _make_private(self.path)
 
     def read(self) -> Arrays | None:
-        with contextlib.suppress(InputError):  # Absent or damaged: either way, compute it.
+        """The arrays, or None if they are absent or damaged."""
+        with contextlib.suppress(InputError):
             return load_arrays(self.path, self.name)
         return None
 
     def write(self, arrays: Arrays) -> None:
+        """Store the arrays whole, with mode 600."""
         with self._writing():
             save_arrays(self.path, self.name, arrays)
 
     def get(self, build: Callable[[], Arrays]) -> Arrays:
         """Read the entry or build it. A second process waits rather than repeat the work."""
-        if (arrays := self.read()) is None:
-            lock = FileLock(self.path.with_suffix(".lock"), mode=PRIVATE_MODE)
-            with self._writing():
-                try:
-                    held = lock.acquire(blocking=_waits.get())
-                except Timeout:
-                    raise Busy from None
-            with held:
-                if (arrays := self.read()) is None:
-                    self.write(arrays := build())
+        if (arrays := self.read()) is not None:
+            return arrays
+        lock = FileLock(self.path.with_suffix(".lock"), mode=PRIVATE_MODE)
+        with self._writing():
+            try:
+                held = lock.acquire(blocking=_waits.get())
+            except Timeout:
+                raise Busy from None
+        with held:
+            arrays = self.read()  # The process that held the lock may have built it.
+            if arrays is None:
+                arrays = build()
+                self.write(arrays)
         return arrays
 
     @contextlib.contextmanager

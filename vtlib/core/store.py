@@ -19,12 +19,12 @@ from filelock import FileLock
 
 from vtlib.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Of every stored file. A file of a later version is refused.
 SCRATCH_PREFIX = ".vtlib-"
 PRIVATE_MODE = 0o600  # Only the owner may read or write.
 Arrays = dict[str, np.ndarray]
 _HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:6]
-_DAY_S = 86_400
+_ABANDONED_S = 7 * 86_400  # Another machine's scratch is cleared only once it is this old.
 
 
 @contextmanager
@@ -79,10 +79,12 @@ def _lock_of(scratch: Path) -> Path:
 
 
 def _clear_if_abandoned(left: Path) -> None:
+    """Remove scratch whose process has ended."""
     _, pid, tag = left.name.split("-", 2)
     here = tag.startswith(_HOST) or len(tag) == 8  # Earlier releases did not name the machine.
     # Not every network drive shows one machine's locks to another.
-    if left.suffix == ".held" or not (here or time.time() - left.stat().st_mtime > 7 * _DAY_S):
+    old = time.time() - left.stat().st_mtime > _ABANDONED_S
+    if left.suffix == ".held" or not (here or old):
         return
     if _lock_of(left).exists():
         with FileLock(_lock_of(left), timeout=0, mode=PRIVATE_MODE):
@@ -162,6 +164,7 @@ def pack(value: Any) -> np.ndarray:
 
 
 def unpack(array: np.ndarray) -> Any:
+    """The inverse of `pack`."""
     return json.loads(array.tobytes())
 
 
@@ -170,7 +173,8 @@ def save_arrays(
 ) -> None:
     """Write an .npz archive that names its kind and format version.
 
-    It is private, as trips, and the models learned from them, hold true positions.
+    It is private, as trips, and the models learned from them, hold true positions. `new` is as
+    for `atomic`.
     """
     header = pack({"kind": kind, "version": FORMAT_VERSION})
     with atomic(path, private=True, new=new) as scratch, scratch.open("wb") as file:

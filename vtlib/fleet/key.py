@@ -17,7 +17,7 @@ _MEND = "Give the file that `vtlib protect` wrote with this release as key (--ke
 
 
 def write_key(file: TextIO, key: Key) -> None:
-    """An id that a spreadsheet would run gets an apostrophe, which `read_key` takes off."""
+    """Write the key. An id that a spreadsheet would run gets an apostrophe before it."""
     writer = csv.writer(file)
     writer.writerow(HEADER)
     for pseudonym, vehicle in key.items():
@@ -26,6 +26,7 @@ def write_key(file: TextIO, key: Key) -> None:
 
 
 def read_key(path: str | os.PathLike[str]) -> dict[str, str]:
+    """Read what `write_key` wrote, as a dict from pseudonym to vehicle."""
     try:
         with open(os.path.expanduser(path), encoding="utf-8-sig", newline="") as file:
             rows = list(filter(None, csv.reader(file)))
@@ -43,7 +44,8 @@ def read_key(path: str | os.PathLike[str]) -> dict[str, str]:
 
 def with_key(fixes: Fixes, key: Key | str | os.PathLike[str]) -> Fixes:
     """Fixes whose vehicles are pseudonyms, under the real ids and with those as `pseudonym`."""
-    key, names = key if isinstance(key, Mapping) else read_key(key), fixes.vehicle_ids.tolist()
+    key = key if isinstance(key, Mapping) else read_key(key)
+    names = fixes.vehicle_ids.tolist()
     if unknown := [name for name in names if name not in key]:
         raise InputError(
             f"The key lacks {len(unknown):,} of the released file's {len(names):,} pseudonyms, "

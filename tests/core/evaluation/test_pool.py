@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_info
 
 from vtlib.core.attacks.baselines import Bayes
 from vtlib.core.cache import Entry
+from vtlib.core.evaluation import pool
 from vtlib.core.evaluation.evaluate import evaluate
 from vtlib.core.evaluation.pool import run_tasks
 from vtlib.core.mechanisms.laplace import Laplace
@@ -79,6 +81,12 @@ def test_bad_input_in_a_worker_is_still_bad_input(where):
 def test_a_worker_that_dies_is_an_error_and_not_a_hang():
     with pytest.raises(RuntimeError, match="worker process died"):
         list(run_tasks(lambda shared, code: os._exit(code), None, [1], jobs=2))
+
+
+def test_windows_is_asked_for_no_more_workers_than_it_takes(monkeypatch):
+    monkeypatch.setattr(pool, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(pool, "_in_processes", lambda function, shared, tasks, jobs: [jobs])
+    assert list(run_tasks(max, 0, range(100), jobs=100)) == [61]
 
 
 def test_results_are_the_same_with_one_job_two_jobs_and_dask(fleet, cluster, tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from vtlib.core.evaluation import results
+from vtlib.core.evaluation.latex import escaped
 from vtlib.core.evaluation.results import (
-    latex_text,
     markdown_text,
     read_results,
     write_csv,
@@ -58,7 +58,7 @@ def test_no_formula_reaches_a_spreadsheet(tmp_path):
 
 
 def test_text_has_no_meaning_to_latex_or_markdown():
-    assert latex_text(r"\input{a_b}%") == r"\textbackslash{}input\{a\_b\}\%"
+    assert escaped(r"\input{a_b}%") == r"\textbackslash{}input\{a\_b\}\%"
     assert markdown_text("<b>\n*") == "&#60;b&#62; &#42;"
 
 

@@ -11,18 +11,21 @@ from vtlib.core.models.service import cost_to
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 
-N_DRAWS = 1000
-CLOSE_KM = 0.1
-CARS, REQUESTS, ROUNDS = 50, 100, 200
+N_DRAWS = 1000  # Bootstrap resamples.
+CLOSE_KM = 0.1  # A guess this close counts in `within_100m`.
+CARS, REQUESTS, ROUNDS = 50, 100, 200  # The size of the dispatch simulation.
 
 
 def error_km(truth: Trips, estimates: Trips) -> np.ndarray:
-    """The haversine distance at each slot."""
+    """The inference error: the haversine distance at each slot, as a (slots,) array."""
     return truth.distance_km(estimates)
 
 
 class Estimate(NamedTuple):
-    """A value and its bootstrap draws, which are paired among results on the same targets."""
+    """A value and its bootstrap draws, which are paired among results on the same targets.
+
+    It formats with its 95% interval: `f"{estimate:.2f}"` gives "0.31 [0.28, 0.35]".
+    """
 
     value: float
     draws: np.ndarray
@@ -78,8 +81,8 @@ class Bootstrap:
     def __init__(self, trips: Trips) -> None:
         units = trips.vehicle if trips.n_vehicles > 1 else np.arange(len(trips))
         names, unit = np.unique(units, return_inverse=True)
-        self._unit, n = unit[trips.owner], len(names)
-        self._counts = stream(0, "bootstrap").multinomial(n, np.full(n, 1 / n), N_DRAWS)
+        self._unit = unit[trips.owner]  # Of each slot.
+        self._counts = _resamples(len(names), "bootstrap")
 
     def draws(self, values: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         """The mean of one value a slot in each resample, over the slots marked in `among`."""
@@ -92,14 +95,19 @@ class Bootstrap:
 
     def pooled(self, runs: Sequence[np.ndarray], among: np.ndarray | None = None) -> Estimate:
         """The mean over several seeds' runs. Each resample draws the seeds anew too."""
-        n = len(runs)
-        shares = stream(0, "seeds").multinomial(n, np.full(n, 1 / n), N_DRAWS).T / n
+        shares = _resamples(len(runs), "seeds").T / len(runs)
         draws = (shares * [self.draws(values, among) for values in runs]).sum(axis=0)
         mean = np.mean([values if among is None else values[among] for values in runs])
         return Estimate(float(mean), draws.astype(np.float32))
 
 
+def _resamples(n: int, label: str) -> np.ndarray:
+    """How often each of `n` things is drawn in each resample, as (draws, n)."""
+    return stream(0, label).multinomial(n, np.full(n, 1 / n), N_DRAWS)
+
+
 def summarise_errors(errors_km: np.ndarray) -> dict[str, float]:
+    """The columns that describe the errors. Their mean is the expected inference error (EIE)."""
     return {
         "eie_km": float(errors_km.mean()),
         "median_km": float(np.median(errors_km)),
@@ -135,5 +143,7 @@ def dispatch_delay_s(history: Trips, true: Trips, served: Trips) -> float:
 
     cost_s = history.models.cached("dispatch", build, lambda a: a["cost_s"], modules=[__name__])
     cars = stream(0, "dispatch").integers(true.n_slots, size=(ROUNDS, CARS))
-    real_s, chosen = cost_s[true.node[cars]], cost_s[served.node[cars]].argmin(axis=1)
-    return float((np.take_along_axis(real_s, chosen[:, None], 1)[:, 0] - real_s.min(axis=1)).mean())
+    real_s = cost_s[true.node[cars]]  # (rounds, cars, requests)
+    chosen = cost_s[served.node[cars]].argmin(axis=1, keepdims=True)
+    taken_s = np.take_along_axis(real_s, chosen, axis=1)[:, 0]
+    return float((taken_s - real_s.min(axis=1)).mean())

@@ -1,8 +1,13 @@
-"""Run independent tasks in this process, in local processes or on a Dask cluster."""
+"""Run independent tasks in this process, in local processes or on a Dask cluster.
+
+joblib does not serve here. It restarts a worker whose memory has grown by 300 MB, as one's does
+when it loads a model, and leaves workers running afterwards, with the true trips in their memory.
+"""
 
 import contextlib
 import multiprocessing
 import os
+import sys
 import threading
 import uuid
 import warnings
@@ -20,6 +25,7 @@ from vtlib.errors import InputError, whole
 Function = Callable[[Any, Any], Any]
 CONNECT_TIMEOUT_S = 10
 WORKER_TIMEOUT_S = 60
+MOST_WINDOWS_WORKERS = 61  # Windows cannot wait on more processes at once.
 _OTHER_VERSION = (
     "The Dask worker at {} does not have this version of vtlib. "
     "Install the same one there and restart it."
@@ -40,6 +46,19 @@ def run_tasks(
     """Yield `(i, function(shared, tasks[i]))` as tasks finish. Each runs on one thread.
 
     A worker receives `shared` once and keeps it, so its tasks share whatever they memoise there.
+
+    Parameters
+    ----------
+    function : callable
+        Of `shared` and one task. It may be defined in a notebook.
+    shared : object
+        What all tasks need, such as the history and the targets.
+    tasks : list
+        Each task's own input.
+    jobs : int
+        How many local processes to use. With 1, the tasks run in this one.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers are used instead.
     """
     whole("jobs", jobs)
     if not tasks:
@@ -47,7 +66,8 @@ def run_tasks(
     if scheduler:
         yield from _on_cluster(function, shared, tasks, scheduler)
     elif jobs > 1:
-        yield from _in_processes(function, shared, tasks, min(jobs, len(tasks)))
+        most = MOST_WINDOWS_WORKERS if sys.platform == "win32" else jobs
+        yield from _in_processes(function, shared, tasks, min(jobs, most, len(tasks)))
     else:
         for index, task in enumerate(tasks):
             with threadpool_limits(1):
@@ -68,6 +88,8 @@ def _run(run: str, payload: bytes | None, task: bytes) -> bytes:
 
 
 def _start_worker(lifeline: Any, payloads: Any) -> None:
+    """Load the shared input in a local worker, and make it end when its parent does."""
+
     def watch() -> None:
         with contextlib.suppress(EOFError, OSError):
             lifeline.recv()
@@ -83,7 +105,7 @@ def _in_processes(
     function: Function, shared: Any, tasks: Sequence[Any], jobs: int
 ) -> Iterator[tuple[int, Any]]:
     context = multiprocessing.get_context("spawn")
-    lifeline, held = context.Pipe(duplex=False)
+    lifeline, parents_end = context.Pipe(duplex=False)
     # Large arguments to a process that dies while starting would block for ever; a queue does not.
     payloads = context.Queue()
     payloads.cancel_join_thread()
@@ -106,7 +128,7 @@ def _in_processes(
             'under `if __name__ == "__main__":`. Finished cells are kept.'
         ) from None
     finally:
-        held.close()
+        parents_end.close()
         pool.shutdown(cancel_futures=True)
         lifeline.close()
         payloads.close()
@@ -155,12 +177,10 @@ def _on_cluster(
             # The scheduler keeps a task's input. Scattered data would die with its workers.
             warnings.filterwarnings("ignore", "Sending large graph")
             payload = client.submit(bytes, packed, pure=False)
-        futures = {
-            client.submit(
-                _run_checked, modules, code, run, payload, task, pure=False, priority=-i
-            ): i
-            for i, task in enumerate(map(cloudpickle.dumps, tasks))
-        }
+        futures = {}
+        for index, task in enumerate(tasks):
+            arguments = modules, code, run, payload, cloudpickle.dumps(task)
+            futures[client.submit(_run_checked, *arguments, pure=False, priority=-index)] = index
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield futures.pop(future), cloudpickle.loads(future.result())

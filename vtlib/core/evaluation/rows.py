@@ -15,19 +15,29 @@ from vtlib.core.models.configured import Configured
 from vtlib.core.store import unpack
 
 LEAST_COVERAGE = 0.8  # Below it on validation vehicles, an attacker has the wrong model.
-_OWN_COLUMNS = ("eps_per_km", "k", "alpha")
+_OWN_COLUMNS = ("eps_per_km", "k", "alpha")  # Settings that every row has a column for.
 _ALWAYS = (  # Empty where they do not apply, so that programs can count on them.
-    *("eliminated_share", "unreachable_share", "truth_eliminated_share", "coverage_90"),
-    *("h_changed_share", "eliminated_low", "eliminated_high", "restarts"),
-    *("validation_coverage_90", "sent_share", "point_eps_per_km", "shift_eps_per_km"),
+    "eliminated_share",
+    "unreachable_share",
+    "truth_eliminated_share",
+    "coverage_90",
+    "h_changed_share",
+    "eliminated_low",
+    "eliminated_high",
+    "restarts",
+    "validation_coverage_90",
+    "sent_share",
+    "point_eps_per_km",
+    "shift_eps_per_km",
 )
 
 
 def _settings(item: Configured) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
-    """Every setting, its parts' too, and those that `setting` spells out."""
+    """Every setting of it and of its parts, and those that the column `setting` spells out."""
     values: dict[str, Any] = {}
     spelt = []
-    for part in (item, *(s for s in item.settings().values() if isinstance(s, Configured))):
+    parts = [value for value in item.settings().values() if isinstance(value, Configured)]
+    for part in (item, *parts):
         defaults = part._arguments() if part.built_in() and not part._spells_defaults else {}
         for name, value in part.settings().items():
             if isinstance(value, Configured):
@@ -66,57 +76,90 @@ def with_settings(row: dict[str, Any], mechanism: Mechanism, attack: Attack) -> 
 
 
 def measures(trials: Sequence[Trial], among: np.ndarray, bootstrap: Bootstrap) -> dict[str, Any]:
-    """One attack's results over the slots marked in `among`, pooled over its seeds' trials."""
-    truth, first = trials[0].truth, trials[0]
+    """The measured columns of one row.
+
+    Parameters
+    ----------
+    trials : list of Trial
+        One attack on one mechanism, under each seed. They are pooled.
+    among : (slots,) bool array
+        The slots to measure.
+    bootstrap : Bootstrap
+        The resamples of the targets' vehicles, which all rows share.
+    """
     sendings = [trial.sending for trial in trials]
-
-    def pooled(runs: list[Any]) -> Estimate:
-        return bootstrap.pooled(runs, among)
-
-    def mean(runs: list[np.ndarray]) -> float:
-        return float(np.mean([run[among] if run.ndim else run for run in runs]))
-
-    eie, loss = pooled([t.errors_km for t in trials]), pooled([s.loss_km for s in sendings])
-    row: dict[str, Any] = {"eie_km": eie.value, "eie_low_km": eie.low, "eie_high_km": eie.high}
-    row |= summarise_errors(np.concatenate([trial.errors_km[among] for trial in trials]))
-    row |= {"utility_loss_km": loss.value}
-    row["utility_loss_low_km"], row["utility_loss_high_km"] = loss.interval
-    trips = np.unique(truth.owner[among])
-    row["utility_loss_s"] = mean([sending.loss_s for sending in sendings])
-    row |= {"n_trips": len(trips), "n_reports": int(among.sum())}
-    row["n_vehicles"] = len(np.unique(truth.vehicle[trips]))
-    row["guarantee"], row["guarantee_eps_per_km"], row["guarantee_reason"] = unpack(
-        first.sending.arrays["guarantee"]
-    )
-    exact = [trial.arrays.get("exact") for trial in trials]
-    row["likelihood"] = "none" if exact[0] is None else "exact" if all(exact) else "estimated"
-    row |= {"simulated": truth.simulated} | dict.fromkeys(_ALWAYS, math.nan)
-
-    stored = [trial.sending.arrays | trial.arrays for trial in trials]
-    for name in (name for name in stored[0] if name.startswith(COLUMN)):
-        column = name.removeprefix(COLUMN)
-        column = column if column in _ALWAYS or column not in row else f"own_{column}"
-        row[column] = mean([arrays[name] for arrays in stored])
-    if (name := f"{COLUMN}eliminated_share") in stored[0]:
-        row["eliminated_low"], row["eliminated_high"] = pooled([a[name] for a in stored]).interval
-    if not among.all():
-        row["restarts"] = math.nan
-    held = row["validation_coverage_90"]
-    row["attack_fit"] = (
-        "" if math.isnan(held) else "ok" if held >= LEAST_COVERAGE else "overconfident"
-    )
-
+    error = bootstrap.pooled([trial.errors_km for trial in trials], among)
+    loss = bootstrap.pooled([sending.loss_km for sending in sendings], among)
     filtered = Estimate(math.nan, np.empty(0, np.float32))
-    if first.sending.filtered is not None:
-        filtered = pooled([sending.filtered_loss_km for sending in sendings])
+    if sendings[0].filtered is not None:
+        filtered = bootstrap.pooled([np.asarray(s.filtered_loss_km) for s in sendings], among)
+
+    row: dict[str, Any] = _with_interval("eie", error)
+    row |= summarise_errors(np.concatenate([trial.errors_km[among] for trial in trials]))
+    row |= _with_interval("utility_loss", loss)
+    row["utility_loss_s"] = _mean([sending.loss_s for sending in sendings], among)
+    row |= _about_the_run(trials, among)
+    row |= _diagnostics(trials, among, bootstrap, taken=set(row))
+    row["attack_fit"] = _attack_fit(row["validation_coverage_90"])
+    row |= _with_interval("filtered_loss", filtered)
     return row | {
-        "filtered_loss_km": filtered.value,
-        "filtered_loss_low_km": filtered.low,
-        "filtered_loss_high_km": filtered.high,
         "utility_loss_p90_km": float(np.quantile([s.loss_km[among] for s in sendings], 0.9)),
         "dispatch_delay_s": float(np.mean([sending.dispatch_delay_s for sending in sendings])),
         "n_seeds": len(trials),
-        "eie_draws_km": eie.draws,
+        "eie_draws_km": error.draws,
         "loss_draws_km": loss.draws,
         "filtered_draws_km": filtered.draws,
     }
+
+
+def _with_interval(name: str, estimate: Estimate) -> dict[str, float]:
+    low, high = estimate.interval
+    return {f"{name}_km": estimate.value, f"{name}_low_km": low, f"{name}_high_km": high}
+
+
+def _mean(runs: list[np.ndarray], among: np.ndarray) -> float:
+    """The mean over seeds of a number, or of one number a slot."""
+    return float(np.mean([run[among] if run.ndim else run for run in runs]))
+
+
+def _about_the_run(trials: Sequence[Trial], among: np.ndarray) -> dict[str, Any]:
+    truth = trials[0].truth
+    trips = np.unique(truth.owner[among])
+    status, eps_per_km, reason = unpack(trials[0].sending.arrays["guarantee"])
+    exact = [trial.arrays.get("exact") for trial in trials]
+    return {
+        "n_trips": len(trips),
+        "n_reports": int(among.sum()),
+        "n_vehicles": len(np.unique(truth.vehicle[trips])),
+        "guarantee": status,
+        "guarantee_eps_per_km": eps_per_km,
+        "guarantee_reason": reason,
+        "likelihood": "none" if exact[0] is None else "exact" if all(exact) else "estimated",
+        "simulated": truth.simulated,
+    }
+
+
+def _diagnostics(
+    trials: Sequence[Trial], among: np.ndarray, bootstrap: Bootstrap, taken: set[str]
+) -> dict[str, float]:
+    """What the mechanism and the attack said of themselves. A `taken` name gets a prefix."""
+    found = dict.fromkeys(_ALWAYS, math.nan)
+    stored = [trial.sending.arrays | trial.arrays for trial in trials]
+    for key in stored[0]:
+        if not key.startswith(COLUMN):
+            continue
+        name, runs = key.removeprefix(COLUMN), [arrays[key] for arrays in stored]
+        found[f"own_{name}" if name in taken else name] = _mean(runs, among)
+        if name == "eliminated_share":
+            interval = bootstrap.pooled(runs, among).interval
+            found["eliminated_low"], found["eliminated_high"] = interval
+    if not among.all():  # They are counted over all slots.
+        found["restarts"] = math.nan
+    return found
+
+
+def _attack_fit(validation_coverage: float) -> str:
+    """Whether an attacker's 90% sets hold the truth often enough. Empty if it has no such sets."""
+    if math.isnan(validation_coverage):
+        return ""
+    return "ok" if validation_coverage >= LEAST_COVERAGE else "overconfident"

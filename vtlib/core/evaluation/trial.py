@@ -22,21 +22,40 @@ Loss = Callable[[Trips, Trips], np.ndarray]  # Of the truth and the reports: km 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sending:
-    """A mechanism's reports on the targets, and what they cost the service."""
+    """A mechanism's reports on the targets, and what they cost the service.
+
+    The trials of all attacks on those reports share it.
+
+    Attributes
+    ----------
+    setup : Setup
+        The history, the targets and the service.
+    mechanism : Mechanism
+        As it was given, before fitting.
+    seed : int or None
+        The seed under which it ran.
+    arrays : dict of arrays
+        The reports and what was measured of them, as they are cached.
+    own_loss : callable, optional
+        A user's measure of the loss, in place of the service's.
+    filtered : (slots,) int array, optional
+        The node at which a service that filters the reports live puts each slot.
+    """
 
     setup: Setup
     mechanism: Mechanism
     seed: int | None
     arrays: Arrays
     own_loss: Loss | None = None
-    filtered: np.ndarray | None = None  # Each slot's node for a service that filters live.
+    filtered: np.ndarray | None = None
 
     @cached_property
     def reports(self) -> Trips:
         return reports_in(self.arrays, self.setup.targets.roads)
 
     @cached_property
-    def _pair(self) -> tuple[Trips, Trips]:
+    def _true_and_served(self) -> tuple[Trips, Trips]:
+        """Where the vehicle was whenever the service asked, and where the service thought."""
         true, served = (at_places(self.setup.targets, self.arrays[k]) for k in ("true", "served"))
         return true, served
 
@@ -54,16 +73,20 @@ class Sending:
 
     @cached_property
     def loss_km(self) -> np.ndarray:
-        return self._loss_km(*self._pair)
+        """The utility loss at each slot."""
+        return self._loss_km(*self._true_and_served)
 
     @cached_property
     def loss_s(self) -> np.ndarray:
-        loss_s = self._service.loss_s(*(trips.node for trips in self._pair))
-        return loss_s if self.own_loss is None else loss_s * np.nan
+        """The same in seconds of driving. It is NaN under a user's own measure."""
+        true, served = self._true_and_served
+        if self.own_loss is not None:
+            return np.full(true.n_slots, np.nan)
+        return self._service.loss_s(true.node, served.node)
 
     @cached_property
     def filtered_loss_km(self) -> np.ndarray | None:
-        """A service filters only where that beats taking the reports as they come."""
+        """The loss of a service that filters the reports, or the plain loss if that is less."""
         if self.filtered is None:
             return None
         targets = self.setup.targets
@@ -74,17 +97,32 @@ class Sending:
 
     @cached_property
     def dispatch_delay_s(self) -> float:
-        return dispatch_delay_s(self.setup.history, *self._pair)
+        return dispatch_delay_s(self.setup.history, *self._true_and_served)
 
 
 def _nearest_marked(marked: np.ndarray) -> np.ndarray:
+    """For each slot, the nearest one that is marked."""
     slots = np.arange(len(marked))
     return slots[marked][nearest_in_time(slots[marked], slots)] if marked.any() else slots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trial:
-    """`truth`, `reports` and `estimates` are `Trips`, slot for slot alike."""
+    """What stands behind one row of results: one attack on one mechanism, under one seed.
+
+    Get it from `results.trial(...)`.
+
+    Attributes
+    ----------
+    truth, reports, estimates : Trips
+        The target trips, what was sent, and the attack's guesses, slot for slot alike.
+    errors_km : (slots,) float array
+        The distance from each guess to the truth.
+    loss_km : (slots,) float array
+        What each report cost the service.
+    beliefs : Beliefs
+        The attacker's probabilities at each slot, if it keeps any.
+    """
 
     sending: Sending
     attack: Attack

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
 from vtlib.core.models.moves import (
@@ -25,41 +26,98 @@ from vtlib.core.models.moves import (
     standing,
 )
 from vtlib.core.progress import bar
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 
-ORDER = 3
+ORDER = 3  # The most nodes that a state holds, its own included.
 MIN_VISITS = 10  # A longer memory is kept as a state only if it was seen this often.
 MOST_SLOTS = 20_000_000  # Bounds memory; more history than this adds very little.
+# An arc seen c times gives up DISCOUNT * c**POWER to its state's back-off, which has STRENGTH more.
 DISCOUNT, POWER, STRENGTH = 0.7, 0.2, 1.0
 USUAL_ENDING = 0.01  # The chance that a trip ends in any one slot, where that is not learned.
+MOST_ENDING = 0.9  # No state is a sure end, or a trip that went on would be impossible.
 TRUST_ENDS = 3.0  # A coarser estimate counts as this many starts or ends seen.
 
 
 class Chain(NamedTuple):
-    """State `node * motions + motion` remembers no earlier node. Those that do come after."""
+    """The Markov chain, as flat arrays that compiled loops can read. `predict` shows their use.
 
-    node: np.ndarray  # One a state, as are the next three.
-    parent: np.ndarray  # The state that remembers one node fewer, or -1.
-    backoff: np.ndarray  # Where there is no parent, it is divided by the sum of the move weights.
-    ending: np.ndarray  # The chance that a trip ends here.
-    starting: np.ndarray  # One a node: how much likelier a trip starts there than the prior says.
-    stay_move: np.ndarray  # One a node: its move that leads to `standing`, or -1.
+    State `node * motions + motion` remembers no earlier node. Those that do come after. An *arc* is
+    a transition that history made from a state, and a *move* any that the roads allow from a node.
+
+    Attributes
+    ----------
+    node : (states,) int array
+        Where the vehicle is.
+    parent : (states,) int array
+        The state that remembers one node fewer, or -1.
+    backoff : (states,) float array
+        The probability left to the parent. With none, it is divided by the moves' total weight.
+    ending : (states,) float array
+        The chance that a trip ends here.
+    starting : (nodes,) float array
+        How much likelier a trip is to start here than the prior says.
+    stay_move : (nodes,) int array
+        The node's move that stays put, or -1.
+    arc_offsets : (states + 1,) int array
+        Each state's arcs, likeliest first.
+    arc_move, arc_probability, arc_state : (arcs,) arrays
+        The arc's move, its probability, and the state that it leads to.
+    move_offsets : (nodes + 1,) int array
+        Each node's moves.
+    move_node, move_weight, move_motion : (moves,) arrays
+        The node reached, the weight before momentum, and the move's motion.
+    move_state : (moves,) int array
+        The state that the move leads to, or -1 for staying put, which leads to `standing`.
+    momentum : (motions, motions) float array
+        The factor on a move's weight, by the present motion and the move's.
+    standing : (motions,) int array
+        The motion after staying put. The last motion is that of a vehicle not yet seen to move.
+    """
+
+    node: np.ndarray
+    parent: np.ndarray
+    backoff: np.ndarray
+    ending: np.ndarray
+    starting: np.ndarray
+    stay_move: np.ndarray
     arc_offsets: np.ndarray
-    arc_move: np.ndarray  # A state's arcs come likeliest first.
+    arc_move: np.ndarray
     arc_probability: np.ndarray
     arc_state: np.ndarray
     move_offsets: np.ndarray
     move_node: np.ndarray
-    move_weight: np.ndarray  # Times `momentum[motion, move_motion]`.
+    move_weight: np.ndarray
     move_motion: np.ndarray
-    move_state: np.ndarray  # Where a move leads; -1 for staying put, which leads to `standing`.
+    move_state: np.ndarray
     momentum: np.ndarray
-    standing: np.ndarray  # The last motion is that of a vehicle not yet seen to move.
+    standing: np.ndarray
+
+
+class _States(NamedTuple):
+    """The states that history supports. Those of level k remember k earlier nodes."""
+
+    of_slot: list[np.ndarray]  # By level: each slot's state, or its longest if that is shorter.
+    first: list[int]  # The first state of each level, and then the number of states.
+    node: np.ndarray
+    parent: np.ndarray
+
+    def level(self, k: int) -> slice:
+        return slice(self.first[k], self.first[k + 1])
+
+
+class _Arcs(NamedTuple):
+    """Arcs in the order of their states."""
+
+    lengths: np.ndarray  # How many each state has.
+    move: np.ndarray
+    probability: np.ndarray
+    state: np.ndarray
 
 
 def chain_of(history: Trips) -> Chain:
+    """The chain learned from history's training set."""
+
     def build() -> Arrays:
         nodes_alone = replace(history.parts[0], placed_km=None, tracks={})  # Less to copy.
         trips = nodes_alone.sample(MOST_SLOTS, stream(0, "mobility"))
@@ -92,6 +150,129 @@ def first_order(moves: Moves) -> Chain:
     )
 
 
+def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
+    """Learn a chain whose states hold up to `order` nodes, over the given `moves`."""
+    n = trips.roads.n_nodes
+    move, motion = follow(moves, trips)
+    states = _find_states(trips, motion, order)
+    arcs, backoff = _count_arcs(trips, states, move)
+
+    move_state = moves.node * np.int32(MOTIONS) + moves.motion
+    move_state[move[move >= 0]] = states.of_slot[min(1, order - 1)][move >= 0]
+    move_state[moves.motion == UNKNOWN] = -1
+
+    # The states with no parent back off to the moves, whose weights do not sum to 1.
+    node_and_motion = owners(moves.offsets) * np.int64(MOTIONS) + moves.motion
+    offered = np.bincount(node_and_motion, moves.geometric, n * MOTIONS).reshape(n, MOTIONS)
+    backoff[states.level(0)] /= (offered @ moves.momentum.T).ravel()
+
+    if trips.fragments:  # Where a fragment was cut off is no start or end, and may be near a home.
+        starting = np.ones(n, np.float32)
+        ending = np.full(len(states.node), USUAL_ENDING, np.float32)
+    else:
+        starting = _lift(trips.node[trips.offsets[:-1]], trips.node, n).astype(np.float32)
+        ending = _ending(trips, states)
+    return Chain(
+        node=states.node,
+        parent=states.parent,
+        backoff=backoff,
+        ending=ending,
+        starting=starting,
+        stay_move=np.flatnonzero(moves.motion == UNKNOWN).astype(np.int32),
+        arc_offsets=offsets_of(arcs.lengths).astype(np.int32),
+        arc_move=arcs.move,
+        arc_probability=arcs.probability,
+        arc_state=arcs.state,
+        move_offsets=moves.offsets,
+        move_node=moves.node,
+        move_weight=moves.geometric,
+        move_motion=moves.motion,
+        move_state=move_state,
+        momentum=moves.momentum,
+        standing=standing(np.arange(MOTIONS)).astype(np.int32),
+    )
+
+
+def _find_states(trips: Trips, motion: np.ndarray, order: int) -> _States:
+    """Extend each level's states by one earlier node, wherever that was seen often enough."""
+    n, node = trips.roads.n_nodes, trips.node
+    step = np.minimum(trips.step, order).astype(np.int8)
+    of_slot = [node * np.int32(MOTIONS) + motion]
+    first = [0, n * MOTIONS]
+    nodes = [np.repeat(np.arange(n, dtype=np.int32), MOTIONS)]
+    parents = [np.full(n * MOTIONS, -1, np.int32)]
+    for k in range(1, order):
+        shorter = of_slot[-1]
+        slots = np.flatnonzero((step >= k) & (shorter >= first[k - 1])).astype(np.int32)
+        context, example = _group(shorter[slots] * np.int64(n) + node[slots - k])
+        kept = np.bincount(context, minlength=len(example)) >= MIN_VISITS
+        nodes.append(node[slots[example[kept]]])
+        parents.append(shorter[slots[example[kept]]])
+
+        number = (first[k] + np.cumsum(kept) - 1).astype(np.int32)
+        longer, extended = shorter.copy(), kept[context]
+        longer[slots[extended]] = number[context[extended]]
+        of_slot.append(longer)
+        first.append(first[k] + int(kept.sum()))
+    return _States(of_slot, first, np.concatenate(nodes), np.concatenate(parents))
+
+
+def _count_arcs(trips: Trips, states: _States, move: np.ndarray) -> tuple[_Arcs, np.ndarray]:
+    """Every state's arcs, and the probability with which it backs off.
+
+    A slot counts for its longest state. Each arc then passes a discounted count down to the parent.
+    """
+    n, order, longest = trips.roads.n_nodes, len(states.of_slot), states.of_slot[-1]
+    goes_on = np.r_[move[1:], -1] >= 0
+    slots, weight = np.empty(0, np.int32), np.empty(0, np.float32)  # Passed down from above.
+    backoff, by_level = np.ones(len(states.node), np.float32), []
+    for k in bar(range(order)[::-1], "Learning how vehicles move"):
+        level = states.level(k)
+        own = np.flatnonzero(goes_on & (longest >= level.start) & (longest < level.stop))
+        slots = np.r_[slots, own.astype(np.int32)]
+        weight = np.r_[weight, np.ones(len(own), np.float32)]
+        arc, example = _group(states.of_slot[k][slots] * np.int64(n) + trips.node[slots + 1])
+        count = np.bincount(arc, weight, len(example))
+        slots, weight = slots[example], (count**POWER).astype(np.float32)  # Now one an arc.
+
+        state, n_states = states.of_slot[k][slots] - level.start, level.stop - level.start
+        total = np.bincount(state, count, n_states) + STRENGTH
+        probability = (count - DISCOUNT * weight) / total[state]
+        backoff[level] = 1 - np.bincount(state, probability, n_states)
+
+        ranked = np.argsort(state - probability / 2)  # By state, and then likeliest first.
+        after = slots[ranked] + 1
+        arcs = _Arcs(
+            lengths=np.bincount(state, minlength=n_states),
+            move=move[after],
+            probability=probability[ranked].astype(np.float32),
+            state=states.of_slot[min(k + 1, order - 1)][after],
+        )
+        by_level.insert(0, arcs)
+    return _Arcs(*map(np.concatenate, zip(*by_level, strict=True))), backoff
+
+
+def _ending(trips: Trips, states: _States) -> np.ndarray:
+    """The chance that a trip ends in each state: by node and pace, then refined level by level."""
+    last = trips.offsets[1:] - 1
+    pace_of_motion = np.arange(MOTIONS, dtype=np.int8) // HEADINGS
+    pace = pace_of_motion[states.of_slot[0] % MOTIONS]
+    by_pace = _lift(pace[last], pace, PACES + 1)[pace_of_motion]
+    by_node = _lift(trips.node[last], trips.node, trips.roads.n_nodes)
+    coarser = np.outer(by_node, by_pace).ravel() * len(trips) / trips.n_slots
+
+    ending = np.empty(len(states.node), np.float32)
+    for k, state in enumerate(states.of_slot):
+        level = states.level(k)
+        if k:
+            coarser = ending[states.parent[level]]
+        ends = np.bincount(state[last], minlength=level.stop)[level]
+        visits = np.bincount(state, minlength=level.stop)[level]
+        chance = (ends + TRUST_ENDS) / (visits + TRUST_ENDS / coarser)
+        ending[level] = np.minimum(chance, MOST_ENDING)
+    return ending
+
+
 def _group(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct keys: each element's number, and one element of each number."""
     codes, distinct = pd.factorize(keys, sort=True)  # Neighbours then share cache lines.
@@ -106,106 +287,6 @@ def _lift(some: np.ndarray, every: np.ndarray, n: int) -> np.ndarray:
     return (np.bincount(some, minlength=n) + TRUST_ENDS) / (expected + TRUST_ENDS)
 
 
-def _ending(
-    trips: Trips, levels: list[np.ndarray], firsts: list[int], parents: list[np.ndarray]
-) -> np.ndarray:
-    """The chance that a trip ends in each state: by node and pace, then refined level by level."""
-    last, pace = trips.offsets[1:] - 1, np.arange(MOTIONS, dtype=np.int8) // HEADINGS
-    paces = pace[levels[0] % MOTIONS]
-    by_pace = _lift(paces[last], paces, PACES + 1)[pace]
-    by_node = _lift(trips.node[last], trips.node, trips.roads.n_nodes)
-    chance = np.outer(by_node, by_pace).ravel() * len(trips) / trips.n_slots
-    ending = np.empty(firsts[-1], np.float32)
-    for k, level in enumerate(levels):
-        own = slice(firsts[k], firsts[k + 1])
-        chance = ending[parents[k]] if k else chance
-        ends, visits = (np.bincount(x, minlength=own.stop)[own] for x in (level[last], level))
-        ending[own] = np.minimum((ends + TRUST_ENDS) / (visits + TRUST_ENDS / chance), 0.9)
-    return ending
-
-
-def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
-    n, node = trips.roads.n_nodes, trips.node
-    move, motion = follow(moves, trips)
-    step = np.minimum(trips.step, order).astype(np.int8)
-    progress = bar(None, "Learning how vehicles move", 2 * order)
-
-    # levels[k] is each slot's state with k earlier nodes, or its longest one if that is shorter.
-    levels = [node * np.int32(MOTIONS) + motion]
-    firsts = [0, n * MOTIONS]
-    nodes = [np.repeat(np.arange(n, dtype=np.int32), MOTIONS)]
-    parents = [np.full(n * MOTIONS, -1, np.int32)]
-    for k in range(1, order):
-        slots = np.flatnonzero((step >= k) & (levels[-1] >= firsts[-2])).astype(np.int32)
-        codes, example = _group(levels[-1][slots] * np.int64(n) + node[slots - k])
-        kept = np.bincount(codes, minlength=len(example)) >= MIN_VISITS
-        nodes.append(node[slots[example[kept]]])
-        parents.append(levels[-1][slots[example[kept]]])
-        levels.append(levels[-1].copy())
-        number = (firsts[-1] + np.cumsum(kept) - 1).astype(np.int32)
-        levels[-1][slots[kept[codes]]] = number[codes[kept[codes]]]
-        firsts.append(firsts[-1] + int(kept.sum()))
-        progress.update()
-
-    # Each state passes a discounted count of its arcs down to its parent.
-    leaves = np.r_[move[1:], -1] >= 0
-    slots, weight = np.empty(0, np.int32), np.empty(0, np.float32)
-    backoff, arcs = np.ones(firsts[-1], np.float32), []
-    for k in reversed(range(order)):
-        own = np.flatnonzero(leaves & (levels[-1] >= firsts[k]) & (levels[-1] < firsts[k + 1]))
-        slots = np.r_[slots, own.astype(np.int32)]
-        weight = np.r_[weight, np.ones(len(own), np.float32)]
-        codes, example = _group(levels[k][slots] * np.int64(n) + node[slots + 1])
-        count = np.bincount(codes, weight, len(example))
-        slots, weight = slots[example], (count**POWER).astype(np.float32)
-        state, size = levels[k][slots] - firsts[k], firsts[k + 1] - firsts[k]
-        total = np.bincount(state, count, size) + STRENGTH
-        probability = (count - DISCOUNT * weight) / total[state]
-        backoff[firsts[k] : firsts[k + 1]] = 1 - np.bincount(state, probability, size)
-        ranked = np.argsort(state - probability / 2)
-        after = slots[ranked] + 1
-        reached = levels[min(k + 1, order - 1)][after]
-        lengths = np.bincount(state, minlength=size)
-        arcs.append((lengths, move[after], probability[ranked].astype(np.float32), reached))
-        progress.update()
-    lengths, arc_move, arc_probability, arc_state = map(
-        np.concatenate, zip(*arcs[::-1], strict=True)
-    )
-    progress.close()
-
-    start = owners(moves.offsets)
-    move_state = moves.node * np.int32(MOTIONS) + moves.motion
-    move_state[move[move >= 0]] = levels[min(1, order - 1)][move >= 0]
-    move_state[moves.motion == UNKNOWN] = -1
-    offered = np.bincount(start * np.int64(MOTIONS) + moves.motion, moves.geometric, n * MOTIONS)
-    backoff[: n * MOTIONS] /= (offered.reshape(n, MOTIONS) @ moves.momentum.T).ravel()
-    if trips.fragments:  # Where a fragment was cut off is no start or end, and may be near a home.
-        starting = np.ones(n, np.float32)
-        ending = np.full(firsts[-1], USUAL_ENDING, np.float32)
-    else:
-        starting = _lift(node[trips.offsets[:-1]], node, n).astype(np.float32)
-        ending = _ending(trips, levels, firsts, parents)
-    return Chain(
-        node=np.concatenate(nodes),
-        parent=np.concatenate(parents),
-        backoff=backoff,
-        ending=ending,
-        starting=starting,
-        stay_move=np.flatnonzero(moves.motion == UNKNOWN).astype(np.int32),
-        arc_offsets=offsets_of(lengths).astype(np.int32),
-        arc_move=arc_move,
-        arc_probability=arc_probability,
-        arc_state=arc_state,
-        move_offsets=moves.offsets,
-        move_node=moves.node,
-        move_weight=moves.geometric,
-        move_motion=moves.motion,
-        move_state=move_state,
-        momentum=moves.momentum,
-        standing=standing(np.arange(MOTIONS)).astype(np.int32),
-    )
-
-
 @kernel()
 def fresh_state(chain: Chain, node: int) -> int:
     """The state of a vehicle first seen at `node`."""
@@ -218,7 +299,7 @@ def predict(chain: Chain, state: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     node, motions = chain.node[state], len(chain.standing)
     first, last = chain.move_offsets[node], chain.move_offsets[node + 1]
     probability, leads = np.zeros(last - first), np.full(last - first, -1, np.int32)
-    mass = 1.0
+    mass = 1.0  # What the longer states have left over.
     while True:
         for arc in range(chain.arc_offsets[state], chain.arc_offsets[state + 1]):
             at = chain.arc_move[arc] - first

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import dijkstra
 
+from vtlib.algorithms.heap_filter import pair_loss
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
 from vtlib.core.roads.network import RoadNetwork
@@ -14,7 +15,8 @@ from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 
-N_DESTINATIONS = 100
+N_DESTINATIONS = 100  # Drawn from history where the user names none.
+KEPT_MASS = 0.999  # An expected loss is summed over the likeliest nodes that hold this much.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,11 +25,20 @@ class Service:
 
     Utility loss is the mean, over destinations, of how far the estimate from the reported node is
     from the one from the true node.
+
+    Attributes
+    ----------
+    destinations : (destinations,) int array
+        Their nodes.
+    cost_km : (nodes, destinations) float array
+        The distance by road from each node to each destination.
+    cost_s : (nodes, destinations) float array
+        The same in time, at the speed limits.
     """
 
     destinations: np.ndarray
-    cost_km: np.ndarray  # (nodes, destinations): directed road distance.
-    cost_s: np.ndarray  # The same in time at the speed limits.
+    cost_km: np.ndarray
+    cost_s: np.ndarray
 
     @classmethod
     def to(cls, roads: RoadNetwork, destinations: ArrayLike) -> "Service":
@@ -35,8 +46,8 @@ class Service:
         ends = np.atleast_1d(destinations)
         if ends.dtype.kind not in "iu" or not np.isin(ends, np.arange(roads.n_nodes)).all():
             raise InputError("Destinations are one or more nodes. Use roads.nearest(lat, lon).")
-        cost_km, cost_s = (cost_to(roads, w, ends) for w in (roads.length_m / 1000, roads.time_s))
-        return cls(ends, cost_km, cost_s)
+        cost_km = cost_to(roads, roads.length_m / 1000, ends)
+        return cls(ends, cost_km, cost_to(roads, roads.time_s, ends))
 
     @classmethod
     def of(cls, history: Trips) -> "Service":
@@ -63,6 +74,7 @@ class Service:
         return _losses(self.cost_km, true, reported)
 
     def loss_s(self, true: Any, reported: Any) -> np.ndarray:
+        """`loss_km` in seconds of driving."""
         return _losses(self.cost_s, true, reported)
 
     def loss_from_km(self, true: int) -> np.ndarray:
@@ -82,14 +94,6 @@ def _losses(cost: np.ndarray, true: Any, reported: Any) -> np.ndarray:
     return _pairs(cost, a.flatten(), b.flatten()).reshape(a.shape)
 
 
-@kernel(fastmath=True)
-def pair_loss(cost: np.ndarray, a: int, b: int) -> float:
-    total = np.float32(0)
-    for destination in range(cost.shape[1]):
-        total += abs(cost[a, destination] - cost[b, destination])
-    return total / cost.shape[1]
-
-
 @kernel()
 def _pairs(cost: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     loss = np.empty(len(a))
@@ -107,24 +111,46 @@ def least_loss(
     prior: np.ndarray,
     cost: np.ndarray,
 ) -> np.ndarray:
-    """For each row of likelihoods, its node of least posterior loss; `seen` if it is empty."""
+    """For each report, the node of least expected loss under its posterior.
+
+    Parameters
+    ----------
+    seen : (reports,) int array
+        The answer for a report that no node explains.
+    offsets, true, value : arrays
+        Ragged rows, one a report: the nodes that could have made it, and its likelihood from each.
+    prior : (nodes,) float array
+        Each node's weight before the report.
+    cost : (nodes, destinations) float32 array
+        As `Service.cost_km`.
+
+    Returns
+    -------
+    (reports,) int array
+        A node from each report's own row.
+    """
     best = seen.astype(np.int32)
     for row in range(len(seen)):
         nodes = true[offsets[row] : offsets[row + 1]]
         weight = value[offsets[row] : offsets[row + 1]] * prior[nodes]
         order = np.argsort(-weight)
-        order = order[: np.searchsorted(np.cumsum(weight[order]), 0.999 * weight.sum()) + 1]
+        n_kept = np.searchsorted(np.cumsum(weight[order]), KEPT_MASS * weight.sum()) + 1
+        order = order[:n_kept]
+        total = weight[order].sum()
+
         mean = np.zeros(cost.shape[1], np.float32)
         for i in order:
             for d in range(len(mean)):
                 mean[d] += np.float32(weight[i]) * cost[nodes[i], d]
-        total = weight[order].sum()
         mean /= np.float32(total)
+
         # By Jensen's inequality the loss against the mean cost bounds a node's loss from below.
         bound = np.zeros(len(nodes), np.float32)
         for j in range(len(nodes)):
             for d in range(len(mean)):
                 bound[j] += abs(mean[d] - cost[nodes[j], d])
+
+        # So nodes are tried in order of their bounds, until none can beat the best so far.
         least = np.inf
         for j in np.argsort(bound):
             if bound[j] * total >= least:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from vtlib.algorithms.reachable_sets import NO_GOAL, Workspace, dijkstra
 from vtlib.compiled import kernel
 from vtlib.core.cache import stream
-from vtlib.core.roads.search import Workspace, dijkstra, workspace
+from vtlib.core.roads.search import workspace
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 
-MOST_SLOTS = 3_000_000
+MOST_SLOTS = 3_000_000  # Of history. More would add time, and hardly any precision.
 TRUST_S = 300.0  # Observed driving that counts as much as the coarser estimate.
 
 
@@ -31,11 +32,13 @@ def hourly_times_s(history: Trips) -> np.ndarray:
 def _fit(history: Trips) -> Arrays:
     roads = history.roads
     trips = history.parts[0].sample(MOST_SLOTS, stream(0, "speeds"))
+
+    # A hop runs from the arrival at one node to the arrival at the next, so it holds the wait.
     step = trips.step
     arrivals = np.flatnonzero((step == 0) | (np.diff(trips.node, prepend=-1) != 0))
     onward = step[arrivals[1:]] > 0
     leave, arrive = arrivals[:-1][onward], arrivals[1:][onward]
-    order = np.argsort(trips.node[leave], kind="stable")
+    order = np.argsort(trips.node[leave], kind="stable")  # One search then serves many hops.
     leave, arrive = leave[order], arrive[order]
     spent_s, free_s = _tally(
         roads.indptr,
@@ -49,8 +52,9 @@ def _fit(history: Trips) -> Arrays:
         2 * trips.interval_s + 10,
         workspace(roads),
     )
+
     factor = np.ones_like(free_s)
-    for axis in ((0, 1), (1,), (0,), ()):
+    for axis in ((0, 1), (1,), (0,), ()):  # Overall, by hour, by edge, and by both.
         expected_s = (free_s * factor).sum(axis, keepdims=True)
         factor *= (spent_s.sum(axis, keepdims=True) + TRUST_S) / (expected_s + TRUST_S)
     return {"time_s": roads.time_s * factor}
@@ -69,11 +73,15 @@ def _tally(
     limit_s: float,
     work: Workspace,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Share each hop's time among its route's edges. Longer routes are artefacts of snapping."""
+    """Share each hop's time among its route's edges.
+
+    It gives the time spent on each edge in each hour, and what the same drives take at the speed
+    limit, both as (24, edges). Routes longer than `limit_s` are artefacts of snapping.
+    """
     spent_s, free_s = np.zeros((24, len(head))), np.zeros((24, len(head)))
     for i in range(len(start)):
         if i == 0 or start[i] != start[i - 1]:
-            dijkstra(indptr, head, time_s, start[i : i + 1], limit_s, -1, work)
+            dijkstra(indptr, head, time_s, start[i : i + 1], limit_s, NO_GOAL, work)
         total_s, node = work.cost[end[i]], end[i]
         while total_s < np.inf and node != start[i]:
             edge = work.via[node]

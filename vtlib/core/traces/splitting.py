@@ -1,5 +1,7 @@
 """Which trips are held out. It always goes by vehicle, so that those held out are strangers."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,8 @@ from vtlib.core.cache import stream
 from vtlib.errors import InputError, whole
 
 MIN_VEHICLES = 3  # One to learn from, one to validate on, one to attack.
+MOST_TARGET_VEHICLES = 50  # More would narrow the intervals little, and take from history.
+MOST_VALIDATION_VEHICLES, MOST_VALIDATION_TRIPS = 20, 300  # Enough to tune a few numbers on.
 VALIDATION_PREFIX = "validation "  # Of the vehicles that validate, among fragments.
 
 
@@ -23,8 +27,15 @@ def history_and_targets(
             "the vehicle column, or leave out the traces to simulate a fleet."
         )
     rng = stream(seed, "split")
-    n_vehicles = min(n_targets, 50, max(-(-n_all // 8), min_vehicles))
-    held = _hold_out(vehicle, n_targets, n_vehicles, len(vehicle) / 3, MIN_VEHICLES - 1, rng)
+    wanted = max(math.ceil(n_all / 8), min_vehicles)
+    held = _hold_out(
+        vehicle,
+        rng,
+        n_trips=n_targets,
+        n_vehicles=min(wanted, n_targets, MOST_TARGET_VEHICLES),
+        most_trips=len(vehicle) / 3,
+        vehicles_to_leave=MIN_VEHICLES - 1,
+    )
     pool = rng.permutation(np.flatnonzero(held))
     # Vehicles take turns, so that one busy driver does not stand for the whole fleet.
     turn = pd.Series(vehicle[pool]).groupby(vehicle[pool]).cumcount().to_numpy()
@@ -37,28 +48,37 @@ def validation_mask(vehicle: np.ndarray) -> np.ndarray:
     n_all = len(np.unique(vehicle))
     if n_all < 2:
         raise InputError("History needs trips of at least 2 vehicles: one validates. Add some.")
-    rng = stream(0, "validation")
-    n_vehicles = min(20, -(-n_all // 20))
-    return _hold_out(vehicle, min(300, len(vehicle) // 10), n_vehicles, len(vehicle) / 6, 1, rng)
+    return _hold_out(
+        vehicle,
+        stream(0, "validation"),
+        n_trips=min(len(vehicle) // 10, MOST_VALIDATION_TRIPS),
+        n_vehicles=min(math.ceil(n_all / 20), MOST_VALIDATION_VEHICLES),
+        most_trips=len(vehicle) / 6,
+        vehicles_to_leave=1,
+    )
 
 
 def _hold_out(
     vehicle: np.ndarray,
+    rng: np.random.Generator,
+    *,
     n_trips: int,
     n_vehicles: int,
-    most: float,
-    spare: int,
-    rng: np.random.Generator,
+    most_trips: float,
+    vehicles_to_leave: int,
 ) -> np.ndarray:
-    """Mark the trips of random vehicles, passing over any that would exceed `most` trips."""
+    """Mark the trips of random vehicles, until there are `n_trips` of them by `n_vehicles`.
+
+    A vehicle that would exceed `most_trips` is passed over. If all would, the least busy is taken.
+    """
     _, code, counts = np.unique(vehicle, return_inverse=True, return_counts=True)
     chosen: list[int] = []
     total = 0
     for each in rng.permutation(len(counts)):
         enough = total >= n_trips and len(chosen) >= n_vehicles
-        if enough or len(chosen) >= len(counts) - spare:
+        if enough or len(chosen) >= len(counts) - vehicles_to_leave:
             break
-        if total + counts[each] <= most:
+        if total + counts[each] <= most_trips:
             chosen.append(each)
             total += counts[each]
     return np.isin(code, chosen or [np.argmin(counts)])

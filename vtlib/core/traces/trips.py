@@ -1,4 +1,9 @@
-"""Trips: one node for each time slot. Reports and estimates are trips too."""
+"""Trips on a road network, with one node for each time slot.
+
+A *trip* is one drive between two stops. A *slot* is one tick of a clock, by default every 20 s, at
+which the vehicle is at some *node* of the roads. A mechanism's reports and an attack's estimates
+are `Trips` too, slot for slot like the truth, so that any two can be compared.
+"""
 
 import os
 from collections import Counter
@@ -11,9 +16,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from vtlib.algorithms.ragged import groups, offsets_of, owners, take_rows
 from vtlib.core.cache import digest
 from vtlib.core.models.models import Models
-from vtlib.core.ragged import groups, offsets_of, owners, take_rows
 from vtlib.core.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.subdivide import roads_from_arrays, roads_to_arrays
@@ -28,30 +33,76 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
 MIN_SLOTS = 5  # Anything shorter is not worth calling a trip.
-_COLUMNS = ("offsets", "node", "start_s", "vehicle", "trip", "fix_gap_s")
-_OPTIONAL = ("placed_km", "sent_mask")  # One a slot, or None.
+_COLUMNS = ("offsets", "node", "start_s", "vehicle", "trip", "fix_gap_s")  # The arrays, and
+_OPTIONAL = ("placed_km", "sent_mask")  # those that may be None.
+_KIND = "set of trips"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trips:
-    """Trip i is `node[offsets[i]:offsets[i + 1]]`, a slot every `interval_s` from `start_s[i]`."""
+    """An immutable set of trips, with all their slots laid end to end in flat arrays.
+
+    Make one with `vt.match` or `from_nodes`. It acts as a sequence of trips: `len(trips)` counts
+    them, and `trips[0]`, `trips[:10]` and `trips[trips.lengths > 40]` are `Trips` again.
+
+    Attributes
+    ----------
+    roads : RoadNetwork
+        The network whose nodes these are.
+    offsets : (trips + 1,) int array
+        Trip i has the slots from `offsets[i]` up to `offsets[i + 1]`.
+    node : (slots,) int array
+        The node at each slot.
+    start_s : (trips,) float array
+        The time of each trip's first slot, in seconds since 1970, UTC.
+    vehicle : (trips,) str array
+        Whose each trip is. In reports, a pseudonym.
+    trip : (trips,) int array
+        Each trip's number, which stays with it through any selection.
+    fix_gap_s : (slots,) uint8 array
+        Whole seconds from each slot to the nearest real GPS fix, up to 255.
+    interval_s : float
+        The time from one slot to the next.
+    dropped : dict
+        What was left out on the way from the raw fixes, counted by cause.
+    simulated : bool
+        Whether the fleet or its roads are made up.
+    placed_km : (slots, 2) float array or None
+        Each slot's position in the plane of `roads.xy_km`, if that is not the node's own.
+    sent_mask : (slots,) bool array or None
+        In reports, the slots that hold one, if not all do. Read it as `sent`.
+    tracks : dict of arrays
+        All the real fixes of these vehicles, parked ones included, if they were kept. In reports
+        on coordinates, all the rows under these pseudonyms.
+    notes : tuple of str
+        What a reader of results should know of the input.
+    fragments : bool
+        Whether these are stretches cut out of trips, whose starts and ends mean nothing.
+
+    Examples
+    --------
+    >>> trips = Trips.from_nodes(roads, [[0, 1, 2], [5, 4]])
+    >>> trips.node, trips.offsets
+    (array([0, 1, 2, 5, 4], dtype=int32), array([0, 3, 5]))
+    >>> trips.owner, trips.step
+    (array([0, 0, 0, 1, 1], dtype=int32), array([0, 1, 2, 0, 1]))
+    """
 
     roads: RoadNetwork
     offsets: np.ndarray
     node: np.ndarray
-    start_s: np.ndarray  # One a trip, since 1970, UTC.
-    vehicle: np.ndarray  # One a trip, as text.
-    trip: np.ndarray  # One number a trip, which stays with it through any selection.
-    fix_gap_s: np.ndarray  # One a slot: whole seconds to the nearest real fix, up to 255.
+    start_s: np.ndarray
+    vehicle: np.ndarray
+    trip: np.ndarray
+    fix_gap_s: np.ndarray
     interval_s: float
     dropped: dict[str, int] = field(default_factory=dict)
     simulated: bool = False
-    placed_km: np.ndarray | None = None  # Positions in the plane of the roads, if not at the nodes.
-    sent_mask: np.ndarray | None = None  # In reports: which slots hold one, if not all do.
-    # All the real fixes of these vehicles. In reports on coordinates, all under these pseudonyms.
+    placed_km: np.ndarray | None = None
+    sent_mask: np.ndarray | None = None
     tracks: Tracks = field(default_factory=dict)
-    notes: tuple[str, ...] = ()  # What a reader of results should know of the input.
-    fragments: bool = False  # Whether these are cut out of trips, so that their ends mean nothing.
+    notes: tuple[str, ...] = ()
+    fragments: bool = False
 
     @classmethod
     def from_nodes(
@@ -62,7 +113,19 @@ class Trips:
         vehicles: ArrayLike | None = None,
         interval_s: float = 20.0,
     ) -> "Trips":
-        """Trips from lists of nodes, all starting at time 0; by default one vehicle each."""
+        """Made-up trips, which all start at time 0.
+
+        Parameters
+        ----------
+        roads : RoadNetwork
+            The network whose nodes these are.
+        nodes : list of int arrays
+            Each trip's nodes, one a slot.
+        vehicles : (trips,) array, optional
+            Whose each trip is. By default each has a vehicle of its own.
+        interval_s : float
+            The time from one slot to the next.
+        """
         flat = np.concatenate([np.empty(0, np.int32), *nodes]).astype(np.int32)
         if not all(map(len, nodes)) or ((flat < 0) | (flat >= roads.n_nodes)).any():
             raise InputError(f"Each trip needs one or more nodes from 0 to {roads.n_nodes - 1}.")
@@ -91,6 +154,7 @@ class Trips:
         return self._rebuilt(rows, *take_rows(self.offsets, rows))
 
     def _rebuilt(self, rows: np.ndarray, offsets: np.ndarray, slots: np.ndarray) -> "Trips":
+        """New trips that take their labels from the trips `rows`, and their nodes from `slots`."""
         names = np.unique(self.vehicle[rows]).tolist() if self.tracks else []
         return replace(
             self,
@@ -115,11 +179,12 @@ class Trips:
 
     @property
     def lengths(self) -> np.ndarray:
+        """Each trip's number of slots."""
         return np.diff(self.offsets)
 
     @property
     def owner(self) -> np.ndarray:
-        """The position of each slot's trip."""
+        """Each slot's trip, as its position in this set."""
         return owners(self.offsets)
 
     @property
@@ -129,6 +194,7 @@ class Trips:
 
     @property
     def time_s(self) -> np.ndarray:
+        """Each slot's time, in seconds since 1970, UTC."""
         return np.repeat(self.start_s, self.lengths) + self.step * self.interval_s
 
     @property
@@ -143,11 +209,12 @@ class Trips:
 
     @property
     def xy_km(self) -> np.ndarray:
-        """Each slot's position in the plane of `roads.xy_km`."""
+        """Each slot's position in the plane of `roads.xy_km`, as (slots, 2)."""
         return self.roads.xy_km[self.node] if self.placed_km is None else self.placed_km
 
     @property
     def lat_lon(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each slot's latitude and longitude, in degrees."""
         if self.placed_km is None:
             return self.roads.lat[self.node], self.roads.lon[self.node]
         return from_plane_km(self.roads.centre, self.placed_km)
@@ -162,11 +229,13 @@ class Trips:
         return haversine_km(*self.lat_lon, *other.lat_lon)
 
     def slots_by_vehicle(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each vehicle's name, with the positions of its slots."""
         names, code = np.unique(self.vehicle, return_inverse=True)
         return ((str(names[i]), slots) for i, slots in groups(code[self.owner]))
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the trips and their roads. Whatever is cached of them is kept under it."""
         columns = (getattr(self, name) for name in (*_COLUMNS, *_OPTIONAL))
         scene = self.roads.fingerprint, self.interval_s, self.simulated, list(self.tracks)
         marks = ["fragments"] if self.fragments else []
@@ -178,7 +247,15 @@ class Trips:
         return Models(self.fingerprint)
 
     def with_nodes(self, node: ArrayLike) -> "Trips":
-        """The same vehicles and times at other nodes, with nothing else of the truth."""
+        """The same vehicles and times at other nodes, with nothing else of the truth.
+
+        A mechanism returns its reports this way, and an attack its estimates.
+
+        Parameters
+        ----------
+        node : (slots,) int array
+            The new node of each slot.
+        """
         nodes = np.asarray(node)
         fits = nodes.shape == self.node.shape and nodes.dtype.kind in "iu"
         if not fits or ((nodes < 0) | (nodes >= self.roads.n_nodes)).any():
@@ -210,7 +287,8 @@ class Trips:
         """These trips. Where their real fixes were not kept, their slots stand in for them."""
         if self.tracks or not len(self):
             return self
-        slots, tracks = new_track(self.time_s, *self.lat_lon, self.owner), {}
+        slots = new_track(self.time_s, *self.lat_lon, self.owner)
+        tracks = {}
         for vehicle, own in self.slots_by_vehicle():
             track = slots[own[np.argsort(slots["time_s"][own], kind="stable")]]
             if not np.diff(track["time_s"]).all():  # Made-up trips can share their times.
@@ -222,22 +300,37 @@ class Trips:
     def sample(self, n_slots: int, rng: np.random.Generator) -> "Trips":
         """Random trips, none twice, until they hold `n_slots` slots or run out."""
         order = rng.permutation(len(self))
-        return self[order[: np.searchsorted(np.cumsum(self.lengths[order]), n_slots) + 1]]
+        n_trips = np.searchsorted(np.cumsum(self.lengths[order]), n_slots) + 1
+        return self[order[:n_trips]]
 
     def split(
         self, n_targets: int = 100, *, seed: int | None = None, min_vehicles: int = 0
     ) -> tuple["Trips", "Trips"]:
-        """History, and up to `n_targets` target trips of vehicles that history does not hold.
+        """Split by vehicle into history, to learn from, and targets, to attack.
 
-        Up to 50 vehicles, and more if they have too few trips, are held out. They never take more
-        than a third of all trips, unless one vehicle alone does.
+        An eighth of the vehicles are held out, up to 50, and more if they have too few trips. They
+        never take more than a third of all trips, unless one vehicle alone does.
+
+        Parameters
+        ----------
+        n_targets : int
+            The most target trips to take from the vehicles that are held out.
+        seed : int, optional
+            Makes the split repeat.
+        min_vehicles : int
+            Hold out this many vehicles if an eighth is fewer, within the same limits.
+
+        Returns
+        -------
+        history, targets : Trips
+            No vehicle is in both.
         """
         history, targets = history_and_targets(self.vehicle, n_targets, seed, min_vehicles)
         return self[history], self[targets]
 
     @cached_property
     def parts(self) -> tuple["Trips", "Trips"]:
-        """History as trips to learn from, and trips of other vehicles to tune on."""
+        """History as a training set, and a validation set of other vehicles to tune on."""
         if self.fragments:  # They were split before they were cut.
             held = np.char.startswith(self.vehicle, VALIDATION_PREFIX)
         else:
@@ -278,7 +371,7 @@ class Trips:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a slot."""
+        """One row a slot, with its `vehicle`, `trip`, `time`, `node`, `lat` and `lon`."""
         lat, lon = self.lat_lon
         return pd.DataFrame(
             {
@@ -299,6 +392,7 @@ class Trips:
         return gpd.GeoDataFrame(frame, geometry=gpd.points_from_xy(frame.lon, frame.lat), crs=4326)
 
     def to_arrays(self) -> Arrays:
+        """Everything but the roads, as named arrays."""
         notes = pack([self.roads.fingerprint, self.interval_s, self.dropped, self.simulated])
         names = [name for name in (*_COLUMNS, *_OPTIONAL) if getattr(self, name) is not None]
         arrays = {name: getattr(self, name) for name in names} | {"notes": notes}
@@ -310,6 +404,7 @@ class Trips:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, roads: RoadNetwork) -> "Trips":
+        """The inverse of `to_arrays`, given the same roads."""
         fingerprint, interval_s, dropped, simulated = unpack(arrays["notes"])
         if fingerprint != roads.fingerprint:
             raise InputError("These trips were saved on other roads. Give the same network.")
@@ -322,13 +417,14 @@ class Trips:
         return cls(roads, **columns, interval_s=interval_s, dropped=dropped, simulated=simulated)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an .npz file. It holds the real fixes of these vehicles too, if they were kept."""
+        """Write an .npz file, with mode 600. It holds the real fixes too, if they were kept."""
         own_roads = {} if self.placed_km is None else roads_to_arrays(self.roads)
-        save_arrays(path, "set of trips", self.to_arrays() | own_roads)
+        save_arrays(path, _KIND, self.to_arrays() | own_roads)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], roads: RoadNetwork) -> "Trips":
-        arrays = load_arrays(path, "set of trips")
+        """Read what `save` wrote, given the roads that the trips were matched to."""
+        arrays = load_arrays(path, _KIND)
         return cls.from_arrays(arrays, roads_from_arrays(arrays, roads))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -344,16 +440,17 @@ class Trips:
 def join(first: Trips, second: Trips) -> Trips:
     """Two sets of trips on the same roads, one after the other."""
     columns: dict[str, Any] = {
-        n: np.concatenate([getattr(first, n), getattr(second, n)]) for n in _COLUMNS[1:]
+        name: np.concatenate([getattr(first, name), getattr(second, name)])
+        for name in _COLUMNS
+        if name != "offsets"
     }
     placed = first.placed_km is not None or second.placed_km is not None
+    sent = np.r_[first.sent, second.sent]
     return replace(
         first,
         offsets=offsets_of(np.r_[first.lengths, second.lengths]),
         placed_km=np.r_[first.xy_km, second.xy_km] if placed else None,
-        sent_mask=None
-        if first.sent.all() and second.sent.all()
-        else np.r_[first.sent, second.sent],
+        sent_mask=None if sent.all() else sent,
         tracks=first.tracks | second.tracks if first.tracks and second.tracks else {},
         **columns,
     )

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import offsets_of, take_rows
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.models.service import Service
-from vtlib.core.ragged import offsets_of, take_rows
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import cut_into_pieces
