@@ -195,3 +195,19 @@ def test_a_bad_area_is_refused_before_any_request(tmp_path, area):
     with openstreetmap() as server, pytest.raises(InputError):
         download_roads(tmp_path, **area)
     assert not server.requests
+
+
+def test_a_server_that_turns_the_client_away_is_explained_and_left_alone(tmp_path):
+    with openstreetmap(failures=[(406, b"")]) as server:
+        with pytest.raises(InputError, match="406.*turns a client away.*VTLIB_OVERPASS_URL"):
+            download_roads(tmp_path, centre=CENTRE, radius_km=1)
+        assert len(server.requests) == 1
+
+
+def test_the_public_servers_rule_on_commercial_use_is_told_once(tmp_path, monkeypatch, capsys):
+    with openstreetmap():
+        download_roads(tmp_path / "a", centre=CENTRE, radius_km=1)
+        assert "commercial" not in capsys.readouterr().err
+        monkeypatch.setattr(servers, "PUBLIC_OVERPASS", "127.0.0.1")
+        download_roads(tmp_path / "b", centre=CENTRE, radius_km=28)
+    assert capsys.readouterr().err.count("commercial use") == 1

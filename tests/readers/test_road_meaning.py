@@ -219,7 +219,10 @@ def test_what_is_not_understood_is_refused_by_name(ring, title, values, diagonal
 @pytest.mark.parametrize(
     ("title", "value", "message"),
     [
-        ("speed", "13.9", r"only 13.9 km/h.*speed \(m/s\)"),
+        ("speed", "13", r"only 13 km/h.*speed \(m/s\)"),
+        ("speed", [22, 22, 28, 14], "look like m/s"),
+        ("speed_limit", [25, 25, 35, 45], "look like mph"),
+        ("speed_kph", "180", "as much as 180 km/h"),
         ("avg_spd", "30", "column 'avg_spd' was not used"),
         ("maxspeed", "fast", "4 road edges have a speed that is no number"),
     ],

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -104,9 +105,15 @@ def _flat(cells: Any) -> pa.Array:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, np.ndarray):  # As pandas holds Parquet's lists. Its own text is no list.
+        value = json.dumps(value, default=_as_json)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def _read_parquet(member: Member) -> Table:

@@ -30,18 +30,43 @@ SHORTEST_EDGE_M = 0.1  # Coincident nodes still take some time to drive between.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RoadNetwork:
-    """Nodes are numbered from 0. Node v's edges are `indptr[v]` up to `indptr[v + 1]`."""
+    """A directed graph of roads in which a car can get from any node to any other.
 
-    ids: np.ndarray  # Each node's name in its source, as text.
+    Get one from `read_roads`, `download_roads` or `simulate_city`. Nodes and edges are numbered
+    from 0, and a two-way street is two edges. The arrays cannot be changed.
+
+    Attributes
+    ----------
+    ids : (n_nodes,) str array
+        Each node's name in its source.
+    lat, lon : (n_nodes,) float array
+        Degrees.
+    indptr : (n_nodes + 1,) int array
+        The edges that leave node v are `indptr[v]` up to `indptr[v + 1]`, as in a CSR matrix.
+    head : (n_edges,) int array
+        The node at which each edge ends. It starts at `tail`.
+    length_m, time_s : (n_edges,) float array
+        Each edge's length, and the time that it takes at the speed limit.
+    bend_offsets : (n_edges + 1,) int array
+        The rows of `bends` for edge e are `bend_offsets[e]` up to `bend_offsets[e + 1]`.
+    bends : (n_bends, 2) float array
+        Latitude and longitude of the points inside curved edges, in driving order.
+    dropped : dict
+        The number of nodes and edges that were repaired or left out in reading, by cause.
+    simulated : bool
+        Whether vtlib made the roads up.
+    """
+
+    ids: np.ndarray
     lat: np.ndarray
     lon: np.ndarray
     indptr: np.ndarray
-    head: np.ndarray  # The node at which each edge ends.
+    head: np.ndarray
     length_m: np.ndarray
-    time_s: np.ndarray  # At the speed limit.
-    bend_offsets: np.ndarray  # Each edge's rows of `bends`.
-    bends: np.ndarray  # Latitude and longitude of the points inside curved edges.
-    dropped: dict[str, int]  # What was repaired or discarded on the way in, by cause.
+    time_s: np.ndarray
+    bend_offsets: np.ndarray
+    bends: np.ndarray
+    dropped: dict[str, int]
     simulated: bool = False
 
     def __post_init__(self) -> None:
@@ -65,8 +90,20 @@ class RoadNetwork:
     ) -> "RoadNetwork":
         """Build the largest strong component, whatever the order of the nodes and edges.
 
-        `tail` and `head` are positions in `ids`. A missing length is measured, and a missing speed
-        is 40 km/h. `shapes` gives each edge None, or the latitudes and longitudes inside it.
+        Parameters
+        ----------
+        ids, lat, lon : (n,) arrays
+            The nodes' names, and their positions in degrees.
+        tail, head : (m,) int arrays
+            The start and end of each edge, as positions in `ids`.
+        length_m, speed_kph : (m,) float arrays, optional
+            A missing length is measured, and a missing speed is 40 km/h.
+        shapes : sequence of (k, 2) arrays or None, optional
+            For each edge, the latitudes and longitudes of the points inside it.
+        dropped : dict, optional
+            Earlier losses, by cause. Those made here are added.
+        simulated : bool
+            Whether the roads are made up.
         """
         names, lat, lon = np.asarray(ids, str), np.asarray(lat, float), np.asarray(lon, float)
         tail, head = np.asarray(tail, np.int64), np.asarray(head, np.int64)
@@ -83,8 +120,8 @@ class RoadNetwork:
             length[unmeasured] = measured[unmeasured]
         length = np.maximum(length, SHORTEST_EDGE_M)
         speed = np.full(len(tail), np.nan) if speed_kph is None else np.array(speed_kph, float)
-        unsigned = ~(np.isfinite(speed) & (speed > 0))
-        time_s = 3.6 * length / np.where(unsigned, DEFAULT_SPEED_KPH, speed)
+        no_speed = ~(np.isfinite(speed) & (speed > 0))
+        time_s = 3.6 * length / np.where(no_speed, DEFAULT_SPEED_KPH, speed)
 
         order = np.lexsort((names, lon, lat))
         keep_node = _largest_component(order, tail, head)
@@ -94,6 +131,7 @@ class RoadNetwork:
         inside = keep_node[tail] & keep_node[head]
         loop = inside & (tail == head)
         edges = np.flatnonzero(inside & ~loop)
+        # Sort the edges by their two nodes, and keep the fastest between each pair.
         pair = number[tail[edges]] * len(nodes) + number[head[edges]]
         ranked = np.lexsort((length[edges], time_s[edges], pair))
         edges = edges[ranked[np.unique(pair[ranked], return_index=True)[1]]]
@@ -107,7 +145,7 @@ class RoadNetwork:
         counts["edges that loop back to their own node"] += int(loop.sum())
         counts["repeated edges (the fastest is kept)"] += len(pair) - len(edges)
         counts["edges kept with a length measured from coordinates"] += int(unmeasured[edges].sum())
-        counts["edges kept with the default speed of 40 km/h"] += int(unsigned[edges].sum())
+        counts["edges kept with the default speed of 40 km/h"] += int(no_speed[edges].sum())
         bend_offsets, bend_rows = take_rows(bend_offsets, edges)
         return cls(
             ids=names[nodes],
@@ -132,9 +170,14 @@ class RoadNetwork:
         return len(self.head)
 
     @property
+    def speed_kph(self) -> np.ndarray:
+        """Each edge's speed limit."""
+        return 3.6 * self.length_m / self.time_s
+
+    @property
     def notes(self) -> list[str]:
         """Sentences on any large loss or guess in reading. They are what `read_roads` warns of."""
-        usual_kph = float(np.median(3.6 * self.length_m / self.time_s))
+        usual_kph = float(np.median(self.speed_kph))
         return sentences(self.dropped, self.n_edges, len(self.bends), usual_kph)
 
     @cached_property
@@ -144,6 +187,7 @@ class RoadNetwork:
 
     @cached_property
     def centre(self) -> tuple[float, float]:
+        """Latitude and longitude. It is the origin of the plane of `xy_km`."""
         return centre_of(self.lat, self.lon)
 
     @cached_property
@@ -153,6 +197,7 @@ class RoadNetwork:
 
     @cached_property
     def tree(self) -> KDTree:
+        """An index of `xy_km`, to find the nodes near a point."""
         return KDTree(self.xy_km)
 
     @cached_property
@@ -207,7 +252,7 @@ class RoadNetwork:
             number[self.tail[edges]],
             number[self.head[edges]],
             length_m=self.length_m[edges],
-            speed_kph=3.6 * self.length_m[edges] / self.time_s[edges],
+            speed_kph=self.speed_kph[edges],
             shapes=[self.shape(edge) for edge in edges.tolist()],
             dropped=counts,
             simulated=self.simulated,
@@ -237,6 +282,7 @@ class RoadNetwork:
         import geopandas as gpd
         import shapely
 
+        # Put each edge's start before its bends, and then its end after them.
         points = np.c_[self.lat, self.lon]
         offsets = self.bend_offsets + np.arange(self.n_edges + 1)
         rows = np.insert(self.bends, self.bend_offsets[:-1], points[self.tail], axis=0)
@@ -247,7 +293,7 @@ class RoadNetwork:
             "v": self.ids[self.head],
             "oneway": True,
             "length_m": self.length_m,
-            "speed_kph": 3.6 * self.length_m / self.time_s,
+            "speed_kph": self.speed_kph,
         }
         lines = shapely.linestrings(rows[:, ::-1], indices=edge)
         return gpd.GeoDataFrame(columns, geometry=lines, crs="EPSG:4326")
@@ -257,6 +303,7 @@ class RoadNetwork:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def to_arrays(self) -> Arrays:
+        """The network as named arrays, for storing. `from_arrays` takes them back."""
         return self._arrays() | {"notes": pack([self.dropped, self.simulated])}
 
     @classmethod

@@ -17,8 +17,8 @@ from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import atomic
 from vtlib.errors import InputError, positive
 from vtlib.readers.archives import files_under, members
+from vtlib.readers.roads.access import STREET
 from vtlib.readers.roads.read import with_warnings
-from vtlib.readers.roads.speed_limits import STREET
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -39,12 +39,28 @@ def download_roads(
     centre: tuple[float, float] | None = None,
     radius_km: float | None = None,
 ) -> RoadNetwork:
-    """The drive network of a place, or of a disc around a place or a (latitude, longitude).
+    """Download the drive network of a place or a disc from OpenStreetMap, and keep it.
 
-    It is kept in `folder`, where `read_roads` and a second call find it without the network.
-    After a failure, a second call asks only for the tiles that are missing.
-    The variables VTLIB_OVERPASS_URL and VTLIB_NOMINATIM_URL name other servers than the public
-    ones. The data is © OpenStreetMap contributors, under the ODbL.
+    The data is © OpenStreetMap contributors, under the ODbL. The public Overpass server is not for
+    commercial use: name your own or a paid one in the variable VTLIB_OVERPASS_URL, or give
+    `read_roads` an extract. VTLIB_NOMINATIM_URL names the server that looks places up.
+
+    Parameters
+    ----------
+    folder : path
+        Where the roads are kept. `read_roads` and a second call find them there without the
+        network. After a failure, a second call asks only for the tiles that are missing.
+    place : str, optional
+        A name such as "Porto, Portugal". Without a radius, the area is the place's outline.
+    centre : (latitude, longitude), optional
+        In place of `place`. It needs a radius.
+    radius_km : float, optional
+        The area is then a disc around the centre or the place.
+
+    Returns
+    -------
+    RoadNetwork
+        As `read_roads` would give it from the server's answer, cut to the area.
     """
     from vtlib.readers.roads.graphs import from_graph, load_graphml
 
@@ -63,6 +79,7 @@ def download_roads(
 
 
 def _request(place: str | None, centre: Any, radius_km: float | None) -> dict[str, Any]:
+    """The area that was asked for, checked, as it is stored with the download."""
     if (place is None) == (centre is None) or (place is None and radius_km is None):
         raise InputError("To download roads, give either a place, or a centre and a radius_km.")
     if place is not None and not (isinstance(place, str) and place.strip()):

@@ -13,7 +13,7 @@ from vtlib.errors import InputError
 from vtlib.readers.archives import Member, parsing
 from vtlib.readers.cells import shown, to_floats
 from vtlib.readers.roads.assemble import RawRoads, assemble, check_size
-from vtlib.readers.roads.columns import RoadTable
+from vtlib.readers.roads.road_table import RoadTable, first
 
 DROPPED_KEY = "vtlib_dropped"  # Of a graph: what was left out in making it, as JSON.
 
@@ -26,6 +26,7 @@ def load_graphml(member: Member) -> nx.Graph:
 
 
 def from_graph(graph: nx.Graph, label: str, crs: Any = None) -> RoadNetwork:
+    """The drive network of a graph. Its edges' attributes are read as a table's columns are."""
     check_size(label, len(graph))
     crs = crs or graph.graph.get("crs")
     nodes = [data for _, data in graph.nodes(data=True)]
@@ -33,8 +34,8 @@ def from_graph(graph: nx.Graph, label: str, crs: Any = None) -> RoadNetwork:
     if nodes and "x" not in nodes[0] and "lat" in nodes[0]:
         x_key, y_key, crs = "lon" if "lon" in nodes[0] else "lng", "lat", None
     x, y = to_floats(_cells(nodes, x_key)), to_floats(_cells(nodes, y_key))
-    ids = [str(node) for node in graph]
-    for node in np.flatnonzero(np.isnan(x + y))[:1]:
+    ids = [str(node).encode(errors="replace").decode() for node in graph]
+    if (node := first(np.isnan(x + y))) is not None:
         raise InputError(
             f"{label}: node {shown(ids[node])} has no position. "
             "Give every node the numbers x (longitude) and y (latitude)."
@@ -69,6 +70,7 @@ def _kept_counts(graph: nx.Graph, label: str) -> dict[str, int]:
 
 
 def _cells(records: list[dict[str, Any]], key: str) -> pa.Array:
+    """One attribute of all nodes or edges, as a column."""
     values = [record.get(key) for record in records]
     if key == "geometry" and not any(isinstance(value, str) for value in values):
         return pa.array([getattr(value, "wkb", None) for value in values], pa.binary())

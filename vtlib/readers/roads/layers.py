@@ -46,8 +46,10 @@ class Layers:
 
 
 def _zipped(stem: str, parts: dict[str, bytes]) -> bytes:
-    for suffix in [suffix for suffix in (".shx", ".dbf") if suffix not in parts]:
-        raise InputError(f"{stem}.shp needs its {suffix} file beside it. Copy all its parts.")
+    """A shapefile's parts as one archive, which GDAL can read from memory."""
+    for suffix in (".shx", ".dbf"):
+        if suffix not in parts:
+            raise InputError(f"{stem}.shp needs its {suffix} file beside it. Copy all its parts.")
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for suffix in parts.keys() & SHAPEFILE_PARTS:
             archive.writestr(f"layer{suffix}", parts[suffix])

@@ -15,16 +15,18 @@ from vtlib.errors import InputError
 from vtlib.readers.archives import Member, parsing
 from vtlib.readers.cells import shown
 from vtlib.readers.nested import read_json
+from vtlib.readers.roads.access import is_street
 from vtlib.readers.roads.assemble import check_size
-from vtlib.readers.roads.directions import BACKWARD, FORWARD, UNKNOWN, way_of
+from vtlib.readers.roads.directions import BACKWARD, FORWARD, UNKNOWN, direction_of
 from vtlib.readers.roads.graphs import DROPPED_KEY
-from vtlib.readers.roads.speed_limits import is_street
 
 _POINTS_PER_NODE = 5  # Most of a street's points are bends, and do not become nodes.
 
 
 @dataclass
 class Extract:
+    """The points and streets of some OpenStreetMap data, as they are gathered."""
+
     label: str
     points: dict[int, tuple[float, float]] = field(default_factory=dict)  # Latitude, longitude.
     streets: dict[int, tuple[list[int], dict[str, str]]] = field(default_factory=dict)
@@ -33,6 +35,7 @@ class Extract:
     n_street_points: int = 0
 
     def add_way(self, way: int, refs: list[int], tags: dict[str, str]) -> bool:
+        """Keep a way if it is a public street, and say whether it is."""
         if not is_street(tags):
             self.others.update([way] if "highway" in tags else [])
             self.n_untagged += not tags
@@ -146,17 +149,19 @@ def _read_overpass(member: Member, extract: Extract) -> None:
 
 def _directions(tags: dict[str, str]) -> tuple[str, ...]:
     circular = tags.get("junction") in ("roundabout", "circular")
-    way = way_of(tags.get("oneway", "yes" if circular or tags["highway"] == "motorway" else "no"))
-    return {FORWARD: ("forward",), BACKWARD: ("backward",)}.get(way, ("forward", "backward"))
+    implied = "yes" if circular or tags["highway"] == "motorway" else "no"
+    direction = direction_of(tags.get("oneway", implied))
+    return {FORWARD: ("forward",), BACKWARD: ("backward",)}.get(direction, ("forward", "backward"))
 
 
 def _street_graph(extract: Extract, dropped: Counter[str]) -> nx.MultiDiGraph:
+    """An edge for each direction between two neighbouring points of a street."""
     points, edges = extract.points, []
     for _, (refs, tags) in sorted(extract.streets.items()):
         pieces = [(u, v) for u, v in pairwise(refs) if u in points and v in points]
         n_cut = max(len(refs) - 1, 0) - len(pieces)
         dropped[notes.NO_POSITION] += n_cut
-        unknown = way_of(tags.get("oneway", "")) == UNKNOWN
+        unknown = direction_of(tags.get("oneway", "")) == UNKNOWN
         dropped["ways taken as two-way, as their oneway tag is not known"] += unknown
         for direction in _directions(tags):
             data = {"highway": tags["highway"]}

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from vtlib.core import limits
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.errors import AuditWarning, InputError
 from vtlib.readers.archives import ARCHIVE_SUFFIXES, Member, check_file, files_under, members
 from vtlib.readers.cells import find_column, listed, shown
 from vtlib.readers.formats import TABLE_SUFFIXES, frame_table, read_tables
-from vtlib.readers.roads.columns import SHAPE, RoadTable
 from vtlib.readers.roads.headerless import named_edges, named_nodes, unknown_columns
 from vtlib.readers.roads.layers import LAYER_SUFFIXES, SHAPEFILE_PARTS, Layers
+from vtlib.readers.roads.packed_tags import unpack_tags
+from vtlib.readers.roads.road_table import SHAPE, RoadTable
 from vtlib.readers.roads.tables import (
     NODE_FILE,
     from_tables,
@@ -29,7 +31,7 @@ from vtlib.readers.roads.tables import (
     with_gmns_shapes,
 )
 from vtlib.readers.table import Table
-from vtlib.readers.text import read_text
+from vtlib.readers.text import check_encoding, read_text
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -63,19 +65,40 @@ def read_roads(
     source: "str | os.PathLike[str] | nx.Graph | pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]",
     *,
     crs: Any = None,
+    encoding: str | None = None,
 ) -> RoadNetwork:
-    """Read the largest strongly connected part of a road network. A large loss or a guess warns.
+    """Read the part of a road network in which a car can get from any node to any other.
 
-    Args:
-        source: An OSMnx or NetworkX graph whose nodes have `x` and `y`; a GeoDataFrame of lines,
-            or a pair of frames of nodes and edges; a file of lines, GraphML, or OpenStreetMap
-            XML, PBF or Overpass JSON; or a folder or archive that holds one of those, or a node
-            table and an edge table.
-        crs: The system of projected coordinates, such as "EPSG:32633", where the source does
-            not state it.
+    Parameters
+    ----------
+    source : path, graph, GeoDataFrame or pair of frames
+        A file of lines, GraphML, or OpenStreetMap XML, PBF or Overpass JSON; a folder or archive
+        that holds one of those, or a node table and an edge table; an OSMnx or NetworkX graph
+        whose nodes have `x` and `y`; a frame of lines; or a frame of nodes and one of edges.
+    crs : str or pyproj.CRS, optional
+        The system of projected coordinates, such as "EPSG:32633", if the source states none.
+    encoding : str, optional
+        Of tables in text, such as "shift_jis". Unicode and Windows-1252 are detected.
+
+    Returns
+    -------
+    RoadNetwork
+        Its `dropped` counts what was repaired or left out, by cause. A large loss, a guess or an
+        implausible speed also raises an `AuditWarning`, and is kept in its `notes`.
+
+    Raises
+    ------
+    InputError
+        If the source cannot be read without a guess. The message names the mend.
     """
-    found = _in_files(source) if isinstance(source, str | os.PathLike) else _in_object(source)
-    return with_warnings(_network(found, crs or found.crs or found.layers.loose_crs()))
+    check_encoding(encoding)
+    with limits.within_memory("The road network"):
+        if isinstance(source, str | os.PathLike):
+            found = _in_files(source, encoding)
+        else:
+            found = _in_object(source)
+        roads = _network(found, crs or found.crs or found.layers.loose_crs())
+    return with_warnings(roads)
 
 
 def with_warnings(roads: RoadNetwork) -> RoadNetwork:
@@ -106,7 +129,7 @@ def _members(source: str | os.PathLike[str]) -> Iterator[Member]:
         yield from (m for m in members(path) if m.label == str(path) or m.suffix in _SUFFIXES)
 
 
-def _in_files(source: str | os.PathLike[str]) -> _Found:
+def _in_files(source: str | os.PathLike[str], encoding: str | None) -> _Found:
     found = _Found(str(source))
     for member in _members(source):
         if kind := _network_kind(member):
@@ -121,11 +144,13 @@ def _in_files(source: str | os.PathLike[str]) -> _Found:
             problem = f"{member.label} is XML, but neither GraphML nor OpenStreetMap's. {_MEND}"
             found.problems.append(InputError(problem))
         else:
+            member.encoding = encoding
             _add_tables(found, member)
     return found
 
 
 def _add_tables(found: _Found, member: Member) -> None:
+    """A file that cannot be read is refused at once only if its name speaks of roads."""
     try:
         for table in read_tables(member, is_header):
             _add(found, table)
@@ -136,10 +161,11 @@ def _add_tables(found: _Found, member: Member) -> None:
 
 
 def _add(found: _Found, table: Table) -> None:
+    """File a table under nodes, edges or lines, by its header or else by its name."""
     name = Path(table.label).name.lower()
     if is_header(table.header or []):
         whole = held_whole(table)
-        found.tables[kind_of(whole)].append(whole)
+        found.tables[kind_of(whole)].append(unpack_tags(whole))
     elif _EDGE_FILE.search(name) or NODE_FILE.search(name):
         found.tables["edges" if _EDGE_FILE.search(name) else "nodes"].append(held_whole(table))
     elif table.header:
@@ -192,6 +218,7 @@ def _in_object(source: object) -> _Found:
 
 
 def _network(found: _Found, crs: Any) -> RoadNetwork:
+    """The one network among all that was found: a graph, nodes with edges, or lines."""
     nodes, edges, lines = (found.tables[kind] for kind in ("nodes", "edges", "lines"))
     if found.graphs and not edges:
         from vtlib.readers.roads.graphs import from_graph
@@ -221,10 +248,10 @@ def _network(found: _Found, crs: Any) -> RoadNetwork:
 
         return from_lines(_the_one(found, drawn, _LINES_NAME, dropped), found.label, crs, dropped)
     problems = [unknown_columns(t) for t in edges if t.header and not is_header(t.header)]
-    lacks = (
-        "no node table" if edges else "no edge table, and no lines" if nodes else "no road network"
-    )
-    raise [*problems, *found.problems, InputError(f"{found.label} has {lacks}. {_MEND}")][0]
+    if problems := problems + found.problems:
+        raise problems[0]
+    lacks = "no edge table, and no lines" if nodes else "no road network"
+    raise InputError(f"{found.label} has {'no node table' if edges else lacks}. {_MEND}")
 
 
 def _the_one(

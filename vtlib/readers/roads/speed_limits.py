@@ -1,4 +1,4 @@
-"""Speed limits and road classes as people tag them in OpenStreetMap."""
+"""Speed limits as people tag them in OpenStreetMap."""
 
 import math
 import re
@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 KPH_PER_MPH = 1.609344
+KPH_PER_M_S = 3.6
 KPH_PER_UNIT = {  # Without the stroke of km/h and m/s.
     **dict.fromkeys(("kph", "kmh", "kmph", "kmhr", "kmh1", "kmperhour"), 1.0),
     **dict.fromkeys(("mph", "mih", "mihr", "milesh", "milesperhour"), KPH_PER_MPH),
-    **dict.fromkeys(("ms", "mps", "msec", "ms1", "metrespersecond", "meterspersecond"), 3.6),
-    **dict.fromkeys(("fts", "fps", "feetpersecond"), 3.6 * 0.3048),
+    **dict.fromkeys(
+        ("ms", "mps", "msec", "ms1", "metrespersecond", "meterspersecond"), KPH_PER_M_S
+    ),
+    **dict.fromkeys(("fts", "fps", "feetpersecond"), KPH_PER_M_S * 0.3048),
     **dict.fromkeys(("knots", "kn", "kt"), 1.852),
 }
 _FASTEST_KPH = 200.0
@@ -26,16 +29,6 @@ _IMPLIED_KPH = {
     **{"nsl_restricted": 30 * KPH_PER_MPH, "nsl_single": 60 * KPH_PER_MPH},
     **{"nsl_dual": 70 * KPH_PER_MPH, "gb:motorway": 70 * KPH_PER_MPH},
 }
-_NOT_FOR_CARS = frozenset(
-    {"abandoned", "bridleway", "bus_guideway", "construction", "corridor", "cycleway", "elevator"}
-    | {"escalator", "footway", "no", "path", "pedestrian", "planned", "platform", "proposed"}
-    | {"raceway", "razed", "steps", "trail"}
-)
-STREET = re.compile(
-    r"(motorway|trunk|primary|secondary|tertiary)(_link)?"
-    r"|unclassified|residential|living_street|road"
-)
-_PRIVATE_SERVICE = re.compile("alley|driveway|emergency_access|parking|private")
 
 
 @lru_cache(maxsize=4096)
@@ -44,7 +37,7 @@ def parse_speed_kph(tag: str, unit_kph: float = 1.0) -> float:
 
     A bare number counts in steps of `unit_kph`.
     """
-    tag = re.sub(r"(?<=[a-z])/(?=[hs])", "", tag.lower().strip())
+    tag = re.sub(r"(?<=[a-z])/(?=[hs])", "", tag.lower().strip())  # km/h is kmh
     tag = re.sub(r"\d+(\.\d*)?e[-+]?\d\d?", lambda number: f"{float(number[0]):f}", tag)
     pair = re.fullmatch(r"(\d+),(\d+)(\D*)", tag)
     if pair and not all(re.fullmatch(r"[1-9]\d?[05]", number) for number in pair.groups()[:2]):
@@ -60,6 +53,7 @@ def parse_speed_kph(tag: str, unit_kph: float = 1.0) -> float:
 
 
 def _one_speed_kph(text: str, unit_kph: float) -> float:
+    """From a number with or without its unit, a zone such as DE:zone:30, or a kind of road."""
     if found := re.fullmatch(r"(\d+(?:\.\d*)?)\s*([a-z]*)", text):
         return float(found[1]) * (KPH_PER_UNIT.get(found[2], math.nan) if found[2] else unit_kph)
     if found := re.fullmatch(r"(\w\w)(?:-\w+)?:(?:zone:?)?(\d+)", text):
@@ -68,34 +62,16 @@ def _one_speed_kph(text: str, unit_kph: float) -> float:
 
 
 @lru_cache(maxsize=4096)
-def road_class(tag: str) -> str:
+def _road_class(tag: str) -> str:
     """One class for a `highway` tag that may be a list, whatever its order."""
     return min(re.findall(r"\w+", tag.lower()), default="")
-
-
-def closed_to_cars(highway: str) -> bool:
-    """Whether any part of an edge is a footway or the like."""
-    return not _NOT_FOR_CARS.isdisjoint(re.findall(r"\w+", highway.lower()))
-
-
-def is_street(tags: dict[str, str]) -> bool:
-    """Whether a raw way is a public street that a car may drive on."""
-    highway = tags.get("highway", "no")
-    kinds = ("motorcar", "motor_vehicle", "vehicle", "access")  # the most specific one decides
-    access = next((tags[kind] for kind in kinds if kind in tags), "yes")
-    return not (
-        not STREET.fullmatch(highway)
-        or tags.get("area") == "yes"
-        or access in ("no", "private")
-        or _PRIVATE_SERVICE.search(tags.get("service", ""))
-    )
 
 
 def fill_by_class(
     speed_kph: np.ndarray, highway: Sequence[str], dropped: Counter[str]
 ) -> np.ndarray:
     """Give an edge without a limit the median one of its class in this network, if there is one."""
-    classes = np.array([road_class(tag) for tag in highway])
+    classes = np.array([_road_class(tag) for tag in highway], object)
     usual = pd.Series(speed_kph).groupby(classes).transform("median").to_numpy()
     fill = np.isnan(speed_kph) & ~np.isnan(usual) & (classes != "")
     dropped["edges given the median speed limit of their road class"] += int(fill.sum())

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,7 @@ from vtlib.readers.cells import (
     to_text,
 )
 from vtlib.readers.roads.assemble import RawRoads, assemble, check_size
-from vtlib.readers.roads.columns import SHAPE, RoadTable, to_shapes
+from vtlib.readers.roads.road_table import SHAPE, RoadTable, first, to_shapes
 from vtlib.readers.table import Table
 
 NODE_FILE = re.compile("node|vertex|vertices|junction")
@@ -41,7 +41,15 @@ _HEAD = (
     *("v", "target", "to", "tonode", "tonodeid", "toid", "enode", "endnode", "head"),
     *("tnode", "bnode", "termnode", "endnodeid", "targetnodeid"),
 )
-_EDGES_PER_NODE = 8
+_EDGES_PER_NODE = 8  # More than any network has, so that edges count against the nodes' limit.
+
+
+class Ends(NamedTuple):
+    """The ids of the nodes at each edge's start and end."""
+
+    start: pa.Array
+    end: pa.Array
+    undirected: bool  # A table of OSMnx that lists each street once.
 
 
 def _names_edges(row: Sequence[str]) -> bool:
@@ -49,6 +57,7 @@ def _names_edges(row: Sequence[str]) -> bool:
 
 
 def is_header(row: Sequence[str]) -> bool:
+    """Whether a row names the ends of edges, the coordinates of nodes, or shapes."""
     has = [find_column(row, n) is not None for n in (LAT_NAMES + Y_NAMES, LON_NAMES + X_NAMES)]
     return _names_edges(row) or all(has) or find_column(row, SHAPE) is not None
 
@@ -73,6 +82,7 @@ def kind_of(table: RoadTable) -> Literal["edges", "lines", "nodes"]:
 
 
 def held_whole(table: Table) -> RoadTable:
+    """All chunks of a table as one, less blank rows and repeats of the header."""
     header = table.header or []
     parts, rows, n_rows = [], [], 0
     for chunk in table.chunks:
@@ -102,11 +112,8 @@ def held_whole(table: Table) -> RoadTable:
     return whole
 
 
-def ends_of(edges: RoadTable) -> tuple[pa.Array, pa.Array, bool] | None:
-    """The ids at each edge's start and end, and whether it is an undirected table of OSMnx.
-
-    Those keep a street's direction in from and to, while u and v are in any order.
-    """
+def ends_of(edges: RoadTable) -> Ends | None:
+    """OSMnx's undirected tables have a street's direction in from and to, not in u and v."""
     if not _names_edges(edges.header):
         return None
     u, v = to_ids(edges.get(_TAIL)), to_ids(edges.get(_HEAD))
@@ -114,8 +121,8 @@ def ends_of(edges: RoadTable) -> tuple[pa.Array, pa.Array, bool] | None:
         start, end = to_ids(edges.get(("from",))), to_ids(edges.get(("to",)))
         same = [flags(pc.equal(start, a)) & flags(pc.equal(end, b)) for a, b in ((u, v), (v, u))]
         if (same[0] | same[1]).mean() > 0.5:
-            return start, end, True
-    return u, v, False
+            return Ends(start, end, undirected=True)
+    return Ends(u, v, undirected=False)
 
 
 def with_gmns_shapes(edges: RoadTable, others: Sequence[RoadTable]) -> RoadTable:
@@ -138,6 +145,7 @@ def from_tables(
     dropped: Counter[str],
     form: Literal["table", "lines"] = "table",
 ) -> RoadNetwork:
+    """The drive network of a node table and an edge table. `RawRoads` explains `form`."""
     check_size(nodes.label, len(nodes.rows))
     x, y = positions(nodes, crs)
     named = ends_of(edges)
@@ -151,13 +159,13 @@ def from_tables(
             f"{edges.place(unknown[0])}: {nodes.label} has no node {shown(name)}, nor the "
             "nodes of most other edges. Give it a column id with the ids that the edges use."
         )
-    first = pc.index_in(ids, ids).to_numpy()
-    for row in np.flatnonzero((x != x[first]) | (y != y[first]))[:1]:
+    first_row = pc.index_in(ids, ids).to_numpy()
+    if (row := first((x != x[first_row]) | (y != y[first_row]))) is not None:
         raise InputError(
             f"{nodes.place(row)}: node {shown(ids[row])} is listed twice, at different places. "
             "Give each node its own id."
         )
-    unique = first == np.arange(len(ids))
+    unique = first_row == np.arange(len(ids))
     dropped.update({notes.UNLISTED_NODE: len(unknown), "repeated nodes": int((~unique).sum())})
     known, number = np.flatnonzero((tail >= 0) & (head >= 0)), np.cumsum(unique) - 1
     names = ids.filter(unique).to_pylist()
@@ -168,6 +176,7 @@ def from_tables(
 
 
 def to_ids(cells: pa.Array) -> pa.Array:
+    """Ids as text, in which 7.0 is 7."""
     return pc.replace_substring_regex(to_text(cells), r"^(\d+)\.0$", r"\1")
 
 
@@ -186,7 +195,7 @@ def positions(nodes: RoadTable, crs: Any) -> tuple[np.ndarray, np.ndarray]:
         if xs is None:
             raise InputError(f"{nodes.label}: name its coordinates lat and lon, or x and y.")
         x, y = to_pairs(xs)
-    for row in np.flatnonzero(np.isnan(x + y))[:1]:
+    if (row := first(np.isnan(x + y))) is not None:
         cells: pa.Array = xs if np.isnan(x[row]) else ys
         raise InputError(
             f"{nodes.place(row)}: cannot read {shown(cells[row])} as a "
