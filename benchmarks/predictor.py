@@ -12,12 +12,12 @@ import numpy as np
 from common import real_split
 from scipy.optimize import minimize
 
+from vtlib.algorithms.ragged import owners
 from vtlib.core.models.predictor.counts import Counts
 from vtlib.core.models.predictor.model import Design, Predictor
 from vtlib.core.models.predictor.shortlist import past_of
 from vtlib.core.models.predictor.successors import Successors, find
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 from vtlib.core.traces.trips import Trips, join
 
 ABLATION = {

@@ -7,8 +7,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 import vtlib as vt
-from vtlib.core.ragged import owners
+from vtlib.algorithms.ragged import owners
 from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.pieces import position_km
 from vtlib.matching import viterbi
 from vtlib.matching.matcher import Matcher
 
@@ -45,8 +46,8 @@ def plain_viterbi(roads, turns, gap_s, xy_m):
     scale_m, paths, before = 10 + 0.6 * gap_s, None, None
     for i, point in enumerate(shapely.points(xy_m)):
         off_m = shapely.distance(lines, point)
-        edge = np.argsort(off_m)[: viterbi.MAX_STATES]
-        edge = edge[off_m[edge] <= off_m.min() + viterbi.STATE_SPREAD_M]
+        edge = np.argsort(off_m)[: viterbi.MAX_CANDIDATES]
+        edge = edge[off_m[edge] <= off_m.min() + viterbi.CANDIDATE_SPREAD_M]
         part = shapely.line_locate_point(lines[edge], point, normalized=True)
         z = off_m[edge] / viterbi.GPS_NOISE_M
         misfit = np.where(z < 2, z * z / 2, 2 * z - 2)
@@ -76,15 +77,8 @@ def test_the_search_finds_what_plain_viterbi_does(city, gap_s):
     fixes, matcher = vt.simulate_fleet(city, seed=gap_s, **options), Matcher(city)
     xy_km = to_plane_km(city.centre, fixes.lat, fixes.lon)
     offsets = np.r_[np.flatnonzero(np.diff(fixes.fare, prepend=-1)), len(fixes)]
-    found_km, _, _ = matcher.place(fixes.time_s, xy_km, offsets)
+    routes = matcher.routes(offsets, fixes.time_s, 1000 * xy_km)
+    found_km = position_km(matcher.pieces, routes.fix_place)
     tracks = np.split(1000 * xy_km, offsets[1:-1])
     true_m = np.concatenate([plain_viterbi(city, matcher.turns, gap_s, xy) for xy in tracks])
     assert 1000 * found_km == pytest.approx(true_m, abs=0.1)
-
-
-def test_a_fix_off_the_roads_stays_where_it_is(city):
-    xy_km, matcher = np.array([city.xy_km[5], [9.0, 9.0]]), Matcher(city)
-    placed_km, node, off_m = matcher.place(np.array([0, 20]), xy_km)
-    assert placed_km == pytest.approx(xy_km, abs=1e-3) and (node == city.snap(xy_km)).all()
-    assert off_m[0] < 1 and off_m[1] == np.inf
-    assert matcher.place(np.zeros(1), xy_km[1:])[2].tolist() == [np.inf]

@@ -1,4 +1,8 @@
-"""The Geo-Ind check: every inequality of an explicit obfuscation matrix."""
+"""The Geo-Ind check: every inequality of an obfuscation matrix (section 2.2, equation 1).
+
+A matrix z is ε-geo-indistinguishable if no report is more than exp(ε·d) times as likely from one
+location as from another that is d away. A report then says little about which of them is true.
+"""
 
 import math
 from typing import NamedTuple
@@ -17,13 +21,18 @@ _ROW_SUM_TOLERANCE = 1e-6
 class GeoIndCheck(NamedTuple):
     """What `check_geo_ind` found.
 
-    Attributes:
-        holds: No inequality is violated.
-        achieved_eps_per_km: The least ε that the matrix satisfies. Infinite if a report is
-            possible from one location but not from its neighbour, or coincident locations differ.
-        violated_share: Violated inequalities, as a share of ordered neighbour pairs × reports.
-        worst: The (i, j, k) that sets the achieved ε: report k favours location i over j by the
-            most per km. A witness when `holds` is false. None if no report favours any location.
+    Attributes
+    ----------
+    holds : bool
+        No inequality is violated.
+    achieved_eps_per_km : float
+        The least ε that the matrix satisfies. Infinite if a report is possible from one location
+        but not from its neighbour, or if coincident locations differ.
+    violated_share : float
+        Violated inequalities, as a share of ordered neighbour pairs × reports.
+    worst : (i, j, k) or None
+        What sets the achieved ε: report k favours location i over j by the most per km. It is a
+        witness when `holds` is false, and None if no report favours any location.
     """
 
     holds: bool
@@ -37,8 +46,23 @@ def check_geo_ind(
 ) -> GeoIndCheck:
     """Check matrix[i, k] <= exp(ε·d[i, j]) · matrix[j, k] for all k and all d[i, j] <= γ.
 
-    Rows are true locations and columns are reports. The tolerance, 1e-9, is on the ratio, so a
-    positive entry opposite a zero is a violation however small it is.
+    This is equation 1. The tolerance, 1e-9, is on the ratio, so a positive entry opposite a zero
+    is a violation however small it is.
+
+    Parameters
+    ----------
+    matrix : (locations, reports) float array
+        The probability of each report from each true location. Rows sum to 1.
+    distance_km : (locations, locations) float array
+        The distances d, in km.
+    eps_per_km : float
+        The ε to test.
+    gamma_km : float
+        Only pairs within this distance γ are tested. By default all are.
+
+    Returns
+    -------
+    GeoIndCheck
     """
     check_privacy_parameters(eps_per_km, gamma_km)
     matrix = nonnegative_array(matrix, "matrix", (None, None))

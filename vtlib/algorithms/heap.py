@@ -1,5 +1,6 @@
 """A binary min-heap of (key, item) in two arrays, for compiled searches.
 
+The caller holds the arrays, which must have room for every push, and the number of entries in use.
 Positions are unsigned, which spares every access a test for a negative index.
 """
 

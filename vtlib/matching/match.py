@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.core.limits import MAX_TRIP_SLOTS
 from vtlib.core.progress import bar
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import cut_into_pieces, pieces_near, position_km, tiles_of
 from vtlib.core.roads.subdivide import subdivide
@@ -29,21 +29,26 @@ from vtlib.matching.cleaning import (
     whereabouts_km,
 )
 from vtlib.matching.matcher import Matcher
+from vtlib.matching.viterbi import Routes
 
 BATCH_FIXES = 100_000
+MOST_THREADS = 8
 TILE_M = 5000.0  # Roads are subdivided by tiles so wide that they say nothing of any route.
+FIT_SAMPLE = slice(None, None, 7)  # The fixes by which the fit to the roads is judged.
+BETWEEN_ROUTES_S = 1000.0  # Any gap keeps a batch's routes apart on its one clock.
+LONGEST_FIX_GAP_S = 255  # Gaps are stored as bytes.
 
 
-class Slots(NamedTuple):
-    """A batch of matched trips."""
+class MatchedBatch(NamedTuple):
+    """The trips of a few vehicles, as slots on the roads."""
 
-    vehicle: np.ndarray  # One a trip, as are the next two.
-    start_s: np.ndarray
-    lengths: np.ndarray
-    place: np.ndarray  # One a slot, as are the next three: an edge plus the share of it driven.
-    xy_km: np.ndarray
-    node: np.ndarray  # The nearest junction, if that was asked for.
-    fix_gap_s: np.ndarray
+    vehicle: np.ndarray  # (trips,)
+    start_s: np.ndarray  # (trips,)
+    lengths: np.ndarray  # (trips,) In slots.
+    place: np.ndarray  # (slots,) An edge's number plus the share of it driven.
+    xy_km: np.ndarray  # (slots, 2)
+    node: np.ndarray  # (slots,) The nearest junction. Empty unless it was asked for.
+    fix_gap_s: np.ndarray  # (slots,) The time to the nearest fix.
     off_m: np.ndarray  # How far a sample of the fixes lie from their routes.
     dropped: Counter[str]
 
@@ -54,12 +59,26 @@ def match(
     """Turn GPS fixes into trips with one node every `interval_s` seconds.
 
     Trips end at gaps, stops of three minutes, fare changes and wherever no route joins two fixes.
-    A slot takes the node nearest to the vehicle's place on its matched route, which may lie on
-    another street. `Trips.dropped` counts those slots, and every fix that was left out, by cause.
     Large losses, a bad fit to the roads and distant junctions warn, and are kept in `Trips.notes`.
 
-    With `on_ground`, a slot keeps its place on the route, and takes the nearest node of that route.
-    The trips' `roads` then have a node at least every 120 m, for kilometres around the traces.
+    Parameters
+    ----------
+    fixes : Fixes
+        From `read_traces` or `simulate_fleet`.
+    roads : RoadNetwork
+    interval_s : float
+        The seconds between two slots.
+    on_ground : bool
+        By default a slot takes the node nearest to the vehicle's place on its matched route, which
+        may lie on another street. With `on_ground` it keeps that place, and takes the nearest node
+        of the route. The trips' `roads` then have a node at least every 120 m, for kilometres
+        around the traces.
+
+    Returns
+    -------
+    Trips
+        Their `dropped` counts every fix that was left out, by cause, and the slots whose node lies
+        on another street.
     """
     if not isinstance(fixes, Fixes):
         raise InputError("match takes the fixes first and the roads second. Use read_traces.")
@@ -69,19 +88,23 @@ def match(
     matcher, order = Matcher(roads, whereabouts_km(fixes, roads)), sort_order(fixes)
     losses.check_coverage(fixes, matcher)
     dropped: Counter[str] = Counter()
-    columns, moved_km = [], 0.0
-    for slots in _batches(fixes, order, matcher, interval_s, snap=not on_ground):
-        dropped += slots.dropped
-        where = slots.place if on_ground else slots.node
-        moved_km += 0.0 if on_ground else np.hypot(*(roads.xy_km[where] - slots.xy_km).T).sum()
-        tiles = np.unique(tiles_of(1000 * slots.xy_km[::MIN_SLOTS], TILE_M))
-        columns.append((*slots[:3], where, slots.fix_gap_s, slots.off_m, tiles))
-    vehicle, start_s, lengths, where, fix_gap_s, off_m, tiles = map(
-        np.concatenate, zip(*columns, strict=True)
-    )
-    del columns
+    kept, snapped_km = [], 0.0
+    for batch in _batches(fixes, order, matcher, interval_s, snap=not on_ground):
+        dropped += batch.dropped
+        if not on_ground:
+            snapped_km += np.hypot(*(roads.xy_km[batch.node] - batch.xy_km).T).sum()
+        # Slots take most of the memory, so of their positions only the form needed is kept.
+        where = batch.place if on_ground else batch.node
+        tiles = np.unique(tiles_of(1000 * batch.xy_km[::MIN_SLOTS], TILE_M))
+        of_trips = batch.vehicle, batch.start_s, batch.lengths
+        kept.append((*of_trips, where, batch.fix_gap_s, batch.off_m, tiles))
+    columns = [np.concatenate(column) for column in zip(*kept, strict=True)]
+    vehicle, start_s, lengths, where, fix_gap_s, off_m, tiles = columns
+    del kept
+
     notes = losses.review(fixes, matcher, dropped, off_m, interval_s, len(vehicle))
-    notes += losses.coarse_junctions(moved_km / len(where), dropped[losses.OFF_ROUTE] / len(where))
+    n_slots = len(where)
+    notes += losses.coarse_junctions(snapped_km / n_slots, dropped[losses.OFF_ROUTE] / n_slots)
     for note in notes:
         warnings.warn(note, AuditWarning, stacklevel=2)
     node, placed_km = where, None
@@ -120,7 +143,7 @@ def _on_ground(
     return fine.roads, node, placed_km
 
 
-def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterator[Slots]:
+def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterator[MatchedBatch]:
     """The slots of `match` as points on the roads, in batches."""
     matcher = Matcher(roads, whereabouts_km(fixes, roads))
     return _batches(fixes, sort_order(fixes), matcher, interval_s)
@@ -128,20 +151,21 @@ def matched_slots(fixes: Fixes, roads: RoadNetwork, interval_s: float) -> Iterat
 
 def _batches(
     fixes: Fixes, order: np.ndarray, matcher: Matcher, interval_s: float, snap: bool = False
-) -> Iterator[Slots]:
+) -> Iterator[MatchedBatch]:
     """Match a few vehicles at a time, on every core, and yield the batches in order."""
     max_gap_s = longest_gap_s(fixes, order)
 
-    def work(rows: np.ndarray) -> Slots:
+    def work(rows: np.ndarray) -> MatchedBatch:
         dropped: Counter[str] = Counter()
         stretches = clean(fixes, rows, matcher.roads, matcher.near, max_gap_s, dropped)
         return _resample(stretches, matcher, interval_s, snap, dropped)
 
-    changes = np.flatnonzero(np.diff(fixes.vehicle[order])) + 1
-    batches = np.split(order, changes[np.diff(changes // BATCH_FIXES, prepend=0) > 0])
-    threads = min(os.cpu_count() or 1, 8)
+    new_vehicle = np.flatnonzero(np.diff(fixes.vehicle[order])) + 1
+    starts_batch = np.diff(new_vehicle // BATCH_FIXES, prepend=0) > 0
+    batches = np.split(order, new_vehicle[starts_batch])
+    threads = min(os.cpu_count() or 1, MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Slots]] = deque()
+        running: deque[Future[MatchedBatch]] = deque()
         for rows in bar(batches, "Matching to roads"):
             running.append(pool.submit(work, rows))
             if len(running) > threads:  # Finished batches must not pile up in memory.
@@ -151,14 +175,17 @@ def _batches(
 
 def _resample(
     stretches: Stretches, matcher: Matcher, interval_s: float, snap: bool, dropped: Counter[str]
-) -> Slots:
+) -> MatchedBatch:
+    """Match stretches of fixes to routes, and place slots along each at equal steps of time."""
     time_s = stretches.time_s
     routes = matcher.routes(stretches.offsets, time_s, stretches.xy_m)
-    sample_m = 1000 * position_km(matcher.pieces, routes.fix_place[::7])
-    off_m = np.hypot(*(sample_m - stretches.xy_m[::7]).T)
+    matched_m = 1000 * position_km(matcher.pieces, routes.fix_place[FIT_SAMPLE])
+    off_m = np.hypot(*(matched_m - stretches.xy_m[FIT_SAMPLE]).T)
+
+    # Each route with enough slots is a trip. Slots fall on whole multiples of the interval.
     first = np.flatnonzero(routes.starts)
-    dropped["stretches cut where no route joins two fixes"] += len(first) - len(stretches.vehicle)
     last = np.r_[first, len(time_s)][1:] - 1
+    dropped["stretches cut where no route joins two fixes"] += len(first) - len(stretches.vehicle)
     start_s = np.ceil(time_s[first] / interval_s) * interval_s
     lengths = (np.floor((time_s[last] - start_s) / interval_s) + 1).astype(np.int64)
     if lengths.max(initial=0) > MAX_TRIP_SLOTS:
@@ -166,29 +193,42 @@ def _resample(
             f"A trip has {lengths.max():,} slots, over the limit of {MAX_TRIP_SLOTS:,}. "
             "Lengthen interval_s (--interval), or check the time column's unit."
         )
-    keep = lengths >= MIN_SLOTS
-    dropped[SHORT] += int((last - first + 1)[~keep].sum())
-    vehicle = stretches.vehicle[np.searchsorted(stretches.offsets, first[keep], "right") - 1]
-    node = np.empty(0, np.int32)
-    if not keep.any():
-        empty = np.empty(0), np.empty((0, 2)), node, np.empty(0, np.uint8)
-        return Slots(vehicle, start_s[keep], lengths[keep], *empty, off_m, dropped)
+    is_trip = lengths >= MIN_SLOTS
+    dropped[SHORT] += int((last - first + 1)[~is_trip].sum())
+    first, start_s, lengths = first[is_trip], start_s[is_trip], lengths[is_trip]
+    vehicle = stretches.vehicle[np.searchsorted(stretches.offsets, first, "right") - 1]
 
+    progress_s, fix_gap_s = _interpolated(routes, time_s, first, start_s, lengths, interval_s)
+    place = matcher.place_at(routes, progress_s)
+    xy_km = position_km(matcher.pieces, place)
+    node = np.empty(0, np.int32)
+    if snap and len(place):
+        node = matcher.roads.snap(xy_km)
+        dropped[losses.OFF_ROUTE] += matcher.n_missed(routes, progress_s, node)
+    return MatchedBatch(vehicle, start_s, lengths, place, xy_km, node, fix_gap_s, off_m, dropped)
+
+
+def _interpolated(
+    routes: Routes,
+    time_s: np.ndarray,
+    first_fix: np.ndarray,
+    start_s: np.ndarray,
+    lengths: np.ndarray,
+    interval_s: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each slot's progress along the routes, and its whole seconds from the nearest fix."""
+    if not len(lengths):
+        return np.empty(0), np.empty(0, np.uint8)
     # One clock that rises through the batch lets a single interpolation serve every trip.
     step_s = np.diff(time_s, prepend=time_s[0])
-    clock_s = np.cumsum(np.where(routes.starts, 1000.0, step_s))
-    first, start_s, lengths = first[keep], start_s[keep], lengths[keep]
+    fix_s = np.cumsum(np.where(routes.starts, BETWEEN_ROUTES_S, step_s))
     offsets = offsets_of(lengths)
     trip = owners(offsets)
-    slot_s = (clock_s[first] + start_s - time_s[first])[trip]
+    slot_s = (fix_s[first_fix] + start_s - time_s[first_fix])[trip]
     slot_s += (np.arange(len(trip)) - offsets[trip]) * interval_s
-    driven_s = np.interp(slot_s, clock_s, np.maximum.accumulate(routes.progress_s))
-    after = np.clip(np.searchsorted(clock_s, slot_s), 1, len(clock_s) - 1)
-    gap_s = np.minimum(np.abs(clock_s[after] - slot_s), np.abs(slot_s - clock_s[after - 1]))
-    gaps = np.minimum(gap_s + 1e-3, 255).astype(np.uint8)
-    place = matcher.place_at(routes, driven_s)
-    xy_km = position_km(matcher.pieces, place)
-    if snap:
-        node = matcher.roads.snap(xy_km)
-        dropped[losses.OFF_ROUTE] += matcher.n_missed(routes, driven_s, node)
-    return Slots(vehicle, start_s, lengths, place, xy_km, node, gaps, off_m, dropped)
+    progress_s = np.interp(slot_s, fix_s, np.maximum.accumulate(routes.progress_s))
+
+    after = np.clip(np.searchsorted(fix_s, slot_s), 1, len(fix_s) - 1)
+    gap_s = np.minimum(np.abs(fix_s[after] - slot_s), np.abs(slot_s - fix_s[after - 1]))
+    gap_s += 1e-3  # Or rounding could turn 5 s into 4.
+    return progress_s, np.minimum(gap_s, LONGEST_FIX_GAP_S).astype(np.uint8)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from vtlib.core.ragged import owners
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import (
     NEAR_M,
@@ -10,15 +9,17 @@ from vtlib.core.roads.pieces import (
     distance_m,
     make_grid,
     pieces_near,
-    position_km,
     tiles_of,
 )
-from vtlib.matching.viterbi import Routes, decode, turn_graph
+from vtlib.matching.turns import turn_graph
+from vtlib.matching.viterbi import Routes, decode
 
-TILE_M = 1500.0
+TILE_M = 1500.0  # Roads are indexed in the tiles that hold a fix, and in those that touch them.
+NEARBY_LEGS = 8  # A node is on the route if it lies within this many legs, before or after.
 
 
 def _leg_at(routes: Routes, progress_s: np.ndarray) -> np.ndarray:
+    """The leg that is being driven at each time on the routes' clock."""
     return np.searchsorted(routes.entered_s[1:-1], progress_s, side="right")
 
 
@@ -28,10 +29,11 @@ class Matcher:
     def __init__(self, roads: RoadNetwork, near_km: np.ndarray | None = None) -> None:
         self.roads, self.pieces = roads, cut_into_pieces(roads)
         self.turns = turn_graph(roads, self.pieces)
-        chosen = self.turns.edges["twin"][self.pieces.edge] >= self.pieces.edge
+        twin = self.turns.edges["twin"][self.pieces.edge]
+        indexed = twin >= self.pieces.edge  # One direction of each street.
         if near_km is not None:
-            chosen &= pieces_near(self.pieces, tiles_of(1000 * near_km, TILE_M), TILE_M)
-        self.grid = make_grid(self.pieces, chosen)
+            indexed &= pieces_near(self.pieces, tiles_of(1000 * near_km, TILE_M), TILE_M)
+        self.grid = make_grid(self.pieces, indexed)
 
     def distance_m(self, xy_m: np.ndarray) -> np.ndarray:
         """From each point to the nearest road. It is infinite beyond 150 m."""
@@ -48,37 +50,17 @@ class Matcher:
         return decode(self.pieces, self.grid, self.turns, offsets, time_s, points)
 
     def place_at(self, routes: Routes, progress_s: np.ndarray) -> np.ndarray:
-        """The places that lie so far along the routes."""
+        """The place at each time on the routes' clock: an edge plus the share of it driven."""
         leg = _leg_at(routes, progress_s)
         edge = routes.place[leg].astype(np.int64)
         driven = (progress_s - routes.entered_s[leg]) / self.roads.time_s[edge]
         return edge + np.clip(routes.place[leg] - edge + driven, 1e-6, 1 - 1e-6)
 
     def n_missed(self, routes: Routes, progress_s: np.ndarray, node: np.ndarray) -> int:
-        """How many of the nodes the routes do not touch, within a few edges of so far along."""
+        """How many of the nodes lie off the route, near their times on the routes' clock."""
         leg = _leg_at(routes, progress_s)
-        for step in sorted(range(-8, 9), key=abs):
+        for step in sorted(range(-NEARBY_LEGS, NEARBY_LEGS + 1), key=abs):
             edge = routes.place.take(leg + step, mode="clip").astype(np.int64)
             missed = (self.roads.tail[edge] != node) & (self.roads.head[edge] != node)
             leg, node = leg[missed], node[missed]
         return len(node)
-
-    def place(
-        self, time_s: np.ndarray, xy_km: np.ndarray, offsets: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each fix's point on its route, that route's nearest node, and the metres that it moved.
-
-        The fixes are one track in order of time, or those that `offsets` marks off. One that is
-        over 150 m from every road stays where it is, and counts as moved infinitely far.
-        """
-        near = self.near(1000 * xy_km)
-        track = owners(np.array([0, len(near)]) if offsets is None else offsets)[near]
-        first = np.flatnonzero(np.diff(track, prepend=-1))
-        times = np.asarray(time_s, float)[near]
-        place = self.routes(np.r_[first, len(track)], times, 1000 * xy_km[near]).fix_place
-        edge, node = place.astype(np.int64), np.empty(len(near), np.int32)
-        node[near] = np.where(place - edge < 0.5, self.roads.tail[edge], self.roads.head[edge])
-        node[~near] = self.roads.snap(xy_km[~near])
-        placed_km = np.array(xy_km, float)
-        placed_km[near] = position_km(self.pieces, place)
-        return placed_km, node, np.where(near, 1000 * np.hypot(*(placed_km - xy_km).T), np.inf)

@@ -1,9 +1,15 @@
 """The map matcher's hidden Markov model, after Newson and Krumm (2009).
 
-A state is a point of an edge near a fix. A move costs its route's length, with penalties for turns,
-divided by a scale that grows with the time between fixes. As that cost adds up along the route, one
-A* search from all the states of a fix does a whole Viterbi step. It ends as soon as no state of the
-next fix can still be improved to within the beam.
+A fix's *candidates* are the nearest points of the edges around it. They are the hidden states. The
+emission cost of one grows with its distance from the fix. The transition cost between two is the
+length of the route that joins them, with penalties for turns. Viterbi's algorithm finds the
+sequence of least total cost, keeping at each fix only the candidates within a *beam* of the best.
+
+Costs are in metres of route. One nat of log probability is worth `scale_m` metres, which grows with
+the time between fixes. As a transition's cost adds up along its route, one A* search from all the
+candidates of a fix does a whole Viterbi step.
+
+A *place* is an edge's number plus the share of that edge which lies behind.
 """
 
 from typing import Any, NamedTuple
@@ -11,202 +17,71 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vtlib.algorithms.heap import pop, push
+from vtlib.algorithms.ragged import grown, span, unsigned
 from vtlib.compiled import kernel
-from vtlib.core.ragged import grown, offsets_of, owners, span, take_rows, unsigned
-from vtlib.core.roads.network import RoadNetwork
-from vtlib.core.roads.pieces import NEAR_M, Grid, Pieces, entries_around, project, twins
+from vtlib.core.roads.pieces import NEAR_M, Grid, Pieces, entries_around, project
 from vtlib.matching.cleaning import JUMP_SLACK_M, TOP_SPEED_M_S
+from vtlib.matching.turns import Turns
 
 GPS_NOISE_M = 11.0
-MAX_STATES = 16
-STATE_SPREAD_M = 60.0  # Edges this much farther from a fix than its nearest are not considered.
+MAX_CANDIDATES = 16
+CANDIDATE_SPREAD_M = 60.0  # Edges this much farther from a fix than its nearest are left out.
+SCALE_M, SCALE_M_PER_S = 10, 0.6  # A nat's worth, and its growth with the time between fixes.
 BEAM, BEAM_M = 14.0, 400.0  # In nats, and in metres of detour. The narrower holds.
-RIGHT_ANGLE_M, U_TURN_M, MID_BLOCK_U_TURN_M = 25.0, 150.0, 300.0
+# A route between two fixes may be twice the straight line, plus these.
+DETOUR_M, DETOUR_M_PER_S = 400, 10
+MID_BLOCK_U_TURN_M = 300.0
 BACKWARD = 2.0  # Noise moves a slow vehicle backward along its edge; each metre costs this many.
-END_WEIGHT = 3.0  # Of the misfit at either end, which the wish for a short route would pull in.
+END_WEIGHT = 3.0  # Of the emission at either end, which the wish for a short route would pull in.
+EDGE_MARGIN = 1e-4  # Keeps a place inside its own edge.
 UNREACHED = np.inf
+NO_EDGE = -1
 
-_EDGE = np.dtype(
-    [("cost_m", "f8"), ("time_s", "f8"), ("end_x_m", "f4"), ("end_y_m", "f4"), ("twin", "u4")],
+_CANDIDATE = np.dtype(
+    [
+        ("share", "f8"),  # Of its edge, that lies behind it.
+        ("off_m", "f8"),  # Its distance from the fix.
+        ("emission_m", "f8"),
+        ("cost_m", "f8"),  # Of the best sequence that ends in it, with its emission.
+        ("edge", "u4"),
+        ("via", "i4"),  # That sequence's edge before, or NO_EDGE if it stayed in one street.
+        ("origin", "i8"),  # That sequence's candidate at the fix before, as a row of the trellis.
+        ("path", "i8"),  # The edges since `origin` are `paths[path:path_end]`, last first.
+        ("path_end", "i8"),
+    ],
     align=True,
 )
-# What one search knows of an edge: the least cost to its end, from which state, and by which edge
-# (-1 for none). `stamp` is that search's number, negated once the cost is final.
+# What a search knows of an edge.
 _LABEL = np.dtype(
-    [("cost_m", "f8"), ("origin", "i4"), ("before", "i4"), ("stamp", "i4"), ("state", "i4")],
+    [
+        ("cost_m", "f8"),  # The least cost to its end.
+        ("origin", "i4"),  # The candidate from which that route started.
+        ("before", "i4"),  # That route's edge before, or NO_EDGE.
+        ("stamp", "i4"),  # The number of the search that wrote this, negated once it is final.
+        ("candidate", "i4"),  # One more than the number of the candidate on it, or 0 for none.
+    ],
     align=True,
 )
-# `cost_m` includes the misfit. `via` is the edge before, or -1 within one street. Once a state is
-# kept, its edges since `origin` are in the pool of paths, backward, from `path` to `path_end`.
-_STATE = np.dtype(
-    [(name, "f8") for name in ("part", "off_m", "misfit_m", "cost_m")]
-    + [("edge", "u4"), ("via", "i4"), ("origin", "i8"), ("path", "i8"), ("path_end", "i8")],
-    align=True,
-)
-
-
-class Turns(NamedTuple):
-    """The graph whose vertices are edges."""
-
-    offsets: np.ndarray
-    onto: np.ndarray
-    penalty_m: np.ndarray
-    edges: np.ndarray  # Of `_EDGE`. Its cost is its length, raised on slower roads.
 
 
 class Routes(NamedTuple):
     """Routes end to end, as legs. A leg is a whole edge unless a U-turn begins or ends it."""
 
-    place: np.ndarray  # Where each leg begins: its edge plus the share of that which lies behind.
-    entered_s: np.ndarray  # When, at the speed limit, and lastly when the last leg ends.
-    progress_s: np.ndarray  # One a fix, on that clock, as are the next two.
-    fix_place: np.ndarray
-    starts: np.ndarray  # Whether the fix starts a route.
+    place: np.ndarray  # (legs,) Where each begins.
+    entered_s: np.ndarray  # (legs + 1,) When each begins, if all are driven at the speed limit.
+    progress_s: np.ndarray  # (fixes,) How far along each is, on that clock.
+    fix_place: np.ndarray  # (fixes,)
+    starts: np.ndarray  # (fixes,) Whether each starts a route.
 
 
-def turn_graph(roads: RoadNetwork, pieces: Pieces) -> Turns:
-    offsets, onto = take_rows(roads.indptr, roads.head)
-    bounds = offsets_of(np.bincount(pieces.edge))
-    bearing, source = np.arctan2(*pieces.along_m.T), owners(offsets)
-    entering, leaving = bearing[bounds[:-1]], bearing[bounds[1:] - 1]
-    penalty_m = RIGHT_ANGLE_M * (1 - np.cos(entering[onto] - leaving[source]))
-    penalty_m[roads.head[onto] == roads.tail[source]] = U_TURN_M
-    speed = roads.length_m / roads.time_s
-    drawn_m = np.bincount(pieces.edge, np.hypot(*pieces.along_m.T))
-    # No edge costs less than its drawn length, so straight lines are a safe guide for A*.
-    slowness = np.clip(np.quantile(speed, 0.9) / speed, 1, 4) ** 0.5
-    edges = np.empty(roads.n_edges, _EDGE)
-    edges["cost_m"], edges["time_s"] = np.maximum(roads.length_m, drawn_m) * slowness, roads.time_s
-    edges["end_x_m"], edges["end_y_m"] = 1000 * roads.xy_km[roads.head].T
-    edges["twin"] = twins(roads, pieces)
-    return Turns(offsets, onto.astype(np.uint32), penalty_m.astype(np.float32), edges)
+class _Scratch(NamedTuple):
+    """Arrays that serve every fix in turn."""
 
-
-# The next three allocate nothing. Without `_nrt=False`, counting references to their arrays would
-# take as long as their work.
-
-
-@kernel(_nrt=False)
-def _offer(states: np.ndarray, count: int, edge: int, part: float, off_m: float) -> int:
-    """Put a point among the states, which stay one an edge and nearest first. Return how many."""
-    at = 0
-    while at < count and states[at].edge != edge:
-        at += 1
-    if at == count and count < MAX_STATES:
-        count += 1
-    elif states[min(at, count - 1)].off_m <= off_m:
-        return count
-    at = min(at, count - 1)
-    while at and states[at - 1].off_m > off_m:
-        new, old = states[at], states[at - 1]
-        new.edge, new.part, new.off_m = old.edge, old.part, old.off_m
-        at -= 1
-    states[at].edge, states[at].part, states[at].off_m = edge, part, off_m
-    return count
-
-
-@kernel(_nrt=False)
-def _states(
-    pieces: Pieces, grid: Grid, edges: np.ndarray, x_m: float, y_m: float, cell: int,
-    weight_m: float, states: np.ndarray,
-) -> tuple[int, int]:  # fmt: skip
-    """Fill in the points of the nearest edges. Return how many, and the grid's cell."""
-    first, end, aside_m, cell = entries_around(grid.cells, grid.offsets, x_m, y_m, cell)
-    count: Any = np.int64(0)
-    reach_m = NEAR_M + 1e-6
-    for k in range(np.uint64(first), np.uint64(end)):
-        if grid.from_middle_m[k] - aside_m > reach_m:
-            break
-        piece = grid.piece[k]
-        squared, along = project(pieces.start_m, pieces.along_m, piece, x_m, y_m)
-        if squared <= reach_m**2:
-            edge, off_m = unsigned(pieces.edge[piece]), np.sqrt(squared)
-            part = min(max(pieces.place[piece] - edge + along * pieces.share[piece], 0.0), 1.0)
-            count = _offer(states, count, edge, part, off_m)
-            if edges[edge].twin != edge:  # The grid holds one direction of a street.
-                count = _offer(states, count, edges[edge].twin, 1 - part, off_m)
-            reach_m = min(reach_m, off_m + STATE_SPREAD_M)
-    while count and states[count - 1].off_m > reach_m:
-        count -= 1
-    for j in range(count):
-        z = states[j].off_m / GPS_NOISE_M  # Linear far out, since city GPS has heavy tails.
-        states[j].misfit_m = weight_m * (z * z / 2 if z < 2 else 2 * z - 2)
-        states[j].cost_m = UNREACHED
-    return count, cell
-
-
-@kernel(inline="always")
-def _horizon_m(states: np.ndarray, count: int, worst_m: float) -> float:
-    """The search key beyond which no state can be improved to under `worst_m`."""
-    horizon_m = -np.inf
-    for j in range(count):
-        state = states[j]
-        horizon_m = max(horizon_m, min(state.cost_m, worst_m) - state.misfit_m + state.off_m)
-    return horizon_m
-
-
-@kernel(_nrt=False)
-def _step(
-    turns: Turns, labels: np.ndarray, keys: np.ndarray, items: np.ndarray, now: int,
-    kept: np.ndarray, first: int, end: int, states: np.ndarray, count: int,
-    x_m: float, y_m: float, limit_m: float, beam_m: float,
-) -> float:  # fmt: skip
-    """Give each of `states` its least cost from `kept[first:end]`, and return the least of all."""
-    offsets, onto, penalty_m, edges = turns
-    best_m = UNREACHED
-    for j in range(count):
-        new = states[j]
-        labels[new.edge].state, edge = j + 1, edges[new.edge]
-        for i in range(np.uint64(first), np.uint64(end)):
-            old = kept[i]
-            if old.edge == new.edge and (old.part - new.part) * edge.cost_m < JUMP_SLACK_M:
-                ahead_m = (new.part - old.part) * edge.cost_m
-                total_m = max(ahead_m, -BACKWARD * ahead_m)
-            elif old.edge == edge.twin and old.edge != new.edge:
-                total_m = MID_BLOCK_U_TURN_M + abs(1 - old.part - new.part) * edge.cost_m
-            else:
-                continue
-            total_m += old.cost_m + new.misfit_m
-            if total_m < new.cost_m:
-                new.cost_m, new.origin, new.via, best_m = total_m, i, -1, min(best_m, total_m)
-    horizon_m = _horizon_m(states, count, best_m + beam_m)
-    size: Any = np.int64(0)
-
-    def reach(edge: int, cost_m: float, origin: int, before: int, size: int, most_m: float) -> int:
-        label = labels[edge]
-        if label.stamp == -now or (label.stamp == now and label.cost_m <= cost_m):
-            return size
-        left_m = np.sqrt((edges[edge].end_x_m - x_m) ** 2 + (edges[edge].end_y_m - y_m) ** 2)
-        if cost_m + left_m > most_m or cost_m >= limit_m:
-            return size
-        label.stamp, label.cost_m, label.origin, label.before = now, cost_m, origin, before
-        return push(keys, items, size, cost_m + left_m, edge)
-
-    for i in range(first, end):
-        old, edge = kept[i], edges[kept[i].edge]
-        size = reach(old.edge, old.cost_m + (1 - old.part) * edge.cost_m, i, -1, size, horizon_m)
-        if edge.twin != old.edge:
-            back_m = old.cost_m + MID_BLOCK_U_TURN_M + old.part * edge.cost_m
-            size = reach(edge.twin, back_m, i, -1, size, horizon_m)
-    while size and keys[0] <= horizon_m:
-        at = items[0]
-        size, label = pop(keys, items, size), labels[at]
-        if label.stamp == -now:
-            continue
-        label.stamp = -now
-        for turn in span(offsets, at):
-            ahead, entry_m = onto[turn], label.cost_m + penalty_m[turn]
-            if labels[ahead].state and entry_m < limit_m:
-                new = states[labels[ahead].state - 1]
-                total_m = entry_m + new.part * edges[ahead].cost_m + new.misfit_m
-                if total_m < new.cost_m:
-                    new.cost_m, new.origin, new.via = total_m, label.origin, at
-                    best_m = min(best_m, total_m)
-                    horizon_m = _horizon_m(states, count, best_m + beam_m)
-            size = reach(ahead, entry_m + edges[ahead].cost_m, label.origin, at, size, horizon_m)
-    for j in range(count):
-        labels[states[j].edge].state = 0
-    return best_m
+    candidates: np.ndarray  # Of the present fix.
+    trellis: np.ndarray  # The candidates within the beam, for all fixes of the stretch so far.
+    labels: np.ndarray  # One an edge.
+    heap_keys: np.ndarray
+    heap_edges: np.ndarray
 
 
 @kernel()
@@ -219,76 +94,304 @@ def decode(
     xy_m: np.ndarray,
 ) -> Routes:
     """Match stretches of fixes that are near the roads, starting afresh where no route leads on."""
-    n, edges, room = len(time_s), turns.edges, len(turns.onto) + 2 * MAX_STATES
-    labels, keys, items = np.zeros(len(edges), _LABEL), np.empty(room), np.empty(room, np.uint32)
-    states, starts = np.zeros(MAX_STATES, _STATE), np.zeros(n, np.bool_)
-    longest = 0
+    n_fixes, longest = len(time_s), 0
     for stretch in range(len(offsets) - 1):  # np.diff would take seconds to compile.
         longest = max(longest, offsets[stretch + 1] - offsets[stretch])
-    kept, chosen = np.empty(longest * MAX_STATES, _STATE), np.empty(n, np.int64)
-    zero = np.int64(0)  # For a literal 0, Numba would compile each callee again.
-    paths, legs, n_legs, cell = np.empty(1024, np.int32), np.empty(2 * n + 1), zero, zero
-    leg_of, fix_place = np.empty(n, np.int64), np.empty(n)
+    most_pushes = len(turns.onto) + 2 * MAX_CANDIDATES
+    scratch = _Scratch(
+        np.zeros(MAX_CANDIDATES, _CANDIDATE),
+        np.empty(longest * MAX_CANDIDATES, _CANDIDATE),
+        np.zeros(len(turns.edges), _LABEL),
+        np.empty(most_pushes),
+        np.empty(most_pushes, np.uint32),
+    )
+    starts, chosen = np.zeros(n_fixes, np.bool_), np.empty(n_fixes, np.int64)
+    fix_place, leg_of = np.empty(n_fixes), np.empty(n_fixes, np.int64)
+    legs = np.empty(2 * n_fixes + 1)
+    n_legs: Any = np.int64(0)  # For a literal 0, Numba would compile each callee again.
+
     for stretch in range(len(offsets) - 1):
         begin, stop = offsets[stretch], offsets[stretch + 1]
-        first, end, n_paths, scale_m = zero, zero, zero, 1.0
-        for i in range(begin, stop):
-            x_m, y_m, best_m = np.float64(xy_m[i, 0]), np.float64(xy_m[i, 1]), UNREACHED
-            gap_s = time_s[i] - time_s[i - 1] if i > begin else 0.0
-            growth, scale_m = (10 + 0.6 * gap_s) / scale_m, 10 + 0.6 * gap_s
-            beam_m = min(BEAM * scale_m, BEAM_M)
-            weight_m = scale_m * (1.0 if begin < i < stop - 1 else END_WEIGHT)
-            count, cell = _states(pieces, grid, edges, x_m, y_m, cell, weight_m, states)
-            if i > begin:
-                for k in range(first, end):
-                    kept[k].cost_m *= growth
-                direct_m = np.sqrt((x_m - xy_m[i - 1, 0]) ** 2 + (y_m - xy_m[i - 1, 1]) ** 2)
-                limit_m = min(TOP_SPEED_M_S * gap_s, 2 * direct_m + 10 * gap_s) + 400
-                best_m = _step(
-                    turns, labels, keys, items, i, kept, first, end, states, count,
-                    x_m, y_m, limit_m, beam_m,
-                )  # fmt: skip
-            if best_m == UNREACHED:
-                starts[i], best_m = True, states[0].misfit_m
-                for j in range(count):
-                    states[j].cost_m, states[j].via = states[j].misfit_m, -1
-            first = end
-            for j in range(count - 1, -1, -1):
-                state = states[j]
-                state.cost_m -= best_m
-                # A U-turn needs several fixes to pay for itself, so it gets a wider beam.
-                if state.cost_m <= beam_m + MID_BLOCK_U_TURN_M * (state.via < 0):
-                    at, state.path = state.via, n_paths
-                    while at >= 0:
-                        if n_paths == len(paths):
-                            paths = grown(paths, n_paths + 1)
-                        paths[n_paths], n_paths, at = at, n_paths + 1, labels[at].before
-                    state.path_end = n_paths
-                    chosen[i] = end if state.cost_m == 0 else chosen[i]
-                    kept[end], end = state, end + 1
-        for i in range(stop - 1, begin, -1):
-            if not starts[i]:
-                chosen[i - 1] = kept[chosen[i]].origin
-        legs = grown(legs, n_legs + n_paths + 2 * (stop - begin))
-        for i in range(begin, stop):
-            state = kept[chosen[i]]
-            fix_place[i] = state.edge + min(max(state.part, 1e-4), 1 - 1e-4)
-            for k in range(state.path_end - 1, state.path - 2, -1):
-                edge = paths[k] if k >= state.path else state.edge
-                if starts[i] or k < state.path_end - 1:
-                    legs[n_legs], n_legs = edge, n_legs + 1
-                elif edge != int(fix_place[i - 1]):  # A U-turn, marked by its share of the edge.
-                    turned = 1 - fix_place[i - 1] % 1
-                    turned = min(turned, fix_place[i] % 1) if k < state.path else turned
-                    legs[n_legs], n_legs = edge + turned, n_legs + 1
-            leg_of[i] = n_legs - 1
+        paths = _forward(pieces, grid, turns, scratch, time_s, xy_m, begin, stop, starts, chosen)
+        for fix in range(stop - 1, begin, -1):  # Follow the back pointers.
+            if not starts[fix]:
+                chosen[fix - 1] = scratch.trellis[chosen[fix]].origin
+        legs = grown(legs, n_legs + len(paths) + 2 * (stop - begin))
+        for fix in range(begin, stop):
+            best = scratch.trellis[chosen[fix]]
+            fix_place[fix] = best.edge + min(max(best.share, EDGE_MARGIN), 1 - EDGE_MARGIN)
+            n_legs = _add_legs(legs, n_legs, best, paths, fix_place, fix, starts[fix])
+            leg_of[fix] = n_legs - 1
 
-    entered_s, progress_s = np.zeros(n_legs + 1), np.empty(n)
-    for k in range(n_legs):
-        unused = legs[k] % 1 + (legs[k + 1] % 1 if k + 1 < n_legs else 0.0)
-        entered_s[k + 1] = entered_s[k] + max(1 - unused, 1e-6) * edges[int(legs[k])].time_s
-    for i in range(n):
-        k = leg_of[i]
-        driven_s = max(fix_place[i] - legs[k], 0.0) * edges[int(legs[k])].time_s
-        progress_s[i] = min(entered_s[k] + driven_s, entered_s[k + 1])
+    entered_s, progress_s = _clock(turns.edges, legs[:n_legs], fix_place, leg_of)
     return Routes(legs[:n_legs], entered_s, progress_s, fix_place, starts)
+
+
+@kernel()
+def _forward(
+    pieces: Pieces,
+    grid: Grid,
+    turns: Turns,
+    scratch: _Scratch,
+    time_s: np.ndarray,
+    xy_m: np.ndarray,
+    begin: int,
+    stop: int,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+) -> np.ndarray:
+    """Viterbi's forward pass over the fixes from `begin` to `stop`.
+
+    It fills the trellis, marks the fixes that no route reaches in `starts`, and puts each fix's
+    cheapest row in `chosen`. It returns the edges to which the candidates' `path` points.
+    """
+    candidates, trellis, labels, _, _ = scratch
+    paths = np.empty(1024, np.int32)
+    zero: Any = np.int64(0)
+    first, end = zero, zero  # The last fix's rows of the trellis.
+    n_paths, cell, last_scale_m = zero, zero, 1.0
+    for fix in range(begin, stop):
+        x_m, y_m = np.float64(xy_m[fix, 0]), np.float64(xy_m[fix, 1])
+        gap_s = time_s[fix] - time_s[fix - 1] if fix > begin else 0.0
+        scale_m = SCALE_M + SCALE_M_PER_S * gap_s
+        beam_m = min(BEAM * scale_m, BEAM_M)
+        weight_m = scale_m * (1.0 if begin < fix < stop - 1 else END_WEIGHT)
+        count, cell = _find_candidates(pieces, grid, turns, x_m, y_m, cell, weight_m, candidates)
+
+        best_m = UNREACHED
+        if fix > begin:
+            for row in range(first, end):  # Costs so far, in this step's metres.
+                trellis[row].cost_m *= scale_m / last_scale_m
+            direct_m = np.sqrt((x_m - xy_m[fix - 1, 0]) ** 2 + (y_m - xy_m[fix - 1, 1]) ** 2)
+            limit_m = min(TOP_SPEED_M_S * gap_s, 2 * direct_m + DETOUR_M_PER_S * gap_s) + DETOUR_M
+            best_m = _step(turns, scratch, first, end, count, fix, x_m, y_m, limit_m, beam_m)
+        if best_m == UNREACHED:
+            starts[fix], best_m = True, candidates[0].emission_m
+            for j in range(count):
+                candidates[j].cost_m, candidates[j].via = candidates[j].emission_m, NO_EDGE
+
+        first, last_scale_m = end, scale_m
+        for j in range(count - 1, -1, -1):  # Farthest first, so that the nearest wins a tie.
+            candidate = candidates[j]
+            candidate.cost_m -= best_m
+            # A U-turn needs several fixes to pay for itself, so it gets a wider beam.
+            if candidate.cost_m > beam_m + MID_BLOCK_U_TURN_M * (candidate.via == NO_EDGE):
+                continue
+            edge, candidate.path = candidate.via, n_paths
+            while edge != NO_EDGE:  # Save its route before the next search overwrites the labels.
+                if n_paths == len(paths):
+                    paths = grown(paths, n_paths + 1)
+                paths[n_paths] = edge
+                n_paths += 1
+                edge = labels[edge].before
+            candidate.path_end = n_paths
+            if candidate.cost_m == 0:
+                chosen[fix] = end
+            trellis[end] = candidate
+            end += 1
+    return paths[:n_paths]
+
+
+# Kernels with `_nrt=False` allocate nothing. Without it, counting references to their arrays would
+# take as long as their work.
+
+
+@kernel(_nrt=False)
+def _find_candidates(
+    pieces: Pieces,
+    grid: Grid,
+    turns: Turns,
+    x_m: float,
+    y_m: float,
+    cell: int,
+    weight_m: float,
+    candidates: np.ndarray,
+) -> tuple[int, int]:
+    """Fill in a fix's candidates, nearest first. Return how many, and its cell of the grid."""
+    first, end, aside_m, cell = entries_around(grid.cells, grid.offsets, x_m, y_m, cell)
+    count: Any = np.int64(0)
+    reach_m = NEAR_M + 1e-6
+    for entry in range(np.uint64(first), np.uint64(end)):
+        if grid.from_middle_m[entry] - aside_m > reach_m:
+            break
+        piece = grid.piece[entry]
+        squared, along = project(pieces.start_m, pieces.along_m, piece, x_m, y_m)
+        if squared <= reach_m**2:
+            edge, off_m = unsigned(pieces.edge[piece]), np.sqrt(squared)
+            share = min(max(pieces.place[piece] - edge + along * pieces.share[piece], 0.0), 1.0)
+            count = _insert(candidates, count, edge, share, off_m)
+            twin = turns.edges[edge].twin
+            if twin != edge:  # The grid holds one direction of a street.
+                count = _insert(candidates, count, twin, 1 - share, off_m)
+            reach_m = min(reach_m, off_m + CANDIDATE_SPREAD_M)
+    while count and candidates[count - 1].off_m > reach_m:
+        count -= 1
+    for j in range(count):
+        z = candidates[j].off_m / GPS_NOISE_M
+        huber = z * z / 2 if z < 2 else 2 * z - 2  # Linear far out: city GPS has heavy tails.
+        candidates[j].emission_m, candidates[j].cost_m = weight_m * huber, UNREACHED
+    return count, cell
+
+
+@kernel(_nrt=False)
+def _insert(candidates: np.ndarray, count: int, edge: int, share: float, off_m: float) -> int:
+    """Put a point among the candidates, which stay one an edge and sorted. Return how many."""
+    at = 0
+    while at < count and candidates[at].edge != edge:
+        at += 1
+    if at == count and count < MAX_CANDIDATES:
+        count += 1
+    elif candidates[min(at, count - 1)].off_m <= off_m:  # Its edge's, or else the farthest.
+        return count
+    at = min(at, count - 1)
+    while at and candidates[at - 1].off_m > off_m:
+        new, old = candidates[at], candidates[at - 1]
+        new.edge, new.share, new.off_m = old.edge, old.share, old.off_m
+        at -= 1
+    candidates[at].edge, candidates[at].share, candidates[at].off_m = edge, share, off_m
+    return count
+
+
+@kernel(inline="always")
+def _stay_in_street(turns: Turns, scratch: _Scratch, first: int, end: int, count: int) -> float:
+    """Try the transitions that pass no junction. Return the least cost so far."""
+    best_m = UNREACHED
+    for j in range(count):
+        new = scratch.candidates[j]
+        edge = turns.edges[new.edge]
+        for row in range(np.uint64(first), np.uint64(end)):
+            old = scratch.trellis[row]
+            if old.edge == new.edge and (old.share - new.share) * edge.cost_m < JUMP_SLACK_M:
+                ahead_m = (new.share - old.share) * edge.cost_m
+                total_m = max(ahead_m, -BACKWARD * ahead_m)
+            elif old.edge == edge.twin and old.edge != new.edge:
+                total_m = MID_BLOCK_U_TURN_M + abs(1 - old.share - new.share) * edge.cost_m
+            else:
+                continue
+            total_m += old.cost_m + new.emission_m
+            if total_m < new.cost_m:
+                new.cost_m, new.origin, new.via = total_m, row, NO_EDGE
+                best_m = min(best_m, total_m)
+    return best_m
+
+
+@kernel(inline="always")
+def _horizon_m(candidates: np.ndarray, count: int, worst_m: float) -> float:
+    """The search key beyond which no candidate can be improved to under `worst_m`."""
+    horizon_m = -np.inf
+    for j in range(count):
+        new = candidates[j]
+        horizon_m = max(horizon_m, min(new.cost_m, worst_m) - new.emission_m + new.off_m)
+    return horizon_m
+
+
+@kernel(_nrt=False)
+def _step(
+    turns: Turns,
+    scratch: _Scratch,
+    first: int,
+    end: int,
+    count: int,
+    stamp: int,
+    x_m: float,
+    y_m: float,
+    limit_m: float,
+    beam_m: float,
+) -> float:
+    """Give each candidate its least cost from `trellis[first:end]`, and return the least of all.
+
+    A* heads for the fix at (x_m, y_m), and ends as soon as no candidate can still be improved to
+    within the beam.
+    """
+    offsets, onto, penalty_m, edges = turns
+    candidates, trellis, labels, heap_keys, heap_edges = scratch
+    best_m = _stay_in_street(turns, scratch, first, end, count)
+    horizon_m = _horizon_m(candidates, count, best_m + beam_m)
+    for j in range(count):
+        labels[candidates[j].edge].candidate = j + 1
+
+    def relax(edge: int, cost_m: float, origin: int, before: int, size: int, most_m: float) -> int:
+        """Queue the end of an edge if this route to it is the best yet. Return the heap's size."""
+        label = labels[edge]
+        if label.stamp == -stamp or (label.stamp == stamp and label.cost_m <= cost_m):
+            return size
+        left_m = np.sqrt((edges[edge].end_x_m - x_m) ** 2 + (edges[edge].end_y_m - y_m) ** 2)
+        if cost_m + left_m > most_m or cost_m >= limit_m:
+            return size
+        label.stamp, label.cost_m, label.origin, label.before = stamp, cost_m, origin, before
+        return push(heap_keys, heap_edges, size, cost_m + left_m, edge)
+
+    size: Any = np.int64(0)
+    for row in range(first, end):  # Each old candidate drives on, or turns round.
+        old = trellis[row]
+        edge = edges[old.edge]
+        onward_m = old.cost_m + (1 - old.share) * edge.cost_m
+        size = relax(old.edge, onward_m, row, NO_EDGE, size, horizon_m)
+        if edge.twin != old.edge:
+            back_m = old.cost_m + MID_BLOCK_U_TURN_M + old.share * edge.cost_m
+            size = relax(edge.twin, back_m, row, NO_EDGE, size, horizon_m)
+
+    while size and heap_keys[0] <= horizon_m:
+        here = heap_edges[0]
+        size = pop(heap_keys, heap_edges, size)
+        label = labels[here]
+        if label.stamp == -stamp:
+            continue
+        label.stamp = -stamp
+        for turn in span(offsets, here):
+            ahead, entry_m = onto[turn], label.cost_m + penalty_m[turn]
+            if labels[ahead].candidate and entry_m < limit_m:
+                new = candidates[labels[ahead].candidate - 1]
+                total_m = entry_m + new.share * edges[ahead].cost_m + new.emission_m
+                if total_m < new.cost_m:
+                    new.cost_m, new.origin, new.via = total_m, label.origin, here
+                    best_m = min(best_m, total_m)
+                    horizon_m = _horizon_m(candidates, count, best_m + beam_m)
+            size = relax(ahead, entry_m + edges[ahead].cost_m, label.origin, here, size, horizon_m)
+
+    for j in range(count):
+        labels[candidates[j].edge].candidate = 0
+    return best_m
+
+
+@kernel(_nrt=False)
+def _add_legs(
+    legs: np.ndarray,
+    n_legs: int,
+    best: Any,
+    paths: np.ndarray,
+    fix_place: np.ndarray,
+    fix: int,
+    is_start: bool,
+) -> int:
+    """Append the legs that lead to a fix's best candidate, and return how many there now are."""
+    n_passed = best.path_end - best.path
+    for i in range(n_passed + 1):
+        edge = paths[best.path_end - 1 - i] if i < n_passed else best.edge
+        behind = 0.0
+        if i == 0 and not is_start:
+            if edge == int(fix_place[fix - 1]):
+                continue  # The last leg goes on.
+            behind = 1 - fix_place[fix - 1] % 1  # A U-turn: the leg begins in mid-block.
+            if n_passed == 0:
+                behind = min(behind, fix_place[fix] % 1)
+        legs[n_legs] = edge + behind
+        n_legs += 1
+    return n_legs
+
+
+@kernel()
+def _clock(
+    edges: np.ndarray, legs: np.ndarray, fix_place: np.ndarray, leg_of: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """When each leg is entered and each fix is passed, if all is driven at the speed limit."""
+    entered_s, progress_s = np.zeros(len(legs) + 1), np.empty(len(fix_place))
+    for leg in range(len(legs)):
+        # A U-turn skips the start of its own edge, and as much of the end of the edge before.
+        skipped = legs[leg] % 1 + (legs[leg + 1] % 1 if leg + 1 < len(legs) else 0.0)
+        entered_s[leg + 1] = entered_s[leg] + max(1 - skipped, 1e-6) * edges[int(legs[leg])].time_s
+    for fix in range(len(fix_place)):
+        leg = leg_of[fix]
+        driven_s = max(fix_place[fix] - legs[leg], 0.0) * edges[int(legs[leg])].time_s
+        progress_s[fix] = min(entered_s[leg] + driven_s, entered_s[leg + 1])
+    return entered_s, progress_s

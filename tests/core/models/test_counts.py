@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import dijkstra
 
+from vtlib.algorithms.ragged import owners
 from vtlib.core.models.predictor.counts import DISCOUNT, STRENGTH, Counts, folds_of
-from vtlib.core.models.predictor.shortlist import SHORTLIST, Describer, past_of
+from vtlib.core.models.predictor.shortlist import SHORTLIST, Shortlister, past_of
 from vtlib.core.models.predictor.successors import MAX_ROW, Successors
-from vtlib.core.ragged import owners
 from vtlib.core.traces.trips import Trips
 from vtlib.matching.city import simulate_city
 
@@ -76,7 +76,7 @@ def test_a_vehicle_lies_in_one_fold(fleet):
 def test_the_shortlist_is_the_top_of_a_full_sort(fleet):
     history, targets = fleet
     slow = Trips.from_nodes(history.roads, [trip.node for trip in history], interval_s=60)
-    describe = Describer(Counts.fit(Successors.fit(slow), slow, 2))
+    describe = Shortlister(Counts.fit(Successors.fit(slow), slow, 2))
     slots, rows, _ = describe(pasts(targets), targets.step, np.zeros(targets.n_slots, np.int64))
     assert slots.base[:, -1].max() > 0
     for slot in np.flatnonzero(targets.step > 0):

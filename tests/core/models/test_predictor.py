@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from vtlib.algorithms.ragged import owners
 from vtlib.core.models.predictor.model import Design, Predictor
-from vtlib.core.ragged import owners
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import pack, save_arrays, unpack
 from vtlib.core.traces.trips import Trips

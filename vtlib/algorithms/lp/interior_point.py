@@ -1,4 +1,4 @@
-"""Mehrotra's predictor-corrector method for the Geo-Ind LP, as `lp_certificate` states it.
+"""Mehrotra's predictor-corrector method for the Geo-Ind LP, as `certificate.py` states it.
 
 The inequalities G·z >= 0 tie entries of one column only, and columns meet only in the row sums.
 So a Newton step needs one small factorisation per column and one more, of their Schur complement,

@@ -1,4 +1,15 @@
-"""The obfuscation matrix of least expected utility loss under Geo-Ind (the paper's section 2.2)."""
+"""The obfuscation matrix of least expected utility loss under Geo-Ind (section 2.2).
+
+The unknowns are z[i, k], the probability of reporting k from the true location i. The linear
+program, equation 3, is
+
+    minimise     Σ prior[i] · z[i, k] · loss[i, k]
+    subject to   z[i, k] <= exp(ε·d[i, j]) · z[j, k]   for all k and d[i, j] <= γ    (equation 1)
+                 Σ_k z[i, k] = 1                       for all i                     (equation 2)
+
+`interior_point.py` solves it, and `certificate.py` makes the answer exactly feasible and proves how
+near the optimum it is.
+"""
 
 import math
 from typing import NamedTuple
@@ -12,9 +23,9 @@ from vtlib.algorithms.lp.certificate import Floats, Pairs, dual_bound, relative_
 from vtlib.algorithms.lp.interior_point import interior_point
 from vtlib.errors import InputError
 
-MAX_LOCATIONS = 128
-MAX_RATIO = 1e6
-CERTIFIED_GAP = 1e-4
+MAX_LOCATIONS = 128  # A step takes O(n⁴) time and O(n³) memory.
+MAX_RATIO = 1e6  # The cap on exp(ε·d).
+CERTIFIED_GAP = 1e-4  # A larger duality gap calls in HiGHS.
 
 _COINCIDENT = 1e-9  # an ε·d below which two locations share a row
 _UNUSED_BELOW = (1e-4, 1e-7, 0.0)  # columns under these are zeroed, tried in turn until...
@@ -24,13 +35,18 @@ _SPARSE_GAP = 1e-5  # ...the gap is no more than this
 class LPSolution(NamedTuple):
     """An answer of `solve_lp`.
 
-    Attributes:
-        matrix: (n, n) probabilities; rows are true locations and columns are reports.
-        loss_km: Its expected utility loss under the prior.
-        gap: No feasible matrix loses less than `loss_km * (1 - gap)`, by a dual solution.
-            (A loss under 1e-9 of the largest prior × loss counts as that much.)
-        method: "interior-point", "highs" (the fallback), or "constant" when one report is best
-            for every location.
+    Attributes
+    ----------
+    matrix : (n, n) float array
+        Probabilities. Rows are true locations and columns are reports.
+    loss_km : float
+        Its expected utility loss under the prior.
+    gap : float
+        No feasible matrix loses less than `loss_km * (1 - gap)`, as a dual solution proves. A loss
+        under 1e-9 of the largest prior × loss counts as that much.
+    method : str
+        "interior-point", "highs" (the fallback), or "constant" when one report is best for every
+        location.
     """
 
     matrix: Floats
@@ -47,7 +63,7 @@ def solve_lp(
     eps_per_km: float,
     gamma_km: float = math.inf,
 ) -> LPSolution:
-    """Minimise Σ prior[i]·z[i, k]·loss_km[i, k] subject to ε-Geo-Ind for pairs within γ.
+    """Find the ε-geo-indistinguishable matrix z of least expected loss (equation 3).
 
     Rows always sum to 1, and z[i, k] <= exp(ε·d[i, j])·z[j, k] always holds as a ratio to 1e-9.
     Optimality is certified by `gap`; above `CERTIFIED_GAP`, HiGHS is tried too and the better
@@ -57,10 +73,22 @@ def solve_lp(
     and adds at most n / MAX_RATIO of the largest loss: centimetres, but a few percent of the tiny
     optimum at ε = 40 per km. `gap` refers to the capped problem.
 
-    Args:
-        loss_km: (n, n) utility loss of reporting k from i, for n up to `MAX_LOCATIONS`.
-        distance_km: (n, n) symmetric distances.
-        prior: (n,) weights, normalised here. Zeros are allowed.
+    Parameters
+    ----------
+    loss_km : (n, n) float array
+        The utility loss of reporting k from i, in km, for up to 128 locations.
+    distance_km : (n, n) float array
+        Symmetric distances, in km.
+    prior : (n,) float array
+        How often vehicles are at each location. It need not sum to 1, and zeros are allowed.
+    eps_per_km : float
+        The privacy budget ε. A lower one hides more.
+    gamma_km : float
+        Only pairs within this distance γ are protected. By default all are.
+
+    Returns
+    -------
+    LPSolution
     """
     check_privacy_parameters(eps_per_km, gamma_km)
     prior = nonnegative_array(prior, "prior", (None,))

@@ -15,6 +15,12 @@ from vtlib.core.progress import bar
 from vtlib.core.store import Arrays
 from vtlib.errors import one_of, whole
 
+VALIDATIONS = 10  # Spread evenly over the steps.
+LARGEST_GRADIENT = 1.0  # A longer one is scaled down to this norm.
+WARM_UP_SHARE, LONGEST_WARM_UP = 0.05, 100  # Of the steps, and in steps.
+DECAY_SHARE = 0.6
+WEIGHT_PREFIX = "weight."  # Of the weights' names, among a model's other arrays.
+
 
 def device() -> torch.device:
     """The GPU where it works. `VTLIB_DEVICE=cpu` forces the CPU."""
@@ -59,9 +65,7 @@ def train(
     steps: int,
     learning_rate: float,
     label: str,
-    validations: int = 10,
     patience: int = 3,
-    weight_decay: float = 0.0,
 ) -> pd.DataFrame:
     """Train with Adam, and leave `module` in evaluation mode with its best validated weights.
 
@@ -70,9 +74,9 @@ def train(
     before, and NaN at step 0.
     """
     steps = whole("steps", steps, 0)
-    checks = {math.ceil(steps * (i + 1) / validations) for i in range(validations)}
+    checks = {math.ceil(steps * (i + 1) / VALIDATIONS) for i in range(VALIDATIONS)}
     parameters = [p for p in module.parameters() if p.requires_grad]
-    optimiser = torch.optim.AdamW(parameters, learning_rate, weight_decay=weight_decay, fused=True)
+    optimiser = torch.optim.AdamW(parameters, learning_rate, weight_decay=0, fused=True)
 
     def validate() -> float:
         module.eval()
@@ -90,7 +94,7 @@ def train(
             loss = batch_loss()
             loss.backward()
             # One overflowing batch would otherwise turn every weight into NaN.
-            if nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True).isfinite():
+            if nn.utils.clip_grad_norm_(parameters, LARGEST_GRADIENT, foreach=True).isfinite():
                 optimiser.step()
             losses.append(loss.item())
             progress.update()
@@ -117,16 +121,18 @@ def curve_frame(rows: np.ndarray) -> pd.DataFrame:
 
 def _schedule(step: int, steps: int) -> float:
     """The share of the full learning rate: a short warm-up, a plateau, then a linear decay."""
-    return min(step / (1 + min(0.05 * steps, 100)), 1.0, (steps + 1 - step) / (0.6 * steps))
+    warming = step / (1 + min(WARM_UP_SHARE * steps, LONGEST_WARM_UP))
+    decaying = (steps + 1 - step) / (DECAY_SHARE * steps)
+    return min(warming, 1.0, decaying)
 
 
-def weights_to_arrays(module: nn.Module, prefix: str = "weight.") -> Arrays:
-    """A copy of the module's weights, under names that start with `prefix`."""
-    return {prefix + name: w.cpu().numpy().copy() for name, w in module.state_dict().items()}
+def weights_to_arrays(module: nn.Module) -> Arrays:
+    """A copy of the module's weights."""
+    weights = module.state_dict()
+    return {WEIGHT_PREFIX + name: tensor.cpu().numpy().copy() for name, tensor in weights.items()}
 
 
-def weights_from_arrays(
-    module: nn.Module, arrays: Mapping[str, np.ndarray], prefix: str = "weight."
-) -> None:
+def weights_from_arrays(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
     """Load what `weights_to_arrays` gave. Arrays under other names are passed over."""
-    module.load_state_dict({n: torch.tensor(arrays[prefix + n]) for n in module.state_dict()})
+    names = module.state_dict()
+    module.load_state_dict({name: torch.tensor(arrays[WEIGHT_PREFIX + name]) for name in names})

@@ -7,6 +7,7 @@ EARTH_RADIUS_KM = 6371.0088
 
 
 def haversine_km(lat1: ArrayLike, lon1: ArrayLike, lat2: ArrayLike, lon2: ArrayLike) -> np.ndarray:
+    """The great-circle distance between points. The arguments broadcast."""
     phi1, phi2 = np.radians(lat1), np.radians(lat2)
     half_lon = np.radians(np.subtract(lon2, lon1)) / 2
     h = np.sin((phi2 - phi1) / 2) ** 2 + np.cos(phi1) * np.cos(phi2) * np.sin(half_lon) ** 2
@@ -29,7 +30,8 @@ def move(
 def centre_of(lat: np.ndarray, lon: np.ndarray) -> tuple[float, float]:
     """The mean position, which is right across longitude 180° too."""
     phi, lam = np.radians(lat), np.radians(lon)
-    x, y = np.mean(np.cos(phi) * np.cos(lam)), np.mean(np.cos(phi) * np.sin(lam))
+    x = np.mean(np.cos(phi) * np.cos(lam))
+    y = np.mean(np.cos(phi) * np.sin(lam))
     z = np.mean(np.sin(phi))
     return float(np.degrees(np.arctan2(z, np.hypot(x, y)))), float(np.degrees(np.arctan2(y, x)))
 

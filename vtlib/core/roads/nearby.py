@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from vtlib.core.ragged import offsets_of
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.roads.network import RoadNetwork
+
+QUERY_NODES = 256  # At a time. The tree answers in lists, which are bulky.
 
 
 def within(
     roads: RoadNetwork, nodes: np.ndarray, radius_km: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The nodes within a radius of each of `nodes`, as ragged rows in order of node."""
-    rows = [
-        np.array(row, np.int32)
-        for first in range(0, len(nodes), 256)  # The tree answers in lists, which are bulky.
-        for row in roads.tree.query_ball_point(
-            roads.xy_km[nodes[first : first + 256]], radius_km, return_sorted=True
-        )
-    ]
+    rows = []
+    for first in range(0, len(nodes), QUERY_NODES):
+        centres_km = roads.xy_km[nodes[first : first + QUERY_NODES]]
+        found = roads.tree.query_ball_point(centres_km, radius_km, return_sorted=True)
+        rows += [np.array(row, np.int32) for row in found]
     return offsets_of([len(row) for row in rows]), np.concatenate([np.empty(0, np.int32), *rows])
 
 

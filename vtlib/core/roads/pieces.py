@@ -1,19 +1,23 @@
-"""Edges as short straight pieces on the plane: where a point of an edge is, and what is near."""
+"""Edges as short straight pieces on the plane: where a point of an edge is, and what is near.
+
+A *place* on the roads is an edge's number plus the share of that edge which lies behind.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.compiled import kernel
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.network import RoadNetwork, split_edges
 
 NEAR_M = 150.0  # A point farther than this from every edge is off the network.
-CELL_M, PIECE_M = 100.0, 200.0
-SAME_STREET_M = 1.0
+PIECE_M = 200.0  # The longest piece.
+CELL_M = 100.0  # The side of a cell of the index.
+SAME_STREET_M = 1.0  # Opposite edges that are drawn this close together are one street.
 ROWS = 1 << 24  # A cell's key is its column times this, plus its row.
-_DISTANCES = 256
+_DISTANCES = 256  # A distance from a cell's middle is stored as a byte of metres.
 
 
 class Pieces(NamedTuple):
@@ -22,7 +26,7 @@ class Pieces(NamedTuple):
     start_m: np.ndarray  # (pieces, 2)
     along_m: np.ndarray  # (pieces, 2), from start to end.
     edge: np.ndarray
-    place: np.ndarray  # Where the piece starts: its edge's number plus the share of it driven.
+    place: np.ndarray  # Where the piece starts.
     share: np.ndarray  # Of its edge's length.
 
 
@@ -36,25 +40,28 @@ class Grid(NamedTuple):
 
 
 def cut_into_pieces(roads: RoadNetwork) -> Pieces:
+    """Cut edges at their bends into straight segments, and those into pieces of equal length."""
     bends_km = to_plane_km(roads.centre, roads.bends[:, 0], roads.bends[:, 1])
-    start, end, edge = split_edges(
+    start_m, end_m, segment_edge = split_edges(
         1000 * roads.xy_km, roads.tail, roads.head, roads.bend_offsets, 1000 * bends_km
     )
-    parts = np.maximum(np.ceil(np.hypot(*(end - start).T) / PIECE_M), 1).astype(int)
-    first = offsets_of(parts)
-    whole = owners(first)
-    along = ((end - start) / parts[:, None])[whole]
-    start = start[whole] + along * (np.arange(len(whole)) - first[whole])[:, None]
-    edge = edge[whole]
-    length = np.hypot(*along.T) + 1e-3
-    share = length / np.bincount(edge, length)[edge]
-    before = np.cumsum(share) - share
-    place = edge + before - before[np.searchsorted(edge, edge)]
-    return Pieces(start, along, edge, place, share)
+    n_pieces = np.maximum(np.ceil(np.hypot(*(end_m - start_m).T) / PIECE_M), 1).astype(int)
+    first_piece = offsets_of(n_pieces)
+    segment = owners(first_piece)
+    pieces_before = np.arange(len(segment)) - first_piece[segment]
+    along_m = ((end_m - start_m) / n_pieces[:, None])[segment]
+    start_m = start_m[segment] + along_m * pieces_before[:, None]
+
+    edge = segment_edge[segment]
+    length_m = np.hypot(*along_m.T) + 1e-3  # An edge can join two nodes at one point.
+    share = length_m / np.bincount(edge, length_m)[edge]
+    shares_before = np.cumsum(share) - share
+    place = edge + shares_before - shares_before[np.searchsorted(edge, edge)]
+    return Pieces(start_m, along_m, edge, place, share)
 
 
 def position_km(pieces: Pieces, place: np.ndarray) -> np.ndarray:
-    """The point at each `place`: an edge's number plus the share of it driven, below 1."""
+    """The point on the plane at each place, as (..., 2)."""
     piece = np.searchsorted(pieces.place, place, side="right") - 1
     part = (place - pieces.place[piece]) / pieces.share[piece]
     start_m, along_m = pieces.start_m.take(piece, axis=0), pieces.along_m.take(piece, axis=0)
@@ -64,7 +71,7 @@ def position_km(pieces: Pieces, place: np.ndarray) -> np.ndarray:
 def twins(roads: RoadNetwork, pieces: Pieces) -> np.ndarray:
     """For each edge, the other direction of the same street, or else the edge itself."""
     edges = np.arange(roads.n_edges)
-    back = roads.matrix(edges + 1.0)[roads.head, roads.tail].astype(np.int64) - 1
+    back = roads.matrix(edges + 1.0)[roads.head, roads.tail].astype(np.int64) - 1  # -1 if none.
     at_km = position_km(pieces, edges[:, None] + [0.25, 0.5, 0.75])
     same = (np.abs(at_km - at_km[back, ::-1]) <= SAME_STREET_M / 1000).all(axis=(1, 2))
     return np.where(same & (back >= 0), back, edges)
@@ -118,14 +125,17 @@ def _entries(
                 apart_m = np.sqrt(project(start_m, along_m, piece, middle_x, middle_y)[0])
                 if apart_m <= reach_m:
                     keys[size] = (column * ROWS + row) * _DISTANCES + int(apart_m)
-                    pieces[size], size = piece, size + 1
+                    pieces[size] = piece
+                    size += 1
     return keys[:size], pieces[:size]
 
 
 @kernel(inline="always")
 def _cells_between(a_m: float, b_m: float) -> range:
-    low, high = np.floor((min(a_m, b_m) - NEAR_M) / CELL_M), (max(a_m, b_m) + NEAR_M) / CELL_M
-    return range(int(low), int(np.floor(high)) + 1)
+    """The columns, or the rows, of the cells within `NEAR_M` of an interval."""
+    low = np.floor((min(a_m, b_m) - NEAR_M) / CELL_M)
+    high = np.floor((max(a_m, b_m) + NEAR_M) / CELL_M)
+    return range(int(low), int(high) + 1)
 
 
 @kernel(inline="always")
@@ -139,7 +149,7 @@ def entries_around(
     column, row = np.floor(x_m / CELL_M), np.floor(y_m / CELL_M)
     key = np.int64(column) * ROWS + np.int64(row)
     if cell >= len(cells) or cells[cell] != key:
-        cell, size = 0, len(cells)
+        cell, size = 0, len(cells)  # A binary search without branches.
         while size > 1:
             half = size // 2
             cell, size = cell + half * (cells[cell + half] <= key), size - half
@@ -159,7 +169,8 @@ def distance_m(pieces: Pieces, grid: Grid, xy_m: np.ndarray, enough_m: float) ->
         x_m, y_m, best_m = xy_m[i, 0], xy_m[i, 1], np.inf
         first, end, aside_m, cell = entries_around(cells, offsets, x_m, y_m, cell)
         for k in range(first, end):
-            if best_m <= max(enough_m, from_middle_m[k] - aside_m):
+            at_least_m = from_middle_m[k] - aside_m  # For this piece and all later ones.
+            if best_m <= max(enough_m, at_least_m):
                 break
             best_m = min(best_m, np.sqrt(project(start_m, along_m, piece[k], x_m, y_m)[0]))
         found_m[i] = best_m if best_m <= NEAR_M else np.inf

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.core.ragged import offsets_of, owners
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.core.roads.geo import from_plane_km, to_plane_km
 from vtlib.core.roads.network import RoadNetwork, split_edges
 from vtlib.core.roads.pieces import Pieces, position_km, twins
@@ -27,7 +27,8 @@ class Subdivision(NamedTuple):
         old = place.astype(np.int64)
         driven = (place - old) * (self.offsets[old + 1] - self.offsets[old])
         part = driven.astype(np.int64)
-        edge, share = self.parts[self.offsets[old] + part], np.clip(driven - part, 1e-6, 1 - 1e-6)
+        edge = self.parts[self.offsets[old] + part]
+        share = np.clip(driven - part, 1e-6, 1 - 1e-6)
         return edge + share, np.where(share < 0.5, self.roads.tail[edge], self.roads.head[edge])
 
 
@@ -39,44 +40,57 @@ def subdivide(roads: RoadNetwork, pieces: Pieces, chosen: np.ndarray) -> Subdivi
     """
     back = twins(roads, pieces)
     drawn_m = np.bincount(pieces.edge, np.hypot(*pieces.along_m.T))
-    count = np.where(chosen, np.maximum(np.ceil(drawn_m / SPACING_M), 1), 1).astype(np.int64)
-    count = np.maximum(count, count[back])
+    n_parts = np.where(chosen, np.maximum(np.ceil(drawn_m / SPACING_M), 1), 1).astype(np.int64)
+    n_parts = np.maximum(n_parts, n_parts[back])
+    first_cut = offsets_of(n_parts - 1)  # A cut is a point between two parts.
+    cut_node, ids, lat, lon = _new_nodes(roads, pieces, back, first_cut)
 
-    # A cut is a point between two parts. Its mirror is the same cut of the opposite direction.
-    first_cut = offsets_of(count - 1)
-    edge = owners(first_cut)
-    step = np.arange(len(edge)) - first_cut[edge] + 1
-    xy_km = position_km(pieces, edge + step / count[edge])
-    mirror = first_cut[back[edge] + 1] - step
-    borrows = back[edge] < edge
-    node = roads.n_nodes + np.cumsum(~borrows) - 1
-    node[borrows] = node[mirror[borrows]]
-    lat, lon = from_plane_km(roads.centre, xy_km[~borrows])
-    named = roads.ids[roads.tail[edge]], roads.ids[roads.head[edge]], step
-    ids = [f"{u}~{v}~{k}" for u, v, k in zip(*(a[~borrows].tolist() for a in named), strict=True)]
-
-    offsets = offsets_of(count)
-    old = owners(offsets)
-    tail = np.insert(node, first_cut[:-1], roads.tail)
-    head = np.insert(node, first_cut[1:], roads.head)
+    # The parts, first in order of their old edge, then sorted as a network keeps its edges.
+    offsets = offsets_of(n_parts)
+    tail = np.insert(cut_node, first_cut[:-1], roads.tail)
+    head = np.insert(cut_node, first_cut[1:], roads.head)
     order = np.lexsort((head, tail))
-    parts = np.argsort(order)
-    bent = owners(roads.bend_offsets)
-    part = np.minimum((_bend_shares(roads) * count[bent]).astype(np.int64), count[bent] - 1)
-    bent = parts[offsets[bent] + part]
+    parts, old_edge = np.argsort(order), owners(offsets)[order]
+
+    bend_edge = owners(roads.bend_offsets)
+    bend_part = (_bend_shares(roads) * n_parts[bend_edge]).astype(np.int64)
+    bend_part = np.minimum(bend_part, n_parts[bend_edge] - 1)
+    bend_new_edge = parts[offsets[bend_edge] + bend_part]
     fine = replace(
         roads,
-        ids=np.r_[roads.ids, np.array(ids, str)],
+        ids=np.r_[roads.ids, ids],
         lat=np.r_[roads.lat, lat],
         lon=np.r_[roads.lon, lon],
         indptr=offsets_of(np.bincount(tail)),
         head=head[order].astype(np.int32),
-        length_m=(roads.length_m / count)[old[order]],
-        time_s=(roads.time_s / count)[old[order]],
-        bend_offsets=offsets_of(np.bincount(bent, minlength=len(old))),
-        bends=roads.bends[np.argsort(bent, kind="stable")],
+        length_m=(roads.length_m / n_parts)[old_edge],
+        time_s=(roads.time_s / n_parts)[old_edge],
+        bend_offsets=offsets_of(np.bincount(bend_new_edge, minlength=len(parts))),
+        bends=roads.bends[np.argsort(bend_new_edge, kind="stable")],
     )
     return Subdivision(fine, offsets, parts)
+
+
+def _new_nodes(
+    roads: RoadNetwork, pieces: Pieces, back: np.ndarray, first_cut: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each cut's node, then the new nodes' ids, latitudes and longitudes.
+
+    A street's lower edge makes the nodes, and its opposite, `back`, meets them in reverse.
+    """
+    edge = owners(first_cut)
+    parts_before = np.arange(len(edge)) - first_cut[edge] + 1
+    is_new = back[edge] >= edge
+    node = roads.n_nodes + np.cumsum(is_new) - 1
+    opposite_cut = first_cut[back[edge] + 1] - parts_before
+    node[~is_new] = node[opposite_cut[~is_new]]
+
+    edge, parts_before = edge[is_new], parts_before[is_new]
+    n_parts = np.diff(first_cut)[edge] + 1
+    lat, lon = from_plane_km(roads.centre, position_km(pieces, edge + parts_before / n_parts))
+    tails, heads = roads.ids[roads.tail[edge]].tolist(), roads.ids[roads.head[edge]].tolist()
+    ids = [f"{u}~{v}~{k}" for u, v, k in zip(tails, heads, parts_before.tolist(), strict=True)]
+    return node, np.array(ids, str), lat, lon
 
 
 def _bend_shares(roads: RoadNetwork) -> np.ndarray:
@@ -87,7 +101,8 @@ def _bend_shares(roads: RoadNetwork) -> np.ndarray:
     )
     length_km = np.hypot(*(end - start).T) + 1e-9
     driven = np.cumsum(length_km / np.bincount(edge, length_km)[edge]) - edge
-    return np.maximum(driven[:-1][edge[:-1] == edge[1:]], 0)
+    ends_at_bend = edge[:-1] == edge[1:]
+    return np.maximum(driven[:-1][ends_at_bend], 0)
 
 
 def roads_to_arrays(roads: RoadNetwork) -> Arrays:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from vtlib.algorithms.next_location.node2vec import node2vec
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.core.cache import stream
 from vtlib.core.models.predictor.counts import Counts
 from vtlib.core.models.predictor.shortlist import LAGS
 from vtlib.core.models.predictor.successors import Successors
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.search import graph_of
 from vtlib.core.store import Arrays, load_arrays, pack, save_arrays, unpack
@@ -24,10 +24,15 @@ if TYPE_CHECKING:
 
 MODEL_VERSION = 1  # Raise it when the features or the layers change.
 _KIND = "next-location model"
+# By default about five passes over thin history, and a minute or two of one core at most.
+SLOTS_PER_STEP, FEWEST_STEPS, MOST_STEPS = 150, 100, 2000
 
 
 class Scores(NamedTuple):
-    """h(j) is j's `probability` in the slot's row, if it is there, plus `rest * prior[j]`."""
+    """Each slot's distribution over the nodes, as a sparse row and a share of the prior.
+
+    h(j) is j's `probability` in the slot's row, if it is there, plus `rest * prior[j]`.
+    """
 
     offsets: np.ndarray  # (slots + 1,). A trip's first slot has an empty row.
     node: np.ndarray  # Rising within a row.
@@ -44,10 +49,20 @@ class Design(NamedTuple):
 
 
 class Predictor:
-    """node2vec, a GCN and a causal transformer, on top of smoothed Markov counts.
+    """TransProtect's model of where a vehicle is, given the earlier slots of its trip.
 
-    Make one with `fit` or `load`. It holds counts of short runs of history's nodes, rare ones
-    included, so share it only with those who may see such fragments.
+    It is `vt.algorithms.Transformer` on top of smoothed Markov counts. Make one with `fit` or
+    `load`. It holds counts of short runs of history's nodes, rare ones included, so share it only
+    with those who may see such fragments.
+
+    Attributes
+    ----------
+    roads : RoadNetwork
+    prior : (nodes,) float array
+        Its prediction for a trip's first slot.
+    design : Design
+    curve : DataFrame
+        The `train_loss` and `validation_loss` by `step`, in nats.
     """
 
     def __init__(self, scorer: "Scorer", design: Design, curve: pd.DataFrame) -> None:
@@ -65,9 +80,29 @@ class Predictor:
         seed: int | None = 0,
         design: Design | None = None,
     ) -> "Predictor":
-        """Learn from `train`, and keep the weights that do best on `validation`."""
+        """Learn from `train`, and keep the weights that do best on `validation`.
+
+        Parameters
+        ----------
+        train, validation : Trips
+            Trips of different vehicles, such as `history.parts`.
+        prior : (nodes,) float array
+            How often vehicles are at each node. It is above 0 everywhere, and sums to 1.
+        steps : int, optional
+            The most steps of training. By default from 100 to 2,000, by the size of `train`.
+        seed : int or None
+            None takes the system's entropy.
+        design : Design, optional
+            Parts to leave out, for an ablation.
+
+        Returns
+        -------
+        Predictor
+        """
         design, roads = design or Design(), train.roads
-        steps = default_steps(train) if steps is None else whole("steps", steps, 0)
+        if steps is None:
+            steps = int(np.clip(train.n_slots // SLOTS_PER_STEP, FEWEST_STEPS, MOST_STEPS))
+        steps = whole("steps", steps, 0)
         if whole("order", design.order, 0) > LAGS:
             raise InputError(f"order must be at most {LAGS}, not {design.order}.")
         prior = _checked_prior(prior, roads)
@@ -85,9 +120,10 @@ class Predictor:
             vectors = node2vec(graph_of(roads), rng, dimension=DIMENSION)
         else:
             vectors = rng.standard_normal((roads.n_nodes, DIMENSION), np.float32)
+        unlisted_share = _unlisted_share(counts.successors, validation)
         rng = stream(seed, "predictor")
         with one_thread(int(rng.integers(2**63))):
-            scorer = Scorer(counts, prior, _miss(counts.successors, validation), gcn=design.gcn)
+            scorer = Scorer(counts, prior, unlisted_share, gcn=design.gcn)
             scorer.network.start_from(vectors)
             curve = scorer.fit(train, validation, steps, rng)
         # The round trip frees the counts that only training needed.
@@ -106,9 +142,9 @@ class Predictor:
     def slot_losses(self, trips: Trips) -> np.ndarray:
         """-ln h of each slot's true node."""
         offsets, node, probability, rest = self.scores(trips)
-        owner = owners(offsets)
-        hit = node == trips.node[owner]
-        listed = np.bincount(owner[hit], probability[hit], trips.n_slots)
+        slot = owners(offsets)
+        is_true = node == trips.node[slot]
+        listed = np.bincount(slot[is_true], probability[is_true], trips.n_slots)
         return -np.log(listed + rest * self.prior[trips.node])
 
     def log_loss(self, trips: Trips) -> float:
@@ -117,6 +153,7 @@ class Predictor:
         return float(self.slot_losses(trips)[trips.step > 0].mean())
 
     def to_arrays(self) -> Arrays:
+        """All that `from_arrays` needs, beside the roads."""
         from vtlib.core.models.training import weights_to_arrays
 
         scorer = self._scorer
@@ -124,13 +161,14 @@ class Predictor:
             "version": MODEL_VERSION,
             "roads": self.roads.fingerprint,
             "design": self.design._asdict(),
-            "miss": scorer.miss,
+            "miss": scorer.unlisted_share,
         }
         own = {"notes": pack(notes), "prior": self.prior, "curve": self.curve.to_numpy(float)}
         return own | scorer.counts.to_arrays() | weights_to_arrays(scorer.network)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, roads: RoadNetwork) -> "Predictor":
+        """The model that `to_arrays` gave."""
         notes = unpack(arrays["notes"])
         if notes["version"] != MODEL_VERSION:
             raise InputError(
@@ -151,10 +189,12 @@ class Predictor:
         return cls(scorer, design, curve_frame(arrays["curve"]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to an .npz file."""
         save_arrays(path, _KIND, self.to_arrays())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], roads: RoadNetwork) -> "Predictor":
+        """Read a saved model, for the roads that it was trained on."""
         arrays = load_arrays(path, _KIND)
         try:
             return cls.from_arrays(arrays, roads)
@@ -198,13 +238,8 @@ class Stepper:
         self._step += 1
 
 
-def default_steps(train: Trips) -> int:
-    """About five passes over thin history, and a minute or two of one core at most."""
-    return int(np.clip(train.n_slots // 150, 100, 2000))
-
-
-def _miss(successors: Successors, validation: Trips) -> float:
-    """The share of strangers' steps that the rows do not list, kept clear of 0 and 1."""
+def _unlisted_share(successors: Successors, validation: Trips) -> float:
+    """The share of the validation steps that go to no listed successor, kept clear of 0 and 1."""
     later = np.flatnonzero(validation.step > 0)
     entry = successors.entry(validation.node[later - 1], validation.node[later])
     return float(((entry < 0).sum() + 1) / (len(entry) + 2))

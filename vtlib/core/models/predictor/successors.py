@@ -6,17 +6,22 @@ from functools import cached_property
 import numpy as np
 
 from vtlib.algorithms.heap import pop, push
+from vtlib.algorithms.ragged import grown, offsets_of, owners
 from vtlib.compiled import kernel
-from vtlib.core.ragged import grown, offsets_of, owners
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 
-MAX_ROW = 256
+MAX_ROW = 256  # Successors of one node, so that a position in its row fits a byte.
 _REACH = 1.5  # In slots at the speed limit. Snapping to nodes makes steps look longer.
-_LEAST_REACHED, _MOST_REACHED = 32, 128
+_LEAST_REACHED, _MOST_REACHED = 32, 128  # Successors by road, however far or near they are.
 _BESIDE = 48  # Nearest as the crow flies: tracks hop carriageways, and take lanes that maps omit.
 _SEARCHED = 400  # Nodes that one search settles, so that long slots cost no more than short ones.
+_LONGEST_DRIVE = 99  # In slots. It keeps a time within half precision.
+# Steps are classed by their driving time in slots and, coarsely, by their length in km.
+_DRIVE_BINS = (0.15, 0.3, 0.45, 0.6, 0.8, 1, 1.25, 1.5, 2, 3, 4.5)
+_KM_BINS = (0.04, 0.1, 0.2, 0.35)
+_SCALING_ROUNDS, _LEAST_EASE = 6, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +37,12 @@ class Successors:
     @classmethod
     def fit(cls, trips: Trips) -> "Successors":
         roads, n = trips.roads, trips.roads.n_nodes
+        # A step from u to v is the one number u * n + v.
         steps = trips.node[:-1].astype(np.int64) * n + trips.node[1:]
-        seen, counts = np.unique(np.delete(steps, trips.offsets[1:-1] - 1), return_counts=True)
+        between_trips = trips.offsets[1:-1] - 1
+        seen, counts = np.unique(np.delete(steps, between_trips), return_counts=True)
         common_first = np.lexsort((-counts, seen // n))
-        origin, node, drive, by_road = _rows(
+        origin, node, drive, by_road = _listed_steps(
             roads.indptr,
             roads.head,
             roads.time_s / trips.interval_s,
@@ -43,16 +50,15 @@ class Successors:
             offsets_of(np.bincount(seen // n, minlength=n)),
             seen[common_first] % n,
         )
-        keys = origin.astype(np.int64) * n + node
-        order = np.argsort(keys)
+        listed = origin.astype(np.int64) * n + node
+        order = np.argsort(listed)
         node, drive, by_road = node[order], drive[order], by_road[order]
-        taken = np.append(counts, 0)[find(seen, keys[order])] * by_road
-        offsets = offsets_of(np.bincount(origin, minlength=n))
+
+        n_taken = np.append(counts, 0)[find(seen, listed[order])] * by_road
         weight = popularity(np.bincount(trips.node, minlength=n))[node] * by_road
-        ease = _fit_ease(origin, _kinds(roads, origin, node, drive), weight, taken) * by_road
-        # Rounded as they are saved, so that a loaded model is the same model.
-        drive, ease = (x.astype(np.float16).astype(np.float32) for x in (drive.clip(0, 99), ease))
-        return cls(roads, offsets, node, drive, ease)
+        ease = _fit_ease(origin, _classes(roads, origin, node, drive), weight, n_taken) * by_road
+        offsets = offsets_of(np.bincount(origin, minlength=n))
+        return cls(roads, offsets, node, _as_saved(drive.clip(0, _LONGEST_DRIVE)), _as_saved(ease))
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -77,7 +83,7 @@ class Successors:
 
 
 def popularity(visits: np.ndarray) -> np.ndarray:
-    """A node's pull on vehicles that have no history of their step to go by."""
+    """How much a node draws vehicles, from its visits. The power below 1 evens out chance."""
     return ((visits + 0.5) ** 0.7).astype(np.float32)
 
 
@@ -94,30 +100,35 @@ def narrowed(values: np.ndarray) -> np.ndarray:
     return values.astype(np.min_scalar_type(values.max(initial=0)))
 
 
-def _kinds(
+def _as_saved(values: np.ndarray) -> np.ndarray:
+    """Rounded as `to_arrays` rounds them, so that a loaded model is the same model."""
+    return values.astype(np.float16).astype(np.float32)
+
+
+def _classes(
     roads: RoadNetwork, origin: np.ndarray, node: np.ndarray, drive: np.ndarray
 ) -> np.ndarray:
-    """Class steps by driving time and, coarsely, by distance. Staying put is class 0."""
-    km = np.hypot(*(roads.xy_km[node] - roads.xy_km[origin]).T)
-    by_time = np.digitize(drive, [0.15, 0.3, 0.45, 0.6, 0.8, 1, 1.25, 1.5, 2, 3, 4.5])
-    return np.where(origin == node, 0, 1 + 5 * by_time + np.digitize(km, [0.04, 0.1, 0.2, 0.35]))
+    """Each step's class, by its driving time and its length. Staying put is class 0."""
+    length_km = np.hypot(*(roads.xy_km[node] - roads.xy_km[origin]).T)
+    by_time, by_length = np.digitize(drive, _DRIVE_BINS), np.digitize(length_km, _KM_BINS)
+    return np.where(origin == node, 0, 1 + (len(_KM_BINS) + 1) * by_time + by_length)
 
 
 def _fit_ease(
-    origin: np.ndarray, kind: np.ndarray, weight: np.ndarray, taken: np.ndarray
+    origin: np.ndarray, step_class: np.ndarray, weight: np.ndarray, n_taken: np.ndarray
 ) -> np.ndarray:
-    """Fit P(step) ∝ ease[kind] · weight by iterative scaling, and give each step's ease."""
-    leaving, observed = np.bincount(origin, taken), np.bincount(kind, taken)
+    """Fit P(step) ∝ ease[class] · weight by iterative scaling, and give each step's ease."""
+    n_leaving, observed = np.bincount(origin, n_taken), np.bincount(step_class, n_taken)
     ease = np.ones(len(observed))
-    for _ in range(6):
-        pull = ease[kind] * weight
-        expected = np.bincount(kind, pull * (leaving / np.bincount(origin, pull))[origin])
+    for _ in range(_SCALING_ROUNDS):
+        odds = ease[step_class] * weight
+        expected = np.bincount(step_class, odds * (n_leaving / np.bincount(origin, odds))[origin])
         ease *= (observed + 1) / (expected + 1)
-    return np.maximum(ease / ease.max(), 1e-4)[kind]
+    return np.maximum(ease / ease.max(), _LEAST_EASE)[step_class]
 
 
 @kernel()
-def _rows(
+def _listed_steps(
     indptr: np.ndarray,
     head: np.ndarray,
     weight: np.ndarray,
@@ -125,41 +136,52 @@ def _rows(
     seen_offsets: np.ndarray,
     seen: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Every listed step: its origin, end, driving time, and whether the roads suggest it."""
-    n, used = len(indptr) - 1, 0
+    """Every listed step: its origin, end, driving time, and whether the roads suggest it.
+
+    An origin's row takes the nodes nearest by road, then those `beside` it, then those `seen` to
+    follow it, until it is full.
+    """
+    n, n_listed = len(indptr) - 1, 0
     origins, nodes = np.empty(n, np.int32), np.empty(n, np.int32)
     drives, by_road = np.empty(n, np.float32), np.empty(n, np.bool_)
-    keys, items = np.empty(len(head) + 1), np.empty(len(head) + 1, np.int32)
-    cost, settled_by, listed_by = np.zeros(n), np.full(n, -1), np.full(n, -1)
-    offered = np.empty(_MOST_REACHED + beside.shape[1] + MAX_ROW, np.int32)
+    heap_keys, heap_nodes = np.empty(len(head) + 1), np.empty(len(head) + 1, np.int32)
+    # These hold the last origin that settled or listed each node, so they need no clearing.
+    settled_by, listed_by = np.full(n, -1), np.full(n, -1)
+    cost, offered = np.zeros(n), np.empty(_MOST_REACHED + beside.shape[1] + MAX_ROW, np.int32)
     for origin in range(n):
-        size, settled, count, farthest = push(keys, items, 0, 0.0, origin), 0, 0, 0.0
-        while size and settled < _SEARCHED:
-            so_far, node = keys[0], items[0]
-            size = pop(keys, items, size)
+        # Dijkstra's algorithm, bounded by a number of nodes and not by a time.
+        heap_size = push(heap_keys, heap_nodes, 0, 0.0, origin)
+        n_settled, n_offered, farthest = 0, 0, 0.0
+        while heap_size and n_settled < _SEARCHED:
+            so_far, node = heap_keys[0], heap_nodes[0]
+            heap_size = pop(heap_keys, heap_nodes, heap_size)
             if settled_by[node] == origin:
                 continue
             settled_by[node], cost[node], farthest = origin, so_far, so_far
-            settled += 1
-            if count < (_MOST_REACHED if so_far <= _REACH else _LEAST_REACHED):
-                offered[count] = node
-                count += 1
+            n_settled += 1
+            if n_offered < (_MOST_REACHED if so_far <= _REACH else _LEAST_REACHED):
+                offered[n_offered] = node
+                n_offered += 1
             for edge in range(indptr[node], indptr[node + 1]):
                 if settled_by[head[edge]] != origin:
-                    size = push(keys, items, size, so_far + weight[edge], head[edge])
+                    total = so_far + weight[edge]
+                    heap_size = push(heap_keys, heap_nodes, heap_size, total, head[edge])
+
         for node in beside[origin]:
-            offered[count] = node
-            count += 1
-        from_roads, full = count, used + MAX_ROW
+            offered[n_offered] = node
+            n_offered += 1
+        n_by_road = n_offered
         for node in seen[seen_offsets[origin] : seen_offsets[origin + 1]][:MAX_ROW]:
-            offered[count] = node
-            count += 1
+            offered[n_offered] = node
+            n_offered += 1
+
+        full = n_listed + MAX_ROW
         origins, nodes = grown(origins, full), grown(nodes, full)
         drives, by_road = grown(drives, full), grown(by_road, full)
-        for i, node in enumerate(offered[:count]):
-            if listed_by[node] != origin and used < full:
+        for i, node in enumerate(offered[:n_offered]):
+            if listed_by[node] != origin and n_listed < full:
                 listed_by[node] = origin
-                origins[used], nodes[used], by_road[used] = origin, node, i < from_roads
-                drives[used] = cost[node] if settled_by[node] == origin else farthest
-                used += 1
-    return origins[:used], nodes[:used], drives[:used], by_road[:used]
+                origins[n_listed], nodes[n_listed], by_road[n_listed] = origin, node, i < n_by_road
+                drives[n_listed] = cost[node] if settled_by[node] == origin else farthest
+                n_listed += 1
+    return origins[:n_listed], nodes[:n_listed], drives[:n_listed], by_road[:n_listed]
