@@ -1,6 +1,7 @@
 """The key from pseudonym to vehicle: a CSV file with those two columns."""
 
 import csv
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +14,7 @@ from vtlib.errors import InputError
 
 Key = Mapping[str, str]
 HEADER = ["pseudonym", "vehicle"]
+_SEPARATORS = ",;\t"  # Those with which spreadsheets save a table again.
 _MEND = "Give the file that `vtlib protect` wrote with this release as key (--key)."
 
 
@@ -26,20 +28,41 @@ def write_key(file: TextIO, key: Key) -> None:
 
 
 def read_key(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Read what `write_key` wrote, as a dict from pseudonym to vehicle."""
+    """Read a key as a dict from pseudonym to vehicle, also after a spreadsheet has saved it."""
     try:
         with open(os.path.expanduser(path), encoding="utf-8-sig", newline="") as file:
-            rows = list(filter(None, csv.reader(file)))
+            rows = _rows(file.read())
     except OSError as error:
         raise InputError(f"Cannot read the key {path} ({error.strerror}). {_MEND}") from None
     except (UnicodeError, csv.Error):
-        rows = []
-    if rows[:1] != [HEADER] or any(len(row) != 2 for row in rows):
-        raise InputError(f"{path} is not a key, with the columns pseudonym and vehicle. {_MEND}")
-    key = {pseudonym: vehicle.removeprefix("'") for pseudonym, vehicle in rows[1:]}
-    if len(key) < len(rows) - 1:
-        raise InputError(f"{path} lists a pseudonym twice. {_MEND}")
+        raise InputError(f"{path} is not a key in UTF-8 text. Save it as CSV UTF-8.") from None
+    header = [name.strip().lower() for name in rows[0]] if rows else []
+    if not set(HEADER) <= set(header):
+        raise InputError(
+            f"{path} is not a key: its first line must name the columns pseudonym and vehicle. "
+            f"{_MEND}"
+        )
+    key: dict[str, str] = {}
+    for row in rows[1:]:
+        if len(row) != len(header):
+            raise InputError(
+                f"{path} has {len(header)} columns, but {len(row)} in the row of {row[0]!r}. "
+                "Mend that row."
+            )
+        pseudonym, vehicle = (row[header.index(name)] for name in HEADER)
+        if pseudonym.strip() in key:
+            raise InputError(f"{path} lists the pseudonym {pseudonym!r} twice. {_MEND}")
+        key[pseudonym.strip()] = vehicle.removeprefix("'")
     return key
+
+
+def _rows(text: str) -> list[list[str]]:
+    """The rows that are not blank. The first line shows how cells are separated."""
+    first_line = text.lstrip().partition("\n")[0]
+    separator = max(_SEPARATORS, key=first_line.count)
+    spaced = f"{separator} " in first_line  # Otherwise a space belongs to its id.
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced)
+    return [row for row in reader if "".join(row).strip()]
 
 
 def with_key(fixes: Fixes, key: Key | str | os.PathLike[str]) -> Fixes:

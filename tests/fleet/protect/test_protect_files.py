@@ -77,6 +77,29 @@ def test_any_id_comes_back_from_the_key_and_none_is_a_formula(tmp_path):
     assert not cells.str.lstrip().str.startswith(tuple("=+-@")).any()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pseudonym;vehicle\r\np1;007\r\n;\r\np2;a,b\r\n",
+        'Vehicle, Pseudonym, note\n007, p1, x\n  \n"a,b", p2,\n',
+        "\ufeffpseudonym\tvehicle\t\np1\t007\t\np2\ta,b\t\n",
+    ],
+)
+def test_a_key_that_a_spreadsheet_saved_again_is_the_same(text, tmp_path):
+    (tmp_path / "key.csv").write_bytes(text.encode())
+    assert read_key(tmp_path / "key.csv") == {"p1": "007", "p2": "a,b"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(b"p1,a,b", "row of 'p1'"), (b"p1,a\np1,b", "'p1' twice"), (b"p1,M\xfcller", "CSV UTF-8")],
+)
+def test_a_damaged_key_is_refused_with_the_cause(rows, message, tmp_path):
+    (tmp_path / "key.csv").write_bytes(b"pseudonym,vehicle\n" + rows)
+    with pytest.raises(vt.InputError, match=message):
+        read_key(tmp_path / "key.csv")
+
+
 def test_a_wrong_key_is_refused(raw):
     for n in "12":
         run(f"{NOISE} --out out{n}.csv --key key{n}.csv")
