@@ -13,10 +13,17 @@ from vtlib.matching.cleaning import MIN_EXTENT_M, plane_m, possible
 from vtlib.matching.matcher import Matcher
 
 LARGE_LOSS = 0.2  # Of the fixes taken while driving.
-MANY_CLASHES, TOO_MANY_CLASHES = 0.05, 0.25
+MANY_CLASHES, TOO_MANY_CLASHES = 0.05, 0.25  # Of those too: for a warning, and for a refusal.
 GOOD_FIT_M, BAD_FIT_M = 12.0, 25.0  # The median distance of fixes from their matched routes.
 OFF_ROUTE = "slots kept at a junction that their route does not pass"
 FAR_JUNCTIONS_KM, OFTEN_OFF_ROUTE = 0.15, 1 / 3
+_SHORTEST_REAL_GAP_S = 0.05  # No logger is faster, so the times are in a wrong unit.
+_MUCH_BETTER_SWAPPED = 10  # Times as many fixes near a road.
+# The search for a shift: a coarse grid out to 1 km, then a fine one around its best point.
+_SHIFT_GRIDS = ((25, 40), (5, 5))  # The step in metres, and the number of steps to each side.
+_FEWEST_POINTS, _MOST_POINTS = 20, 150
+_OFF_THE_ROADS_M = 50  # A point that is further off counts as this far, so outliers do not rule.
+_CLEARLY_BETTER = 0.6  # The misfit with the shift, over that without.
 _ADVICE = {
     cleaning.IMPOSSIBLE: "Check lat_column (--lat-column) and lon_column (--lon-column).",
     cleaning.FAR: "Give roads that cover where the vehicles drive.",
@@ -39,13 +46,13 @@ def check_coverage(fixes: Fixes, matcher: Matcher) -> None:
         raise InputError(
             f"The traces hold only {cleaning.IMPOSSIBLE}. {_ADVICE[cleaning.IMPOSSIBLE]}"
         )
-    straight = matcher.near(plane_m(roads, lat, lon)).sum()
-    if matcher.near(plane_m(roads, lon, lat)).sum() > 10 * straight:
+    as_given = matcher.near(plane_m(roads, lat, lon)).sum()
+    if matcher.near(plane_m(roads, lon, lat)).sum() > _MUCH_BETTER_SWAPPED * as_given:
         raise InputError(
             "The traces lie on the roads only with latitude and longitude swapped. Name the right "
             "columns with lat_column (--lat-column) and lon_column (--lon-column)."
         )
-    if not straight:
+    if not as_given:
         raise InputError(
             f"The traces miss the road network: they lie around ({np.median(lat):.3f}, "
             f"{np.median(lon):.3f}) and the roads around ({roads.centre[0]:.3f}, "
@@ -66,15 +73,13 @@ def review(
     `off_m` is how far some fixes lie from their routes. Parked fixes and repeats are no loss.
     """
     driving = max(len(fixes) - dropped[cleaning.PARKED] - dropped[cleaning.REPEAT], 1)
-    lost = {
-        c: dropped[c] for c in (cleaning.SHORT, cleaning.FAR, cleaning.JUMP, cleaning.IMPOSSIBLE)
-    }
+    causes = (cleaning.SHORT, cleaning.FAR, cleaning.JUMP, cleaning.IMPOSSIBLE)
+    lost = {cause: dropped[cause] for cause in causes}
     share, cause = sum(lost.values()) / driving, max(lost, key=lost.__getitem__)
     median_m = float(np.median(off_m)) if len(off_m) else 0.0
     notes = _clashes(fixes, dropped[cleaning.CLASH], driving)
-    misfit = (
-        _bad_fit(fixes, matcher, median_m) if median_m > GOOD_FIT_M or share > LARGE_LOSS else []
-    )
+    may_misfit = median_m > GOOD_FIT_M or share > LARGE_LOSS
+    misfit = _bad_fit(fixes, matcher, median_m) if may_misfit else []
     if share > LARGE_LOSS:
         notes.append(
             f"{share:.0%} of the fixes taken while driving were dropped; {lost[cause]:,} were "
@@ -136,6 +141,7 @@ def _bad_fit(fixes: Fixes, matcher: Matcher, off_m: float) -> list[str]:
 
 
 def _sample(fixes: Fixes, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Latitude and longitude of about so many fixes, which are on Earth in one order or both."""
     every = max(len(fixes) // size, 1)
     lat, lon = fixes.lat[::every], fixes.lon[::every]
     real = possible(lat, lon) | possible(lon, lat)
@@ -143,9 +149,10 @@ def _sample(fixes: Fixes, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _why_short(fixes: Fixes, interval_s: float) -> str:
+    """The likeliest reason why many stretches are too short for a trip, with its mend."""
     order = cleaning.sort_order(fixes)[:1_000_000]
     same = np.diff(fixes.vehicle[order]) == 0
-    if same.mean() < 0.5 if len(same) else True:
+    if not len(same) or same.mean() < 0.5:
         return "Most ids have one fix. Name the vehicles with vehicle_column (--vehicle-column)."
     gaps_s = np.diff(fixes.time_s[order])[same]
     gap_s = np.median(gaps_s[gaps_s > 0]) if (gaps_s > 0).any() else 0.0
@@ -156,14 +163,14 @@ def _why_short(fixes: Fixes, interval_s: float) -> str:
             "the times' unit with time_format (--time-format)."
         )
     apart_m = np.hypot(*np.diff(cleaning.local_m(fixes, order), axis=0).T)[same]
-    if (
-        np.nanmedian(apart_m) > cleaning.TOP_SPEED_M_S * gap_s + cleaning.JUMP_SLACK_M
-        or gap_s < 0.05
-    ):
+    reach_m = cleaning.TOP_SPEED_M_S * gap_s + cleaning.JUMP_SLACK_M
+    if np.nanmedian(apart_m) > reach_m or gap_s < _SHORTEST_REAL_GAP_S:
         return f"The fixes are too far apart for their times. {_ADVICE[cleaning.JUMP]}"
     changes = np.count_nonzero(np.diff(fixes.fare[order])[same])
-    silences = np.count_nonzero(~same) + np.count_nonzero(gaps_s > max(3 * gap_s, 120))
-    if changes > silences and len(order) / changes < max(2 * MIN_SLOTS * interval_s / gap_s, 3):
+    silence_s = max(cleaning.USUAL_GAPS * gap_s, cleaning.SHORTEST_GAP_S)
+    silences = np.count_nonzero(~same) + np.count_nonzero(gaps_s > silence_s)
+    fixes_in_two_trips = max(2 * MIN_SLOTS * interval_s / gap_s, 3)
+    if changes > silences and len(order) / changes < fixes_in_two_trips:
         return (
             f"The fare column changes every {len(order) / changes:.0f} fixes, and each change ends "
             "a trip. Remove that column, or name another with fare_column (--fare-column)."
@@ -179,19 +186,20 @@ def _shift_m(fixes: Fixes, matcher: Matcher) -> np.ndarray | None:
     xy_m = plane_m(matcher.roads, *_sample(fixes, 5000))
     # One point a cell, so that no car park outweighs the driving.
     xy_m = xy_m[np.unique(xy_m // NEAR_M, axis=0, return_index=True)[1]]
-    if len(xy_m) < 20:
+    if len(xy_m) < _FEWEST_POINTS:
         return None
-    xy_m = xy_m[np.linspace(0, len(xy_m) - 1, min(len(xy_m), 150)).astype(int)]
+    xy_m = xy_m[np.linspace(0, len(xy_m) - 1, min(len(xy_m), _MOST_POINTS)).astype(int)]
 
     def misfit_m(shifts_m: np.ndarray) -> np.ndarray:
         off_m = matcher.distance_m((xy_m[:, None] - shifts_m).reshape(-1, 2))
-        return np.minimum(off_m, 50).reshape(len(xy_m), -1).mean(axis=0)
+        return np.minimum(off_m, _OFF_THE_ROADS_M).reshape(len(xy_m), -1).mean(axis=0)
 
     best_m = np.zeros(2)
-    for step_m, steps in (25, 40), (5, 5):
+    for step_m, steps in _SHIFT_GRIDS:
         around = np.mgrid[-steps : steps + 1, -steps : steps + 1].reshape(2, -1).T
         shifts_m = best_m + step_m * around
         # On a regular grid of streets many shifts fit, and the shortest is the likeliest.
         best_m = shifts_m[np.argmin(misfit_m(shifts_m) + np.hypot(*shifts_m.T) / 1000)]
     with_shift, without = misfit_m(np.array([best_m, [0, 0]]))
-    return best_m if with_shift < 0.6 * without and np.hypot(*best_m) > GOOD_FIT_M else None
+    is_clear = with_shift < _CLEARLY_BETTER * without and np.hypot(*best_m) > GOOD_FIT_M
+    return best_m if is_clear else None

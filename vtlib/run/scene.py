@@ -20,6 +20,7 @@ from vtlib.core.progress import noting_warnings
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.subdivide import roads_from_arrays, roads_to_arrays
 from vtlib.core.store import Arrays, pack, unpack
+from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.trips import MIN_VEHICLES, Trips
 from vtlib.errors import AuditWarning, InputError
 from vtlib.readers.archives import check_file, files_under
@@ -34,15 +35,39 @@ Disc = tuple[float, float, float]  # Latitude, longitude and radius in km.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scene:
-    """Roads and trips, with whole vehicles set aside as targets."""
+    """What an experiment runs on: roads, and trips on them that are split by vehicle.
+
+    In a notebook, get one with `Scene.from_notebook(globals())`.
+
+    Attributes
+    ----------
+    roads : RoadNetwork
+        The network of `region`.
+    trips : Trips
+        All the trips in `region`.
+    history : Trips
+        Those that attackers and defences may learn from.
+    targets : Trips
+        Those that are attacked. None of their vehicles is in the history.
+    region : str
+        "whole", or a disc such as "disc 2 km".
+    label : str
+        The city's name for titles, which says so if anything is simulated.
+    dropped : DataFrame
+        What was repaired or left out, in the columns `input`, `cause` and `count`.
+    checksums : dict
+        The SHA-256 of each input file, by name.
+    params : SceneParams
+        The parameters that the scene was made from.
+    """
 
     roads: RoadNetwork
     trips: Trips
     history: Trips
     targets: Trips
-    region: str  # "whole", or a disc such as "disc 2 km".
-    label: str  # The city's name, which says so if anything is simulated.
-    dropped: pd.DataFrame  # Columns: input, cause, count.
+    region: str
+    label: str
+    dropped: pd.DataFrame
     checksums: dict[str, str]
     params: SceneParams
 
@@ -105,8 +130,8 @@ def load_scene(
         trips, region = trips.crop(*disc), f"disc {disc[2]:g} km"
     history, targets = trips.split(params.n_targets, seed=params.seed)
     # Counted outside the cache, whose key holds only the files that are read.
-    unread = passed_over([locate(typed) for typed in _as_typed(params)]) if files else Counter()
-    causes = {"roads": trips.roads.dropped, "traces": Counter(trips.dropped) + unread}
+    of_traces = Counter(trips.dropped) + unread_files(params)
+    causes = {"roads": trips.roads.dropped, "traces": of_traces}
     rows = [
         (name, cause, count)
         for name, dropped in causes.items()
@@ -150,6 +175,26 @@ def trace_paths(params: SceneParams) -> list[Path]:
                 "(--traces) or VTLIB_DATA, or leave the traces out to simulate a fleet."
             )
     return trace_files(paths) if paths else []
+
+
+def unread_files(params: SceneParams) -> Counter[str]:
+    """The number of files in the traces' folders that are not read, by cause."""
+    paths = [locate(typed) for typed in _as_typed(params)]
+    return passed_over(paths) if paths else Counter()
+
+
+def load_fixes(params: SceneParams) -> Fixes:
+    """The traces, read with the parameters' options."""
+    return read_traces(trace_paths(params), **params.reader_options)
+
+
+def check_fleet_size(fixes: Fixes, params: SceneParams) -> None:
+    if len(fixes.vehicle_ids) < MIN_VEHICLES:
+        raise InputError(
+            f"{', '.join(_as_typed(params)[:3])} holds {len(fixes.vehicle_ids)} vehicle(s), and at "
+            f"least {MIN_VEHICLES} are needed so that the targets are strangers. Add vehicles, "
+            "check vehicle_column (--vehicle-column), or leave the traces out to simulate a fleet."
+        )
 
 
 def road_path(params: SceneParams) -> Path | None:
@@ -213,21 +258,17 @@ def cached(entry: Entry, build: Callable[[], Arrays]) -> Arrays:
 def _trips(
     params: SceneParams, files: list[Path], roads: RoadNetwork, interval_s: float, on_ground: bool
 ) -> Trips:
+    """The traces or a simulated fleet, matched to the roads, or else taken from the cache."""
+
     def build() -> Arrays:
         from vtlib.matching.fleet import simulate_fleet
         from vtlib.matching.match import match
 
-        if not files:
-            fixes = simulate_fleet(roads, **fleet)
+        if files:
+            fixes = load_fixes(params)
+            check_fleet_size(fixes, params)
         else:
-            fixes = read_traces(files, **params.reader_options)
-            if len(fixes.vehicle_ids) < MIN_VEHICLES:
-                raise InputError(
-                    f"{', '.join(_as_typed(params)[:3])} holds {len(fixes.vehicle_ids)} "
-                    f"vehicle(s), and at least {MIN_VEHICLES} are needed so that the targets are "
-                    "strangers. Add vehicles, check vehicle_column (--vehicle-column), or leave "
-                    "the traces out to simulate a fleet."
-                )
+            fixes = simulate_fleet(roads, **fleet)
         trips = match(fixes, roads, interval_s=interval_s, on_ground=on_ground)
         if on_ground:
             return trips.to_arrays() | roads_to_arrays(trips.roads)
@@ -260,6 +301,7 @@ def _checksum(file: Path) -> str:
 
 @functools.cache
 def _sha256(file: Path, version: tuple[int, ...]) -> str:
+    """`version` is only part of the memo's key, so that a changed file is hashed again."""
     try:
         with file.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,31 @@
+"""`vtlib check`. Imports wait until it runs, so that `--help` is quick."""
+
+from typing import Any
+
+import click
+
+from vtlib.errors import InputError
+from vtlib.run.options import given, reader_options
+
+
+@click.command()
+@click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables.")
+@click.option("--place", metavar="NAME", help="Download this place's roads from OpenStreetMap.")
+@click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
+@click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
+@click.option("--key", metavar="FILE", help="The key that vtlib protect wrote for that output.")
+@click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
+@reader_options
+@click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set any parameter.")
+def check(pairs: tuple[str, ...], **options: Any) -> None:
+    """Show how an audit would read these files, and which risks they can show.
+
+    It runs no attack, and exits with 2 if an audit would refuse the files.
+    """
+    from vtlib.run.audit_params import AuditParams
+    from vtlib.run.check import check_inputs
+
+    values = given(pairs, options)
+    if not values.keys() & {"roads", "place", "traces", "released", "download_radius_km"}:
+        raise InputError("Give the roads (--roads) and the traces (--traces) to check.")
+    check_inputs(AuditParams.checked(values | {"mechanisms": []}), click.echo)
