@@ -157,9 +157,19 @@ def test_the_audit_runs_and_its_report_opens_with_one_click(lab, project):
     report.wait_for_load_state()
     assert "/files/outputs/audit/report.html" in report.url
     assert "laplace" in report.locator("body").inner_text()
-    report.locator("canvas").first.wait_for(state="attached", timeout=120_000)  # Its map runs.
+    report.get_by_role("link", name="The map").click()
+    report.locator("canvas").first.wait_for(state="attached", timeout=120_000)  # The map runs.
     report.close()
     assert (project / "outputs" / "audit" / "results.csv").exists()
+
+    last = len(lab.cells()) - 1
+    outside = project.parent / "outside"
+    lab.edit(last, f"out = {str(outside)!r}\naudit.write(results, findings)")
+    assert lab.run(last) == f"The report is {outside / 'report.html'}. Open it in a browser."
+
+    opening = "jupyterapp.commands.execute('docmanager:open', {path: 'outputs/audit/map.html'})"
+    lab.page.evaluate(f"{opening}.then(() => null)")
+    lab.page.frame_locator(".jp-HTMLViewer iframe").locator("img").wait_for(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
@@ -173,19 +183,16 @@ def scratch(lab, project):
     notebook = nbformat.v4.new_notebook(cells=cells, metadata=kernel)
     nbformat.write(notebook, project / "notebooks" / "scratch.ipynb")
     lab.open("scratch.ipynb")
-    assert lab.run(0, 1, 2) == "0 100 None None"
+    assert lab.run(0, 1, 2).endswith("0 100 None None")
     return lab
 
 
-def test_only_the_parameters_cell_holds_parameters(scratch):
+def test_a_misspelt_parameter_is_refused_until_it_is_mended(scratch):
     scratch.edit(0, "seed = 3\nn_target = 7")
     wanted = "InputError: Unknown parameter 'n_target'. Did you mean 'n_targets'?"
-    assert scratch.run(0, 1, 2) == wanted
+    assert scratch.run(0, 1, 2).startswith(wanted)
     scratch.edit(0, "seed = 3\nn_targets = 7")
-    scratch.edit(3, "columns, place = ['a', 'b'], 'Nowhere'")
-    assert scratch.run(0, 2, 3, 2) == "3 7 None None"
-    scratch.edit(0, "n_targets = 7")
-    assert scratch.run(0, 2) == "0 7 None None"
+    assert scratch.run(0, 2) == "3 7 None None"
 
 
 def test_stop_during_the_first_import_of_torch_keeps_the_kernel(scratch, project):

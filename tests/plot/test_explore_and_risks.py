@@ -48,7 +48,7 @@ def test_the_default_trips_span_the_errors_and_bad_choices_are_refused(results):
         np.linalg.norm(np.subtract(trip["true"], seen["estimated"]), axis=1).mean()
         for trip, seen in zip(shown["trips"], shown["settings"][0]["trips"], strict=True)
     ]
-    assert list(np.argsort(errors_m)) == [1, 3, 0, 4, 2] and "most" in shown["trips"][1]["name"]
+    assert list(np.argsort(errors_m)) == [1, 3, 0, 4, 2]
     for given, words in [((results, 999), "below"), ((pd.DataFrame(results),), "vt.evaluate")]:
         with pytest.raises(vt.InputError, match=words):
             vt.plot.explore(*given)

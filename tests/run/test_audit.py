@@ -17,6 +17,7 @@ from click.testing import CliRunner
 
 import vtlib as vt
 from vtlib.core.roads.geo import haversine_km
+from vtlib.run.audit_facts import without_ids
 from vtlib.run.audit_params import AuditParams
 from vtlib.run.cli import main
 from vtlib.run.places import shipped
@@ -35,16 +36,21 @@ class North(vt.Anonymiser):
         return fixes.assign(lat=fixes["lat"] + self.km / 111.195)
 """
 SPEC = "mine.py:North(km=[0.3, 0.6])"
+JSONS = ("verdict", "manifest")
 QUICK = ["--attack=report", "--targets=10", "--risk=none"]
 
 
 def run_cells(source, target, parameters, terminal=None, edit=lambda code: code):
-    """The notebook in this process, which saves starting a kernel."""
+    """The notebook in this process, which saves starting a kernel. Returns its variables."""
+    if target:
+        target.parent.mkdir(exist_ok=True)
+        target.write_text(json.dumps({"papermill": {"parameters": parameters}}))
     namespace = {}
     for cell in nbformat.read(source, 4).cells:
         if cell.cell_type == "code":
             exec(edit(cell.source), namespace)
             namespace |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
+    return namespace
 
 
 @pytest.fixture
@@ -65,8 +71,9 @@ def audit(monkeypatch, tmp_path):
 
 
 def read(out):
-    results = pd.read_csv(out / "results.csv").query("subset == 'all'")
-    return results, pd.read_parquet(out / "tracks.parquet")
+    """The results and tracks, less those of the floor attack."""
+    results = pd.read_csv(out / "results.csv").query("subset == 'all' and attack != 'kalman'")
+    return results, pd.read_parquet(out / "tracks.parquet").query("attack != 'kalman'")
 
 
 def report_error_km(t):
@@ -203,44 +210,143 @@ def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
     assert list(results["sent_share"]) == pytest.approx([1, 0.2], abs=0.01)
 
 
-def test_without_a_map_an_earlier_commands_notebook_is_pointed_out(inputs, tmp_path):
+SMALL = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
+SMALL |= {"eps_per_km": 5, "risks": "none"}
+
+
+def test_the_floor_attack_runs_whatever_is_named(inputs, tmp_path):
+    results = run_cells(NOTEBOOK, None, SMALL | {"out": tmp_path})["results"]
+    assert list(results["attack"]) == ["report", "kalman"]
+    (setting,) = json.loads((tmp_path / "verdict.json").read_text())["settings"]
+    assert setting["tracking"]["attack"] == "kalman"
+
+
+def test_without_a_map_a_notebook_that_is_worked_on_is_kept_and_pointed_out(inputs, tmp_path):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks" / "audit.ipynb").touch()
-    values = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
-    values |= {"eps_per_km": 5, "risks": "none", "with_map": False, "out": tmp_path}
+    (tmp_path / "notebooks" / "audit.failed.ipynb").write_text('{"papermill": {}}')
     with pytest.warns(vt.AuditWarning, match="may show true positions"):
-        run_cells(NOTEBOOK, None, values)
+        run_cells(NOTEBOOK, None, SMALL | {"with_map": False, "out": tmp_path})
+    assert [path.name for path in (tmp_path / "notebooks").iterdir()] == ["audit.ipynb"]
+
+
+@pytest.mark.parametrize("anew", ["", "audit = vt.Audit.from_notebook(globals())"])
+def test_a_partial_rerun_takes_the_parameters_as_they_are_now(folder, inputs, tmp_path, anew):
+    sent = pd.read_csv(folder / "sent.csv", dtype={"vehicle": str})
+    sent[sent["vehicle"] != sent["vehicle"][0]].to_csv(tmp_path / "most.csv", index=False)
+    out = tmp_path / "out"
+    values = SMALL | {"released": tmp_path / "most.csv", "mechanisms": [], "out": out}
+    with pytest.warns(vt.AuditWarning, match="count as silent"):
+        cells = run_cells(NOTEBOOK, None, values)
+        assert (out / "map.html").exists()
+        exec(f"with_map = False\nmin_error_km = 0.7\n{anew}\naudit.write(results, findings)", cells)
+        assert not (out / "map.html").exists() and "map" not in np.load(out / "parts/audit.npz")
+        assert not pd.read_parquet(out / "tracks.parquet").filter(regex="lat|lon").shape[1]
+        for error_km in 0.2, 0.7:  # Only once the recommendation is made again does it change.
+            verdict, manifest = (json.loads((out / f"{name}.json").read_text()) for name in JSONS)
+            assert verdict["limits"]["min_error_km"] == error_km
+            assert manifest["parameters"]["min_error_km"] == error_km
+            assert any("count as silent" in warning for warning in verdict["warnings"])
+            exec("advice = vt.recommend(results, min_error_km=min_error_km)", cells)
+            exec("audit.write(results, audit.findings(results, None, advice))", cells)
+    with pytest.raises(vt.InputError, match="seed has changed"):
+        exec(f"seed = 1\n{anew}\naudit.write(results, findings)", cells)
+
+
+def content_of(path):
+    """All that can be read from a file, as bytes."""
+    content = path.read_bytes()
+    return (
+        content + pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else content
+    )
+
+
+@pytest.mark.filterwarnings("ignore::vtlib.AuditWarning")
+def test_ids_and_times_are_only_in_private_files_and_with_no_map_in_none(audit, folder, tmp_path):
+    fixes = pd.read_csv(folder / "gps.csv", parse_dates=["time"])
+    fixes["time"] += pd.Timestamp("2024-05-15", tz="UTC") - fixes["time"].min()
+    fixes["vehicle"] = [f"QZX {number} AB" for number in pd.factorize(fixes["vehicle"])[0]]
+    words = ["--roads", folder / "roads.graphml", *QUICK, "--released", tmp_path / "sent.csv"]
+    for name, own in fixes.groupby("vehicle"):
+        lost = (np.arange(len(own)) % 5 == 0) | (name == "QZX 1 AB")  # One has no trip left.
+        own = own.assign(lat=own["lat"].mask(lost)).drop(columns="vehicle")
+        own.to_csv(tmp_path / f"{name}.csv", index=False)
+        words += ["--traces", tmp_path / f"{name}.csv"]
+    sent = fixes[fixes["vehicle"] != "QZX 0 AB"].round({"lat": 3, "lon": 3})
+    sent.assign(**{"<b>cargo": 1}).to_csv(tmp_path / "sent.csv", index=False)
+
+    def telling():
+        files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+        return {p.name for p in files if re.search(rb"QZX|2024-05-1\d", content_of(p))}
+
+    audit(*words)
+    private = {p.name for p in (tmp_path / "out").rglob("*.*") if p.stat().st_mode & 0o77 == 0}
+    assert telling() == {"tracks.parquet", "audit.ipynb"}
+    assert private == telling() | {"map.html", "audit.npz"}
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    opening = page.partition("Verdict on released")[0]
+    assert "the released file does not meet the limits" in opening and "&lt;b&gt;cargo" in opening
+    assert all(each in page for each in ("12 files", "sent.csv (SHA-256", "15 May 2024"))
+    assert page.count("of the rows were dropped") == 1 and "count as silent" in page
+
+    _, tracks = audit(*words, "--no-map")
+    assert telling() == set() and not (tmp_path / "out/map.html").exists()
+    assert not tracks.filter(regex="vehicle|time|lat|lon|node").shape[1]
+    assert len(json.loads((tmp_path / "out/manifest.json").read_text())["inputs"]) == 14
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ("5 of 9, such as '5', \"O'Neil 2\", aren't there", "5 of 9, such as ?, ?, aren't there"),
+        ("/a b/AB 12.csv, /a b/c.d/CD 3.csv.gz: 5.5 km/h", "(a file), (a file): 5.5 km/h"),
+        (r"C:\\gps\\AB 12: the column 'lat' is odd.", "(a file): the column 'lat' is odd."),
+        ("/a/all.zip/AB 12.gpx has none. /a/all.zip has.", "(a file) has none. all.zip has."),
+    ],
+)
+def test_warnings_lose_whatever_could_be_an_id(message, kept):
+    assert without_ids(message, ["all.zip"]) == kept.replace("?", "(left out)")
+
+
+def test_a_released_file_that_shows_the_truth_is_refused_before_matching(
+    audit, folder, inputs, tmp_path, monkeypatch
+):
+    fixes = pd.read_csv(folder / "gps.csv", dtype={"vehicle": str})
+    sent = fixes.round({"lat": 2, "lon": 2}).assign(a=fixes["lat"], b=fixes["lon"])
+    sent.to_csv(tmp_path / "sent.csv", index=False)
+    monkeypatch.setattr("vtlib.run.audit.load_scene", lambda _: pytest.fail("Work began."))
+    with pytest.raises(vt.InputError, match="'a'"):
+        audit(*inputs, "--released", tmp_path / "sent.csv", *QUICK)
 
 
 def test_commuters_risks_limits_and_a_rerun_that_leaves_nothing_stale(audit, tmp_path):
-    fleet = ["blocks=10", "n_vehicles=24", "commuters=true", "weeks=1"]
-    words = [*(f"--set={pair}" for pair in fleet), "--attack=report", "--targets=10"]
+    fleet = ["blocks=10", "n_vehicles=33", "commuters=true", "weeks=1"]
+    words = [*(f"--set={pair}" for pair in fleet), "--attack=report", "--targets=11"]
     words += ["--mechanism=round(decimals=[4, 2])", "--min-error-km=0"]
-    _, tracks = audit(*words, "--risk=home,trip_end", "--max-share=trip_end=0.9")
     out = tmp_path / "out"
+    audit(*words, "--risk=home,trip_end")
     risks = pd.read_csv(out / "risks.csv").fillna({"setting": "none"})
     share = risks.pivot(index="setting", columns="risk", values="share")
     assert share.shape == (3, 2) and (share.loc[["none", "decimals=4"]] >= 0.9).all(axis=None)
     assert share.loc["decimals=2", "trip_end"] < 0.7
-    assert re.search(r"cheapest[^.]*decimals=2", audit.said), audit.said
-    assert "map" in np.load(out / "parts/audit.npz") and "true_lat" in tracks
-    with_map = (out / "report.html").read_text()
+    verdict = json.loads((out / "verdict.json").read_text())
+    assert not verdict["met"] and verdict["limits"]["max_share"] == {"trip_end": 0.2, "home": 0.2}
+    assert verdict["settings"][1]["risks"]["trip_end"]["verdict"] == "exposed"
+    assert "The nearest is round(decimals=2)." in audit.said
 
-    _, tracks = audit(*words, "--risk=none", "--no-map", "--max-loss-km=0.1")
-    assert re.search(r"cheapest[^.]*decimals=4", audit.said), audit.said
+    audit(*words, "--risk=none", "--max-loss-km=0.1")
+    assert "is round(decimals=4), but these risks were not tested: trip starts" in audit.said
+    assert "--mechanism 'round(decimals=4)' --interval 20" in audit.said
     assert not (out / "risks.csv").exists()
-    assert "error_km" in tracks and not tracks.filter(regex="lat|lon|node").shape[1]
-    assert not {"map", "true", "streets"} & set(np.load(out / "parts/audit.npz"))
-    assert "<script" in with_map and "<script" not in (out / "report.html").read_text()
 
 
 def test_a_search_adds_the_eps_that_just_meets_the_limit(audit, inputs):
-    words = ["--eps=20", "--min-error-km=0.5", "--set=search=true"]
+    words = ["--eps=20", "--min-error-km=0.4", "--set=search=true"]
     results, _ = audit(*inputs, *words, *QUICK)
     typed, found = results.itertuples()
-    # Believing the reports errs by 2/ε, and the limit is on the interval's lower end.
-    assert typed.eps_per_km == 20 and 2.5 <= found.eps_per_km <= 4
-    assert f"ε = {found.eps_per_km:g} just meets" in audit.said
+    # Believing the reports errs by 2/ε, and the floor attack by less.
+    assert typed.eps_per_km == 20 and 1 <= found.eps_per_km <= 3
+    assert f"laplace(eps_per_km={found.eps_per_km:g}) just meets" in audit.said
 
 
 def write_roads(folder, km, edges):

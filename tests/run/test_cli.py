@@ -14,6 +14,7 @@ import pytest
 import standin
 from click.testing import CliRunner
 
+import vtlib as vt
 from vtlib.core.roads.geo import haversine_km
 from vtlib.matching.fleet import simulate_fleet
 from vtlib.run.audit_params import AuditParams
@@ -61,26 +62,30 @@ def test_results_agree_with_the_tracks(audited):
     out, said = audited
     results = pd.read_csv(out / "results.csv").query("subset == 'all'")
     tracks = pd.read_parquet(out / "tracks.parquet")
-    assert len(results) == 4 and all(v.startswith(tuple(ODD_IDS)) for v in tracks["vehicle"])
+    assert len(results) == 6 and all(v.startswith(tuple(ODD_IDS)) for v in tracks["vehicle"])
     for row in results.itertuples():
         t = tracks.query("eps_per_km == @row.eps_per_km and attack == @row.attack")
         error = haversine_km(t.true_lat, t.true_lon, t.estimated_lat, t.estimated_lon)
         assert (row.eie_km, row.n_reports) == (pytest.approx(error.mean(), rel=1e-4), len(t))
     best = results.groupby("eps_per_km")["eie_km"].min()
     assert best[10] < 0.15 < best[2]
-    assert f"gets within {1000 * best[10]:.0f} m" in said
-    assert "150 m away on average is laplace at ε = 2 per km" in said
+    assert f"gets within {1000 * best[2]:.0f} m" in said
+    assert "The nearest is laplace(eps_per_km=2)." in said and "a verdict takes 10" in said
     manifest = json.loads((out / "manifest.json").read_text())
     assert list(manifest["inputs"]) == ["roads/roads.graphml", "traces/gps.csv"]
 
 
 def test_the_report_is_self_contained_and_holds_no_ids_or_markup_of_the_users(audited):
     page = (audited[0] / "report.html").read_text()
-    page = re.sub(r'(?s)src(set)?="data:[^"]+"|<script>.*?</script>', "", page)
-    assert not re.search(r"src=|href=|url\(|<i>", page)
+    page = re.sub(r'(?s)src(set)?="data:[^"]+"', "", page)
+    assert not re.search(r'src=|href=(?!"map.html")|url\(|<i>', page)
     assert "&lt;i&gt;$\\x$" in page and "true positions" in page and "simulated" not in page
     assert "proved" in page and "(0, 0)" in page
     assert not re.search(r"\b007|=1\+1|cab\b", page)
+
+
+def test_the_executed_notebook_is_private(audited):
+    assert (audited[0] / "notebooks" / "audit.ipynb").stat().st_mode & 0o777 == 0o600
 
 
 def test_the_report_is_redrawn_with_no_cache(audited, tmp_path, monkeypatch):
@@ -158,8 +163,11 @@ def test_a_place_is_downloaded_and_given_a_simulated_fleet(tmp_path):
 
 def test_output_that_has_no_epsilon_spells_it_out(tmp_path):
     words = ["audit", *TINY, "--attack=bayes", "--eps=5", "--risk=none", "--out", tmp_path / "東"]
+    words.append("--no-map")
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
-    said = subprocess.check_output([sys.executable, "-m", "vtlib", *words], env=environment)
+    command = [sys.executable, "-m", "vtlib", *words]
+    said = subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT)
+    assert b"audit.ipynb" not in said and not (tmp_path / "東" / "notebooks").exists()
     assert b"eps = 5" in b" ".join(said.split()) and rb"\u6771" in said
 
 
@@ -208,4 +216,4 @@ def test_the_manual_and_the_notebook_match_the_parameters():
     cells = json.loads((shipped("notebooks") / "audit.ipynb").read_text())["cells"]
     (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
     exec("".join(cell["source"]), namespace := {})
-    assert AuditParams.from_notebook(namespace) == AuditParams()
+    assert vt.Audit.from_notebook(namespace).params == AuditParams()

@@ -17,7 +17,11 @@ from vtlib.run.params import SceneParams
 from vtlib.run.places import shipped
 from vtlib.run.runner import copy_shipped, run_notebooks, study_file, study_notebooks
 
-CHECK = "from vtlib.run.params import SceneParams\np = SceneParams.from_notebook(globals())"
+CHECK = """
+from vtlib.run.parameters_cell import read_parameters
+from vtlib.run.params import SceneParams
+p = read_parameters(SceneParams, globals())
+"""
 WRITE = """
 import pandas as pd
 from vtlib.core.evaluation.results import write_part
@@ -89,22 +93,16 @@ def test_a_kernel_that_dies_is_reported_with_its_cell(tmp_path):
         run_notebooks([path], SceneParams(out=tmp_path / "out"))
 
 
-@pytest.mark.parametrize(
-    ("tags", "key", "message"),
-    [(["parameters"], "sead", "Did you mean 'seed'"), ([], "seed", "No cell is tagged")],
-)
-def test_plain_papermill_fails_on_a_value_that_would_have_no_effect(tmp_path, tags, key, message):
-    content = nbformat.read(path := notebook(tmp_path, "extra", CHECK), 4)
-    content.cells[0].metadata["tags"] = tags
-    nbformat.write(content, path)
+def test_plain_papermill_fails_on_a_misspelt_key(tmp_path):
+    path = notebook(tmp_path, "extra", CHECK)
     path_variable = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(
-        [sys.executable, "-m", "papermill", path, tmp_path / "ran.ipynb", "-p", key, "1"],
+        [sys.executable, "-m", "papermill", path, tmp_path / "ran.ipynb", "-p", "sead", "1"],
         env=os.environ | {"PATH": path_variable},
         capture_output=True,
         text=True,
     )
-    assert done.returncode and message in done.stderr
+    assert done.returncode and "Did you mean 'seed'" in done.stderr
 
 
 def test_a_warning_reaches_the_terminal_once_without_its_source(tmp_path, capfd):

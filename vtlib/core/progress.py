@@ -24,6 +24,7 @@ interrupts.wait_for_imports()  # All long work comes through this module.
 
 
 def in_notebook() -> bool:
+    """Whether a person watches this kernel's cells, and not a command's terminal."""
     return interrupts.kernel_shell() is not None and TERMINAL not in os.environ
 
 
@@ -31,9 +32,13 @@ def on_screen() -> bool:
     return os.environ[TERMINAL] == "1" if TERMINAL in os.environ else sys.stderr.isatty()
 
 
+def is_quiet() -> bool:
+    return os.environ.get("VTLIB_QUIET", "0") not in ("", "0")
+
+
 def bar(items: Iterable[Any] | None, label: str, total: int | None = None) -> Any:
     """A bar that is there only while work of over two seconds lasts. `VTLIB_QUIET=1` hides it."""
-    quiet = os.environ.get("VTLIB_QUIET", "0") not in ("", "0")
+    quiet = is_quiet()
     kind = _CellBar if in_notebook() else _Bar
     every_s = DELAY_S / 4 if in_notebook() or on_screen() else LOG_EVERY_S
     timing = {"delay": DELAY_S, "mininterval": every_s, "miniters": 0, "smoothing": 0}
@@ -102,8 +107,8 @@ def show_warnings_plainly() -> None:
 
 
 @contextlib.contextmanager
-def noting_warnings(noted: list[str]) -> Iterator[None]:
-    """Add each new `AuditWarning` to `noted`. It still shows, once."""
+def noting_warnings(noted: list[str], ignoring: type[Warning] | None = None) -> Iterator[None]:
+    """Add each new `AuditWarning` to `noted`. It still shows, once, unless it is to be ignored."""
     usual = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
@@ -114,5 +119,7 @@ def noting_warnings(noted: list[str]) -> Iterator[None]:
         usual(message, category, *where, **more)
 
     with warnings.catch_warnings(action="always", category=AuditWarning):
+        if ignoring:
+            warnings.simplefilter("ignore", ignoring)
         warnings.showwarning = show
         yield

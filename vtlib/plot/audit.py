@@ -6,15 +6,17 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from vtlib.plot.charts import errors
 from vtlib.plot.frontiers import frontier
 from vtlib.plot.style import INK, figure_of, plain, styled, subplots
 
-_STATUS = r"\s\((?:(?:proved|checked|violated|unknown),?\s?)+\)$"
+_STATUS = r"\s\((?:proved|checked|violated|unknown)[^()]*\)$"  # A guarantee, ending a legend's key.
 
 
 def attack_chart(results: pd.DataFrame, *, title: str = "") -> Figure:
+    """Each attack's error at each setting."""
     figure = figure_of(errors(results))
     figure.set_size_inches(9, 4.6)
     figure.suptitle(plain(title), size="medium")
@@ -34,6 +36,9 @@ def page_frontier(
     # A guarantee has its own table. Beside a name, "proved" would read as a pass.
     labels = [re.sub(_STATUS, "", text.get_text()) for text in drawn.get_texts()]
     drawn.remove()
+    for line in (*ax.lines, *keys):  # Nor do dashes tell of one, beside the dotted limits.
+        if isinstance(line, Line2D) and line.get_linestyle() == "--":
+            line.set_linestyle("-")
     look: dict[str, Any] = {"color": INK, "linestyle": ":", "linewidth": 1.2}
     limits = [ax.axhline(min_error_km, **look)] if min_error_km else []
     limits += [ax.axvline(max_loss_km, **look)] if max_loss_km else []

@@ -5,11 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from vtlib.core.evaluation.frontier import OVERCONFIDENT
+
 DAGGER = "†"  # Marks what rests on an overconfident attacker.
 LABELS = ["mechanism", "eps_per_km", "k", "alpha", "setting"]  # They tell settings apart.
 
 
 def distance(km: float) -> str:
+    """In whole metres, or from 1 km on in km."""
     return f"{km:,.2f} km" if km >= 0.9995 else f"{1000 * km:.0f} m"
 
 
@@ -22,13 +25,15 @@ def percent(share: float) -> str:
 
 def mechanism_name(row: Any) -> str:
     """A row's mechanism, with all its settings but ε."""
-    values = [f"{s}={row[c]:g}" for c, s in (("k", "K"), ("alpha", "α")) if _is_number(row.get(c))]
+    symbols = {"k": "K", "alpha": "α"}
+    values = [f"{symbols[name]}={row[name]:g}" for name in symbols if _is_number(row.get(name))]
     if isinstance(setting := row.get("setting"), str) and setting:
-        values.append(re.sub(r"(?<==)(-?\d+)\.0(?=,|$)", r"\1", setting))
+        values.append(re.sub(r"(?<==)(-?\d+)\.0(?=,|$)", r"\1", setting))  # 2.0 is 2.
     return f"{row['mechanism']} ({', '.join(values)})" if values else str(row["mechanism"])
 
 
 def setting_name(row: Any) -> str:
+    """What tells a row's setting from others, such as `laplace at ε = 5`."""
     eps = row["eps_per_km"]
     return mechanism_name(row) + (f" at ε = {eps:g}" if pd.notna(eps) else "")
 
@@ -42,7 +47,8 @@ def attack_name(row: Any) -> str:
 
 
 def dagger(row: Any) -> str:
-    return f" {DAGGER}" * (row.get("attack_fit") == "overconfident")
+    """The mark that follows a figure if its attacker is overconfident."""
+    return f" {DAGGER}" if row.get("attack_fit") == OVERCONFIDENT else ""
 
 
 def _is_number(value: Any) -> bool:

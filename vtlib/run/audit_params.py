@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -11,21 +11,22 @@ import yaml
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from vtlib.core.attacks.base import Attack
+from vtlib.core.attacks.baselines import Kalman
 from vtlib.core.attacks.names import ATTACKS, attacks_of, make_attack
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import files_of, mechanisms_of
 from vtlib.core.mechanisms.spec_text import split_specs
 from vtlib.core.models.configured import listed
 from vtlib.errors import InputError, one_of
-from vtlib.fleet.audit.recommend import checked_limits
+from vtlib.fleet.audit.limits import Limits
 from vtlib.fleet.risks.measure import RISKS
 from vtlib.readers.traces.read import trace_files
-from vtlib.run import manifest
 from vtlib.run.params import (
     READER_OPTIONS,
     Count,
     Names,
     Number,
+    ParameterError,
     PathText,
     Positive,
     Positives,
@@ -34,6 +35,9 @@ from vtlib.run.params import (
 )
 from vtlib.run.places import locate, locate_code
 
+# It needs no map and next to no history, so it stands where the others are starved.
+FLOOR = Kalman
+LIMITS = ("min_error_km", "max_loss_km", "max_share")
 NOTHING = "There is nothing to audit. Give mechanisms (--mechanism) or released (--released)."
 
 
@@ -111,16 +115,18 @@ class AuditParams(SceneParams):
     @pydantic.model_validator(mode="after")
     def _check_audit(self) -> Self:
         if self.released and self.traces is None:
-            raise InputError(
+            raise ParameterError(
                 "A released file is judged against the fixes that it was made from. "
-                "Add traces (--traces)."
+                "Add traces (--traces).",
+                "released",
+                "traces",
             )
         if self.key and not self.released:
-            raise InputError(
-                "A key belongs to a protected file. Give that as released (--released)."
-            )
+            message = "A key belongs to a protected file. Give that as released (--released)."
+            raise ParameterError(message, "key", "released")
         if self.key and not locate(self.key).is_file():
-            raise InputError(f"{locate(self.key)} is not a file. Check the path of key (--key).")
+            message = f"{locate(self.key)} is not a file. Check the path of key (--key)."
+            raise ParameterError(message, "key")
         for name in self.released_options or {}:
             one_of("key of released_options", name, [*READER_OPTIONS, "lag_s"])
         self.made_attacks(self.attacks)
@@ -130,21 +136,23 @@ class AuditParams(SceneParams):
 
     @pydantic.model_validator(mode="after")
     def _check_limits(self) -> Self:
-        checked_limits(**self.limits)
-        named = list(self.max_share) if isinstance(self.max_share, dict) else []
-        if self.max_share is not None and not (self.risks and {*named} <= {*self.risks}):
-            absent = ", ".join(name for name in named if name not in self.risks) or "some"
-            raise InputError(
-                f"max_share (--max-share) limits a risk that is not run. Add {absent} to risks "
-                "(--risk)."
+        limits = self.limits
+        absent = [risk for risk in limits.named_risks if risk not in self.risks]
+        if absent or (limits.max_share is not None and not self.risks):
+            raise ParameterError(
+                "max_share (--max-share) limits a risk that is not run. Add "
+                f"{', '.join(absent) or 'some'} to risks (--risk).",
+                "max_share",
+                "risks",
             )
+        limits.check_judgeable(with_risks=bool(self.risks))
         if self.search:
             self.open_to_search(self.mechanisms)
         return self
 
     @property
-    def limits(self) -> dict[str, Any]:
-        return self.model_dump(include={"min_error_km", "max_loss_km", "max_share"})
+    def limits(self) -> Limits:
+        return Limits.checked(self.min_error_km, self.max_loss_km, self.max_share)
 
     def open_to_search(self, given: Any) -> list[Callable[[float], Mechanism]]:
         """For each setting of these specs that leaves ε open, the function from ε to it."""
@@ -152,15 +160,15 @@ class AuditParams(SceneParams):
         def at(spec: str, index: int, eps_per_km: float) -> Mechanism:
             return self.made_mechanisms(spec, eps_per_km)[index]
 
-        specs = [s for s in listed("mechanisms", given) if isinstance(s, str)] if given else []
-        found: list[Callable[[float], Mechanism]] = [
-            functools.partial(at, spec, index)
-            for spec in specs
-            for index, (one, two) in enumerate(
-                zip(*(self.made_mechanisms(spec, eps) for eps in (5, 10)), strict=True)
-            )
-            if (one.eps_per_km, two.eps_per_km) == (5, 10)
-        ]
+        found: list[Callable[[float], Mechanism]] = []
+        for spec in listed("mechanisms", given) if given else []:
+            if not isinstance(spec, str):
+                continue
+            # A setting leaves ε open if it follows two different values.
+            at_5, at_10 = (self.made_mechanisms(spec, eps) for eps in (5, 10))
+            for index, (one, two) in enumerate(zip(at_5, at_10, strict=True)):
+                if (one.eps_per_km, two.eps_per_km) == (5, 10):
+                    found.append(functools.partial(at, spec, index))
         if not found:
             raise InputError(
                 "search looks for an ε, and no mechanism leaves one open. Add a spec such as "
@@ -178,9 +186,11 @@ class AuditParams(SceneParams):
         )
 
     def made_attacks(self, given: Any) -> list[Attack]:
+        """Objects as they are, names as objects, and the floor attack if it is not among them."""
         steps = self.vehitrack_steps
         items = listed("attacks", given)
-        return attacks_of([make_attack(a, steps=steps) if isinstance(a, str) else a for a in items])
+        made = attacks_of([make_attack(a, steps=steps) if isinstance(a, str) else a for a in items])
+        return made if any(type(attack) is FLOOR for attack in made) else [*made, FLOOR()]
 
     def other_inputs(self) -> dict[str, list[Path]]:
         return {
@@ -192,15 +202,3 @@ class AuditParams(SceneParams):
     @property
     def out_name(self) -> str:
         return "audit"  # Not the study's own folder, even with its parameter file.
-
-    @classmethod
-    def foreign_keys(cls) -> set[str]:
-        from vtlib.run.study_params import StudyParams
-
-        return set(StudyParams.model_fields) - set(cls.model_fields)
-
-    @classmethod
-    def from_notebook(cls, namespace: MutableMapping[str, Any]) -> Self:
-        params = super().from_notebook(namespace)
-        manifest.check_folder(params.out_dir, is_audit=True)
-        return params

@@ -1,9 +1,11 @@
 """The `vtlib` command. Imports wait until they are needed, so that `--help` is quick."""
 
 import codecs
+import contextlib
 import io
 import sys
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from vtlib.run.protect_command import protect
 
 
 def _spell_out(error: Any) -> tuple[str, int]:
+    """What to print for a letter that the terminal's encoding lacks."""
     letter = error.object[error.start]
     return "eps" if letter == "ε" else ascii(letter)[1:-1], error.start + 1
 
@@ -49,12 +52,13 @@ def main() -> None:
     """How closely can a vehicle that obfuscates its location still be tracked?"""
 
 
-def _execute(notebooks: list[Path], params: Any) -> None:
+@contextlib.contextmanager
+def _notebook_failures() -> Iterator[None]:
+    """Show a notebook's failure as one message, with exit status 1."""
     from vtlib.run.kernel import NotebookError
-    from vtlib.run.runner import run_notebooks
 
     try:
-        run_notebooks(notebooks, params)
+        yield
     except NotebookError as error:
         raise click.ClickException(str(error)) from None
 
@@ -65,8 +69,8 @@ def _execute(notebooks: list[Path], params: Any) -> None:
 @running_options
 def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: Any) -> None:
     """Run the paper's notebooks. STUDY is demo, sf, rome or a YAML file."""
-    from vtlib.run.params import read_params, study_name
-    from vtlib.run.runner import study_file, study_notebooks
+    from vtlib.run.params import ParameterError, read_params, study_name
+    from vtlib.run.runner import run_notebooks, study_file, study_notebooks
     from vtlib.run.study_params import StudyParams
 
     path = study_file(study)
@@ -74,11 +78,12 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
     typed = given(pairs, options)
     try:
         params = StudyParams.checked(values | typed)
-    except InputError as error:
-        if any(key in str(error) for key in typed):
+    except ParameterError as error:
+        if typed.keys() & set(error.keys):
             raise
         raise InputError(f"{path}: {error}") from None
-    _execute(study_notebooks(only), params)
+    with _notebook_failures():
+        run_notebooks(study_notebooks(only), params)
     click.echo(f"Results: {params.out_dir}")
 
 
@@ -96,8 +101,10 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--risk", "risks", metavar="NAME", multiple=True, help="Or none.  [default: all six]")
 @click.option("--min-error-km", metavar="KM", help="Keep the attacker this far.  [default: 0.2]")
 @click.option("--max-loss-km", metavar="KM", help="The most that the service may lose.")
-@click.option("--max-share", metavar="[RISK=]SHARE", multiple=True, help="The most of a risk: 0.1.")
-@click.option("--no-map", is_flag=True, help="Leave every true position out of the output.")
+@click.option(
+    "--max-share", metavar="[RISK=]SHARE", multiple=True, help="Of a risk.  [default: 0.2]"
+)
+@click.option("--no-map", is_flag=True, help="Leave out every position, time and id.")
 @click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
 @click.option("--send-parked", is_flag=True, default=None, help="Also report while parked.")
 @click.option("--targets", "n_targets", metavar="N", help="Trips to attack.  [default: 100]")
@@ -115,10 +122,9 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     that file. A+B applies A and then B, and a list of values is a sweep:
       --mechanism "trim(ends_km=0.2)+round(decimals=[2, 3])"
     """
-    from vtlib.fleet.audit.report import Findings
-    from vtlib.run.audit import drop_risks
+    from vtlib.fleet.audit.findings import Findings
     from vtlib.run.audit_params import NOTHING, AuditParams
-    from vtlib.run.places import shipped
+    from vtlib.run.runner import run_audit
 
     for key in ("attacks", "risks", "max_share"):
         options[key] = ",".join(options[key]) if options[key] else None
@@ -128,9 +134,8 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     params = AuditParams.checked(values)
     if not (params.mechanisms or params.released):
         raise InputError(NOTHING)
-    _execute([shipped("notebooks") / "audit.ipynb"], params)
-    if not params.risks:
-        drop_risks(params.out_dir)
+    with _notebook_failures():
+        run_audit(params, keep_notebook=params.with_map)
     for paragraph in Findings.load(params.out_dir).answer():
         click.echo(textwrap.fill(paragraph, 100, subsequent_indent="  ", break_on_hyphens=False))
     click.echo(f"Report: {params.out_dir / 'report.html'}")
@@ -140,12 +145,12 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=Path)
 def figures(folders: tuple[Path, ...]) -> None:
     """Redraw tables, figures and reports from stored results, computing nothing."""
-    from vtlib.fleet.audit.report import Findings
+    from vtlib.fleet.audit.findings import Findings
     from vtlib.paper.redraw import redraw
 
     audits = [folder for folder in folders if (folder / "parts" / "audit.parquet").exists()]
     studies = [folder for folder in folders if folder not in audits]
-    written = [Findings.load(folder).write_report(folder) for folder in audits]
+    written = [path for folder in audits for path in Findings.load(folder).write_pages(folder)]
     written += redraw(studies) if studies else []
     click.echo(f"Wrote {len(written)} file(s) in {', '.join(map(str, folders))}.")
 

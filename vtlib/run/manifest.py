@@ -57,14 +57,22 @@ def check_folder(out: Path, *, is_audit: bool) -> dict[str, Any]:
 
 
 def record(
-    params: SceneParams, notebook: str, *, seconds: float | None = None, out: Path | None = None
+    params: SceneParams,
+    notebook: str,
+    *,
+    seconds: float | None = None,
+    out: Path | None = None,
+    inputs: dict[str, str] | None = None,
 ) -> Path:
-    """Enter a finished notebook in the manifest, keeping the entries of the others."""
+    """Enter a finished notebook in the manifest, keeping the entries of the others.
+
+    By default the time, the folder and the inputs' checksums are those of `params`.
+    """
     out = out or params.out_dir
     earlier = read_manifest(out)
     common = {
         "parameters": settings(params),
-        "inputs": input_checksums(params),
+        "inputs": input_checksums(params) if inputs is None else inputs,
         "packages": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
         "hardware": _hardware(),
     }
@@ -72,9 +80,9 @@ def record(
     for name, entry in earlier.get("notebooks", {}).items():
         # An earlier notebook keeps whatever was different when it ran.
         then = {key: entry.get(key, earlier.get(key)) for key in common}
-        notebooks[name] = {key: value for key, value in entry.items() if key not in common} | {
-            key: value for key, value in then.items() if value != common[key]
-        }
+        different = {key: value for key, value in then.items() if value != common[key]}
+        own = {key: value for key, value in entry.items() if key not in common}
+        notebooks[name] = own | different
     notebooks[notebook] = {
         "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "seconds": round(params.elapsed_s if seconds is None else seconds, 1),

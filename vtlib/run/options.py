@@ -12,6 +12,7 @@ Command = Callable[..., None]
 
 
 def _with(command: Command, *options: tuple[str, str, str | None]) -> Command:
+    """Add options that take text. Each is its flag, its value's name and its help."""
     for name, metavar, text in reversed(options):
         command = click.option(name, metavar=metavar, help=text)(command)
     return command
@@ -21,7 +22,7 @@ def reader_options(command: Command) -> Command:
     """The options of `read_traces`, under the names of its arguments."""
     return _with(
         command,
-        ("--vehicle-column", "NAME", "A column with an unusual name, or file, folder or sheet."),
+        ("--vehicle-column", "NAME", "A column, A+B for two, or file, folder or sheet."),
         ("--time-column", "NAME", None),
         ("--lat-column", "NAME", None),
         ("--lon-column", "NAME", None),
@@ -30,10 +31,12 @@ def reader_options(command: Command) -> Command:
         ("--time-format", "FORMAT", "day-first, month-first, s, ms or strptime's."),
         ("--timezone", "ZONE", "Of times without an offset.  [default: UTC]"),
         ("--crs", "CRS", "Of projected coordinates, such as EPSG:32633."),
+        ("--encoding", "NAME", "Of text that is not Unicode, such as gbk or cp1251."),
     )
 
 
 def running_options(command: Command) -> Command:
+    """The options of every command that runs a notebook."""
     command = _with(
         command,
         ("--out", "DIR", "The output folder.  [default: outputs/STUDY, or outputs/audit]"),

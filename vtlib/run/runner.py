@@ -6,20 +6,25 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from vtlib.core.evaluation.pool import connect
 from vtlib.core.evaluation.results import join_parts, part_paths
+from vtlib.core.progress import is_quiet
+from vtlib.core.store import PRIVATE_MODE, SCRATCH_PREFIX, atomic
 from vtlib.errors import InputError, one_of
 from vtlib.run import manifest
 from vtlib.run.kernel import NotebookError, Terminal, execute, was_executed
 from vtlib.run.params import SceneParams
 from vtlib.run.places import shipped
 from vtlib.run.scene import road_path, trace_paths
-from vtlib.run.staging import PREFIX, Stage, staged
+from vtlib.run.staging import Stage, staged
 
 STORED = ("parts",)  # The folders that one notebook may read after another.
+AUDIT_OPTIONAL = ("risks.csv", "map.html")  # An earlier audit's would pass for this one's.
+AUDIT_NOTEBOOKS = ("notebooks/audit.ipynb", "notebooks/audit.failed.ipynb")
 
 
 def study_file(study: str) -> Path:
@@ -41,37 +46,18 @@ def study_notebooks(only: Sequence[str] = ()) -> list[Path]:
 
 
 def run_notebooks(notebooks: Sequence[Path], params: SceneParams) -> None:
-    """Execute each in a fresh kernel. Finished cells are cached, so a second run resumes."""
-    out = params.out_dir
-    trace_paths(params)
-    road_path(params)
-    earlier = manifest.check_folder(out, is_audit=notebooks[0].stem == "audit")
-    for path in notebooks:
-        if (copy := out / "notebooks" / path.name).is_file() and not was_executed(copy):
-            raise InputError(f"{copy} would be overwritten. Name another output folder (--out).")
-    if params.scheduler:
-        connect(params.scheduler).close()
+    """Execute a study's, each in a fresh kernel. Cells are cached, so a second run resumes."""
+    earlier = _check_run(notebooks, params, is_audit=False)
     # Results of other parameters are replaced together or not at all.
     as_they_finish = not earlier or earlier["parameters"] == manifest.settings(params)
-    with staged(out) as stage:
+    with staged(params.out_dir) as stage:
         stage.borrow(*STORED)
-        values = params.model_dump(mode="json") | {"out": str(stage.folder)}
         times_s: dict[str, float] = {}
         terminal = Terminal()
         for number, path in enumerate(notebooks, 1):
             _say(f"[{number}/{len(notebooks)}] {path.stem}")
-            executed, start_s = stage.folder / "notebooks" / path.name, time.monotonic()
-            failed = out / "notebooks" / f"{path.stem}.failed.ipynb"
-            try:
-                execute(path, executed, values, terminal)
-            except NotebookError as error:
-                failed.parent.mkdir(exist_ok=True)
-                shutil.copyfile(executed, failed)
-                raise NotebookError(
-                    f"{error}\nThe notebook is saved as {failed}. Running the command again "
-                    "resumes from the finished work."
-                ) from None
-            failed.unlink(missing_ok=True)
+            start_s = time.monotonic()
+            _execute(path, stage, params, terminal, keep_failed=True)
             times_s[path.stem] = time.monotonic() - start_s
             _say(f"      done in {times_s[path.stem]:,.0f} s")
             if as_they_finish or number == len(notebooks):
@@ -79,9 +65,56 @@ def run_notebooks(notebooks: Sequence[Path], params: SceneParams) -> None:
                 times_s = {}
 
 
+def run_audit(params: SceneParams, *, keep_notebook: bool) -> None:
+    """Execute the audit's notebook. Its outputs show true positions and ids, so it is private."""
+    path = shipped("notebooks") / "audit.ipynb"
+    _check_run([path], params, is_audit=True)
+    with staged(params.out_dir) as stage:
+        executed = _execute(path, stage, params, Terminal(), keep_failed=keep_notebook)
+        if keep_notebook:
+            executed.chmod(PRIVATE_MODE)
+        else:
+            executed.unlink(missing_ok=True)
+        stage.publish(replacing=[*AUDIT_OPTIONAL, *AUDIT_NOTEBOOKS])
+
+
+def _check_run(notebooks: Sequence[Path], params: SceneParams, *, is_audit: bool) -> dict[str, Any]:
+    """Refuse what would fail, before any kernel starts. Returns the folder's manifest."""
+    trace_paths(params)
+    road_path(params)
+    earlier = manifest.check_folder(params.out_dir, is_audit=is_audit)
+    for path in notebooks:
+        copy = params.out_dir / "notebooks" / path.name
+        if copy.is_file() and not was_executed(copy):
+            raise InputError(f"{copy} would be overwritten. Name another output folder (--out).")
+    if params.scheduler:
+        connect(params.scheduler).close()
+    return earlier
+
+
+def _execute(
+    path: Path, stage: Stage, params: SceneParams, terminal: Terminal, *, keep_failed: bool
+) -> Path:
+    """Run one notebook with the stage as its output folder, and return the executed copy."""
+    executed = stage.folder / "notebooks" / path.name
+    failed = stage.out / "notebooks" / f"{path.stem}.failed.ipynb"
+    values = params.model_dump(mode="json") | {"out": str(stage.folder)}
+    try:
+        execute(path, executed, values, terminal)
+    except NotebookError as error:
+        advice = "Running the command again resumes from the finished work."
+        if keep_failed:
+            with atomic(failed, private=True) as scratch:
+                shutil.copyfile(executed, scratch)
+            advice = f"The notebook is saved as {failed}. {advice}"
+        raise NotebookError(f"{error}\n{advice}") from None
+    failed.unlink(missing_ok=True)
+    return executed
+
+
 def _publish(stage: Stage, params: SceneParams, times_s: dict[str, float]) -> None:
     # Another run may be adding other notebooks to this folder, so joined files are made in place.
-    with FileLock(stage.out / f"{PREFIX}lock"):
+    with FileLock(stage.out / f"{SCRATCH_PREFIX}lock"):
         stage.publish(skip=("results.csv", "manifest.json"))
         if part_paths(stage.out):
             join_parts(stage.out)
@@ -107,5 +140,5 @@ def copy_shipped(folder: Path) -> list[Path]:
 
 
 def _say(line: str) -> None:
-    if os.environ.get("VTLIB_QUIET", "0") in ("", "0"):
+    if not is_quiet():
         print(line, file=sys.stderr, flush=True)

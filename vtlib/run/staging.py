@@ -3,16 +3,15 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from vtlib.core.store import SCRATCH_PREFIX, naming_a_full_disk, scratch_folder
+from vtlib.core.store import naming_a_full_disk, scratch_folder
 from vtlib.errors import InputError
-
-PREFIX = SCRATCH_PREFIX
 
 
 def check_writable(out: Path) -> None:
+    """Refuse an output folder that can be neither written to nor made."""
     nearest = next(folder for folder in (out, *out.parents) if os.path.lexists(folder))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         problem = "cannot be written to" if nearest.is_dir() else "is not a folder"
@@ -40,14 +39,19 @@ class Stage:
                 shutil.copytree(self.out / name, self.folder / name)
         self._changed()
 
-    def publish(self, *, skip: tuple[str, ...] = ()) -> None:
-        """Move what is new into the output folder. All copying precedes the first move."""
+    def publish(self, *, skip: Iterable[str] = (), replacing: Iterable[str] = ()) -> None:
+        """Move what is new into the output folder, with its mode. All copying precedes that.
+
+        Files named in `replacing` are removed from the output folder if the stage has none.
+        """
         moves = []
         for number, path in enumerate(self._changed()):
             if (name := path.relative_to(self.folder)).as_posix() not in skip:
                 (self.out / name).parent.mkdir(parents=True, exist_ok=True)
-                copy = shutil.copyfile(path, self.folder / f".{number}")
-                moves.append((copy, self.out / name))
+                moves.append((shutil.copy(path, self.folder / f".{number}"), self.out / name))
+        for stale in replacing:
+            if not (self.folder / stale).exists():
+                (self.out / stale).unlink(missing_ok=True)
         for copy, target in moves:
             os.replace(copy, target)
 

@@ -15,7 +15,7 @@ from vtlib.errors import AuditWarning, InputError, one_of
 OVERCONFIDENT = "overconfident"  # The `attack_fit` of an attacker with the wrong model.
 # An end of a 95% interval rests on this share of the resamples, so no more may be missing.
 _MOST_MISSING = 0.025
-_NEEDED = ("mechanism", "eps_per_km", "setting", "attack", "eie_km", "utility_loss_km")
+_NEEDED = ("mechanism", "eps_per_km", "setting", "subset", "attack", "eie_km", "utility_loss_km")
 _SCENE = ("interval_s", "region", "n_reports")  # Rows that differ in these had other targets.
 _FILTERED = {
     "utility_loss_km": "filtered_loss_km",
@@ -40,10 +40,8 @@ def check_results(results: pd.DataFrame, *columns: str) -> None:
 
 def report_only_rows(results: pd.DataFrame) -> pd.DataFrame:
     """The rows that privacy is judged by: all slots, and attacks that see nothing but reports."""
-    rows = results[results["attack"] != "given-candidates"]
-    if "subset" in rows:
-        rows = rows[rows["subset"] == "all"]
-    return rows.reset_index(drop=True)
+    counts = (results["subset"] == "all") & (results["attack"] != "given-candidates")
+    return results[counts].reset_index(drop=True)
 
 
 def strongest(results: pd.DataFrame) -> pd.DataFrame:

@@ -1,1 +1,1 @@
-"""The judge of an audit, and its report."""
+"""The audit's conclusions: `judge` decides, `wording` and `report` say it, `findings` stores it."""

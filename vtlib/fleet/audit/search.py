@@ -1,8 +1,9 @@
 """The ε that just meets some limits: chosen on validation vehicles, confirmed on the targets."""
 
+import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +11,25 @@ import pandas as pd
 
 from vtlib.core.cache import stream
 from vtlib.core.evaluation.evaluate import _check, evaluate
+from vtlib.core.evaluation.frontier import OverconfidenceWarning
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import mechanisms_of
 from vtlib.core.traces.trips import Trips
-from vtlib.errors import AuditWarning, InputError, whole
-from vtlib.fleet.audit.recommend import MaxShare, Recommendation, checked_limits, recommend
-from vtlib.fleet.risks.measure import RISKS, risks
+from vtlib.errors import InputError, whole
+from vtlib.fleet.audit.judge import Cause, Judgement, judge
+from vtlib.fleet.audit.limits import Limits, MaxShare
+from vtlib.fleet.audit.recommend import Recommendation
+from vtlib.fleet.risks import measure
 
 FIRST_EPS, LEAST_EPS, MOST_EPS = 5.0, 0.625, 160.0
 HALVINGS = 3  # Of the last doubling, which leaves ε within 9% of the edge.
+Measured = tuple[pd.DataFrame, pd.DataFrame | None]  # The results and the risks.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Search:
+    """What `search_eps` found. It prints as a paragraph."""
+
     eps_per_km: float  # NaN if no ε tried meets the limits on validation vehicles.
     tried: pd.DataFrame  # As a recommendation's table, on validation vehicles, in order of ε.
     nearest: Recommendation  # On validation vehicles.
@@ -34,29 +41,22 @@ class Search:
     def confirmed(self) -> bool:
         return self.verdict is not None and self.verdict.met
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         eps = self.tried["eps_per_km"]
         if math.isnan(self.eps_per_km):
             span = " to ".join(dict.fromkeys(f"{each:g}" for each in (eps.min(), eps.max())))
-            nearest = [f"The nearest is {self.nearest.label}."] * bool(self.nearest.label)
             said = [f"No ε tried ({span} per km) meets the limits on validation vehicles."]
-            return " ".join([*said, *nearest, *self.nearest.unmet])
+            if self.nearest.label:
+                said.append(f"The nearest is {self.nearest.label}.")
+            return " ".join([*said, *self.nearest.unmet])
         label = self.tried.loc[eps == self.eps_per_km, "label"].iloc[0]
         said = [f"On validation vehicles, {label} just meets the limits."]
         if self.eps_per_km in (LEAST_EPS, MOST_EPS):
-            said = [
-                f"On validation vehicles, {label} meets the limits, and ends the range searched."
-            ]
-        if self.verdict is not None:
-            said += (
-                ["The targets confirm it."]
-                if self.confirmed
-                else ["The targets do not confirm it."]
-            )
-            said += self.verdict.unmet
-        return " ".join(said)
-
-    __repr__ = __str__
+            said = [f"On validation vehicles, {label} meets the limits, and ends the range."]
+        if self.verdict is None:
+            return f"{said[0]} That is tuning, and no verdict."
+        said.append(f"The targets {'confirm' if self.confirmed else 'do not confirm'} it.")
+        return " ".join([*said, *self.verdict.unmet])
 
 
 def search_eps(
@@ -68,6 +68,7 @@ def search_eps(
     min_error_km: float | None = None,
     max_loss_km: float | None = None,
     max_share: MaxShare = None,
+    risks: Sequence[str] | None = None,
     confirm: bool = True,
     seed: int | None = None,
     jobs: int = 1,
@@ -77,11 +78,26 @@ def search_eps(
 ) -> Search:
     """The largest ε, and so the least loss, that meets the limits as `recommend` judges them.
 
-    `mechanism` is a spec that leaves ε out, or a function from ε to a mechanism. With a limit on
-    loss alone, it finds the smallest ε. It doubles or halves ε from 5 per km and then bisects, on
-    history's validation vehicles. The targets are run once, and only to `confirm`.
+    It doubles or halves ε from 5 per km and then bisects, on history's validation vehicles. With a
+    limit on loss alone, it finds the smallest ε.
+
+    Parameters
+    ----------
+    mechanism : str or callable
+        A spec that leaves ε out, or a function from ε to a mechanism.
+    min_error_km, max_loss_km, max_share
+        As for `recommend`.
+    risks : list of str, optional
+        The risks to measure and to limit. By default, those that `max_share` is given for.
+    confirm : bool
+        Whether to run the targets, once, at the ε that is found. Only they give a verdict.
+    history, targets, attacks, seed, jobs, scheduler, service, radius_km
+        As for `evaluate` and `risks`.
     """
-    limits = checked_limits(min_error_km, max_loss_km, max_share)
+    limits = Limits.checked(min_error_km, max_loss_km, max_share)
+    if risks is None:
+        risks = [] if limits.max_share is None else limits.named_risks or measure.RISKS
+    limits.check_judgeable(with_risks=bool(risks))
     _check(history, targets, service)
     seed = None if seed is None else whole("seed", seed, 0)
     options: dict[str, Any] = {
@@ -90,52 +106,61 @@ def search_eps(
         "scheduler": scheduler,
         "service": service,
     }
-    names = list(max_share) if isinstance(max_share, Mapping) else RISKS
+    train, validation = _validation_split(history, len(targets), seed)
+    limits_privacy = limits.min_error_km is not None or bool(risks)
+    tried: list[Measured] = []
+
+    def measured(known: Trips, attacked: Trips, eps: float) -> Measured:
+        made = _made(mechanism, eps)
+        results = evaluate(known, attacked, made, attacks, **options)
+        if not risks:
+            return results, None
+        return results, measure.risks(known, attacked, made, risks, radius_km=radius_km, **options)
+
+    def should_rise(eps: float) -> bool | None:
+        """None if this ε is both too revealing and too costly, so that no other can do."""
+        with warnings.catch_warnings(action="ignore", category=OverconfidenceWarning):
+            tried.append(measured(train, validation, eps))  # The table says so.
+        (setting,) = _judge_for_tuning(tried[-1:], limits).settings
+        causes = {miss.cause for miss in setting.misses}
+        if not limits_privacy:
+            return Cause.COSTLY in causes
+        if not causes - {Cause.COSTLY, Cause.OVERCONFIDENT}:
+            return True
+        most_km = math.inf if limits.max_loss_km is None else limits.max_loss_km
+        return None if setting.row["utility_loss_km"] > most_km else False
+
+    find_edge(should_rise)
+    nearest = Recommendation(_judge_for_tuning(tried, limits))
+    table = nearest.table.sort_values("eps_per_km", ignore_index=True)
+    met = table.loc[table["meets"], "eps_per_km"]
+    eps = float(met.max() if limits_privacy else met.min())
+    if math.isnan(eps) or not confirm:
+        return Search(eps, table, nearest)
+    on_targets = measured(history, targets, eps)
+    return Search(eps, table, nearest, *on_targets, Recommendation(judge(*on_targets, limits)))
+
+
+def _validation_split(history: Trips, n_trips: int, seed: int | None) -> tuple[Trips, Trips]:
+    """History's trips to learn from, and up to `n_trips` of its validation vehicles, in turns."""
     train, held = history.parts
     if train.n_vehicles < 2:
         raise InputError("A search needs trips of at least 3 vehicles in history. Add some.")
     order = stream(seed, "search").permutation(len(held))
     turn = pd.Series(order).groupby(held.vehicle[order]).cumcount().to_numpy()
-    held = held[sorted(order[turn.argsort(kind="stable")[: len(targets)]])]
+    return train, held[sorted(order[turn.argsort(kind="stable")[:n_trips]])]
 
-    def measured(known: Trips, attacked: Trips, eps: float) -> tuple[Any, Any]:
-        made = _made(mechanism, eps)
-        results = evaluate(known, attacked, made, attacks, **options)
-        if "max_share" not in limits:
-            return results, None
-        return results, risks(known, attacked, made, names, radius_km=radius_km, **options)
 
-    private = {name: limit for name, limit in limits.items() if name != "max_loss_km"}
-    tried: dict[float, tuple[Any, Any]] = {}
-
-    def should_rise(eps: float) -> bool | None:
-        """None if this ε is both too revealing and too costly, so that no other can do."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", ".* is overconfident ", AuditWarning
-            )  # The table says so.
-            tried[eps] = measured(train, held, eps)
-        short = recommend(*tried[eps], **(private or limits)).table.iloc[0]
-        if (
-            private
-            and short["shortfall"]
-            and short["loss_km"] > limits.get("max_loss_km", math.inf)
-        ):
-            return None
-        return bool(short["shortfall"]) != bool(private)
-
-    find_edge(should_rise)
-    frames = [
-        None if part[0] is None else pd.concat(part) for part in zip(*tried.values(), strict=True)
+def _judge_for_tuning(tried: Sequence[Measured], limits: Limits) -> Judgement:
+    """The judgement less its misses for lack of vehicles, as few are ever kept to validate on."""
+    results = pd.concat([each for each, _ in tried])
+    risks = [each for _, each in tried if each is not None]
+    judgement = judge(results, pd.concat(risks) if risks else None, limits)
+    settings = [
+        dataclasses.replace(each, misses=[m for m in each.misses if not m.is_for_lack_of_vehicles])
+        for each in judgement.settings
     ]
-    nearest = recommend(*frames, **limits)
-    table = nearest.table.sort_values("eps_per_km", ignore_index=True)
-    met = table.loc[table["meets"], "eps_per_km"]
-    eps = float(met.max() if private else met.min())
-    if math.isnan(eps) or not confirm:
-        return Search(eps, table, nearest)
-    on_targets = measured(history, targets, eps)
-    return Search(eps, table, nearest, *on_targets, recommend(*on_targets, **limits))
+    return dataclasses.replace(judgement, settings=settings)
 
 
 def find_edge(should_rise: Callable[[float], bool | None]) -> None:

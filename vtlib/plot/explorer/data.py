@@ -1,6 +1,6 @@
 """What the interactive map shows, as JSON. Positions are whole metres in the roads' plane."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,14 @@ from vtlib.core.models.configured import check_type, listed
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 from vtlib.plot.maps import position, streets_km
-from vtlib.plot.names import attack_name, dagger, setting_names
+from vtlib.plot.names import attack_name, dagger, setting_name, setting_names
 
 MOST_SLOTS = 120  # Of one trip.
 MOST_PIECES = 60_000  # Of street.
 MOST_DOTS, DOTS_A_SLOT = 100_000, (12, 80)  # Of belief. A dot is about 10 bytes.
 HELD = 0.9  # The share of a belief that its dots hold.
-_RANKS = {
-    "typical": 0.5,
-    "tracked most closely": 0,
-    "tracked least closely": 1,
-    "closer than most": 0.25,
-    "less close than most": 0.75,
-}
+PICTURE_SLOTS = 40  # Of a still picture, in which more would hide the streets.
+_QUANTILES = (0.5, 0, 1, 0.25, 0.75)  # Of the trips' errors. The map opens on the typical one.
 Json = dict[str, Any]
 
 
@@ -99,6 +94,39 @@ def map_data(
     }
 
 
+def map_of_one_trip(
+    best: Mapping[str, Any],
+    streets: np.ndarray,
+    true_km: np.ndarray,
+    reported_km: np.ndarray,
+    estimated_km: np.ndarray,
+) -> Json:
+    """The start of one trip under the attack of the row `best`, with no beliefs."""
+    about = {"name": setting_name(best), "attack": attack_name(best), "believer": None}
+    trip = {"name": "Trip 1", "true": metres(true_km), "cut": len(true_km) == PICTURE_SLOTS}
+    return {
+        "streets": lines(streets),
+        "interval_s": float(best["interval_s"]),
+        "credit": None,
+        "trips": [trip],
+        "settings": [about | {"trips": [seen(reported_km, estimated_km)]}],
+    }
+
+
+def points_km(points: Sequence[list[int] | None]) -> np.ndarray:
+    """The inverse of `metres`."""
+    return np.array([point or [np.nan, np.nan] for point in points], float) / 1000
+
+
+def street_pieces_km(street_lines: Sequence[list[int]]) -> np.ndarray:
+    """The inverse of `lines`: straight pieces as (n, 2 ends, 2)."""
+    pieces = [np.empty((0, 2, 2))]
+    for steps in street_lines:
+        points = np.cumsum(np.reshape(steps, (-1, 2)), axis=0) / 1000
+        pieces.append(np.stack([points[:-1], points[1:]], axis=1))
+    return np.concatenate(pieces)
+
+
 def metres(xy_km: np.ndarray) -> list[list[int] | None]:
     return [None if np.isnan(x) else [round(1000 * x), round(1000 * y)] for x, y in xy_km.tolist()]
 
@@ -126,18 +154,14 @@ def _near(streets: np.ndarray, xy_km: np.ndarray) -> np.ndarray:
     return streets[np.argsort(away_km, kind="stable")[:MOST_PIECES]]
 
 
-def ranked_trips(error_km: pd.Series, lengths: pd.Series) -> pd.Index:
-    """The longer half of the trips, from the least error to the greatest."""
-    return error_km[lengths >= lengths.median()].sort_values(kind="stable").index
-
-
 def _spread_of_trips(truth: Trips, errors_km: np.ndarray) -> dict[int, str]:
+    """Of the longer half of the trips, some that span the errors, with their names."""
     mean_km = pd.Series(errors_km).groupby(truth.owner).mean()
-    ranked = ranked_trips(mean_km, pd.Series(truth.lengths))
+    ranked = mean_km[truth.lengths >= np.median(truth.lengths)].sort_values(kind="stable").index
     chosen: dict[int, str] = {}
-    for words, rank in _RANKS.items():
-        trip = int(ranked[min(int(rank * len(ranked)), len(ranked) - 1)])
-        chosen.setdefault(trip, f"Trip {len(chosen) + 1}: {words}")
+    for quantile in _QUANTILES:
+        trip = int(ranked[min(int(quantile * len(ranked)), len(ranked) - 1)])
+        chosen.setdefault(trip, f"Trip {len(chosen) + 1}")
     return chosen
 
 

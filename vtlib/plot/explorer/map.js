@@ -2,6 +2,8 @@
 (() => {
   const part = (name) => document.getElementById(`map-${name}`);
   const data = JSON.parse(part("data").textContent);
+  part("still").remove();
+  document.getElementById("map").hidden = false;
   const [INK, ORANGE, BLUE, PINK] = ["#222222", "#de8f05", "#0173b2", "#c76bb0"];
   const [x, y] = [{ field: "x" }, { field: "y" }];
 
@@ -83,6 +85,12 @@
       `The attacker's guess is ${distance(apart(at, guess))} off.`;
   }
 
+  function meanError(setting, index) {
+    const { estimated } = setting.trips[index];
+    const errors = data.trips[index].true.map((at, step) => apart(at, estimated[step]));
+    return distance(errors.reduce((sum, error) => sum + error) / errors.length);
+  }
+
   function showTrip() {
     const { setting, ...trip } = chosen();
     layers.route.data = columns(trip.true);
@@ -90,8 +98,12 @@
     layers.guesses.data = columns(trip.estimated);
     part("time").max = trip.true.length - 1;
     part("belief").hidden = !trip.belief;
-    const total = trip.true.reduce((sum, at, i) => sum + apart(at, trip.estimated[i]), 0);
-    const mean = distance(total / trip.true.length);
+    // How closely a trip is tracked depends on the setting, so its label follows that.
+    for (const [index, option] of [...part("trip").options].entries()) {
+      const name = data.trips[index].name.split(":")[0]; // Earlier releases stored a rank too.
+      option.text = `${name}: guessed ${meanError(setting, index)} off`;
+    }
+    const mean = meanError(setting, part("trip").selectedIndex);
     const other = setting.believer && setting.believer !== setting.attack;
     part("about").textContent = [
       trip.cut && "Only the first part of this trip is shown.",

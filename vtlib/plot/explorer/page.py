@@ -10,14 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from vtlib.core.store import FORMAT_VERSION, atomic
+from vtlib.plot.explorer.data import PICTURE_SLOTS, points_km, street_pieces_km
+from vtlib.plot.maps import trip_map
+from vtlib.plot.style import png
 
 
-def templates(*folders: Path) -> jinja2.Environment:
-    """Templates in which all text is escaped. They can include the map's."""
+def templates(folder: Path) -> jinja2.Environment:
+    """A folder's templates, in which all text is escaped."""
     found = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([*folders, Path(__file__).parent]),
+        loader=jinja2.FileSystemLoader(folder),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -28,7 +32,7 @@ def templates(*folders: Path) -> jinja2.Environment:
 
 
 @functools.cache
-def scripts() -> tuple[str, ...]:
+def _scripts() -> tuple[str, ...]:
     """BokehJS, and the map's own script."""
     from bokeh.resources import Resources
 
@@ -43,8 +47,13 @@ def _policy(allowed: tuple[str, ...]) -> str:
     return f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {sources}"
 
 
-def write_page(path: Path, page: str) -> Path:
-    with atomic(path) as scratch:
+def image_address(kind: str, content: bytes) -> str:
+    """An image as a `data:` address, so that a page holds it itself."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def write_page(path: Path, page: str, *, private: bool = False) -> Path:
+    with atomic(path, private=private) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace", newline="\n")
     return path
 
@@ -55,13 +64,26 @@ class Explorer:
 
     data: dict[str, Any]
 
+    def picture(self) -> Figure:
+        """The start of the first trip under the first setting, as a still figure."""
+        setting = self.data["settings"][0]
+        true, shown = self.data["trips"][0]["true"], setting["trips"][0]
+        layers = [true, shown["reported"], shown["estimated"]]
+        return trip_map(
+            street_pieces_km(self.data["streets"]),
+            *(points_km(layer[:PICTURE_SLOTS]) for layer in layers),
+            title=f"{setting['name']}, against {setting['attack']}",
+        )
+
     def html(self) -> str:
-        page = templates().get_template("alone.html.jinja")
-        return page.render(map=self.data, scripts=scripts())
+        """The page. Where scripts cannot run, as in JupyterLab's viewer, it shows `picture`."""
+        picture = image_address("png", png(self.picture(), dpi=110))
+        page = templates(Path(__file__).parent).get_template("map.html.jinja")
+        return page.render(map=self.data, picture=picture, scripts=_scripts())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write it as one HTML file."""
-        return write_page(Path(path), self.html())
+        """Write it as one HTML file, which only its owner may read."""
+        return write_page(Path(path), self.html(), private=True)
 
     def _repr_html_(self) -> str:
         # In a frame, it needs no extension and cannot meet the notebook's own scripts or styles.

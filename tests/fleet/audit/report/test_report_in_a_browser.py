@@ -36,12 +36,12 @@ def visit(browser):
     context.set_default_timeout(120_000)
 
     def visit(path, width=1200):
-        page, address = context.new_page(), path.as_uri()
+        page, beside = context.new_page(), path.parent.as_uri()
         page.set_viewport_size({"width": width, "height": 850})
         page.on("console", lambda m: m.type in ("error", "warning") and faults.append(m.text))
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda r: r.url == address or r.url[:5] == "data:" or faults.append(r))
-        page.goto(address)
+        page.on("request", lambda r: r.url.startswith((beside, "data:")) or faults.append(r))
+        page.goto(path.as_uri())
         return page
 
     yield visit
@@ -55,7 +55,7 @@ def drawn(page):
 
 
 def test_the_map_pans_zooms_and_steps_through_the_true_belief(audited, folder, visit):
-    page = drawn(visit(folder / "report.html"))
+    page = drawn(visit(folder / "map.html"))
     plot = page.locator("#map-plot")
     plot.scroll_into_view_if_needed()
     box, first = plot.bounding_box(), np.array(page.evaluate(VIEW))
@@ -106,11 +106,9 @@ def test_the_map_pans_zooms_and_steps_through_the_true_belief(audited, folder, v
 
 
 def test_it_reads_on_a_phone_and_on_paper_and_users_text_stays_text(audited, folder, visit):
-    page = drawn(visit(folder / "report.html", 390))
+    page = visit(folder / "report.html", 390)
     assert page.title() == f"Location privacy audit: {audited.markup} (simulated)"
     assert page.locator("img[onerror], dd b").count() == 0
-    page.get_by_label("Setting").select_option(index=2)
-    assert page.locator("#map-setting option").nth(2).text_content().startswith(audited.markup)
     for summary in page.locator("summary").all():
         summary.click()
 
@@ -135,15 +133,49 @@ def test_it_reads_on_a_phone_and_on_paper_and_users_text_stays_text(audited, fol
     page.wait_for_function("() => (i => i.currentSrc === i.src)(document.querySelector('.chart'))")
     assert page.evaluate("document.documentElement.scrollWidth") == 680
     assert page.evaluate(SMALLEST_TEXT) >= 11 and chart_text_px() >= 9.5
-    assert page.locator(".paper img").is_visible() and not page.locator("#map").is_visible()
     assert page.locator("details table").last.evaluate("(table) => table.checkVisibility()")
+
+
+def test_the_trips_labels_follow_the_setting_and_back_keeps_them_in_step(audited, folder, visit):
+    def state():
+        trip = page.locator("#map-trip option:checked").text_content()
+        assert f"is {re.fullmatch('Trip .: guessed (.*) off', trip)[1]} off" in page.inner_text(
+            "#map-about"
+        )
+        seconds = 20 * int(page.input_value("#map-time"))
+        assert page.inner_text("#map-now").startswith(f"{seconds // 60} min {seconds % 60} s")
+        return page.locator("#map-trip option").all_text_contents()
+
+    page = visit(folder / "report.html")
+    page.get_by_role("link", name="The map").click()
+    page.wait_for_url("**/map.html")
+    drawn(page)
+    first = state()
+    page.get_by_label("Setting").select_option(index=2)
+    assert page.input_value("#map-setting").startswith(audited.markup)
+    page.locator("#map-trip").select_option(index=2)
+    page.get_by_label("Step on").click()
+    assert state() != first
+    page.goto((folder / "report.html").as_uri())
+    page.go_back()
+    drawn(page)
+    state()
+
+
+def test_where_no_script_runs_the_map_is_a_picture(browser, folder):
+    with browser.new_context(offline=True, java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto((folder / "map.html").as_uri())
+        assert page.locator("img").bounding_box()["height"] > 300
+        assert not page.locator("#map").is_visible()
 
 
 def test_the_map_works_as_a_notebooks_output(audited, visit, tmp_path):
     shown = vt.plot.explore(audited.results, [4, 0])._repr_html_()
     (tmp_path / "cell.html").write_text(f'<!doctype html><meta charset="utf-8">{shown}', "utf-8")
     frame = drawn(visit(tmp_path / "cell.html").frames[1])
-    assert frame.locator("#map-trip option").all_text_contents() == ["Trip 4", "Trip 0"]
+    labels = frame.locator("#map-trip option").all_text_contents()
+    assert [label.split(":")[0] for label in labels] == ["Trip 4", "Trip 0"]
     frame.get_by_label("Step on").click()
-    true_m = 1000 * audited.scene.targets[4].xy_km[1]
+    true_m = 1000 * audited.audit.scene.targets[4].xy_km[1]
     assert frame.evaluate(LAYER, "vehicle")[0] == pytest.approx(true_m, abs=1)

@@ -3,14 +3,28 @@
 import numpy as np
 import pandas as pd
 import pytest
+from made_up_results import row
 from made_up_risks import risk_row
 
 import vtlib as vt
 from vtlib.core.mechanisms.names import KINDS
-from vtlib.fleet.audit.report import sentences, verdicts
-from vtlib.fleet.audit.report.facts import without_ids
-from vtlib.fleet.audit.report.mechanisms import DOES, explained
-from vtlib.plot.names import percent, setting_name
+from vtlib.fleet.audit import wording
+from vtlib.fleet.audit.report import sentences
+from vtlib.fleet.audit.report.mechanisms import DOES, describe
+from vtlib.fleet.risks.trial import NO_CHANGE
+from vtlib.plot.names import percent
+
+
+def judged(risks=None, error_km=0.4, fit="ok"):
+    """The verdicts on a setting that has these rows of risks."""
+    results = pd.DataFrame([row("mine", 5, 0.3, error_km, attack_fit=fit)])
+    results["eie_low_km"] = 0.9 * error_km
+    risks = risks and pd.DataFrame(risks)
+    return vt.recommend(results, risks, min_error_km=0.2).judgement
+
+
+def setting(*arguments, **options):
+    return judged(*arguments, **options).settings[0]
 
 
 def verdict(share, *, risk="home", unprotected=1.0, fit="ok", **columns):
@@ -18,8 +32,7 @@ def verdict(share, *, risk="home", unprotected=1.0, fit="ok", **columns):
         risk_row("none", np.nan, risk, unprotected),
         risk_row("mine", 5, risk, share, **columns),
     ]
-    front = pd.DataFrame({"attack_fit": [fit]}, ["mine at ε = 5"])
-    return verdicts.by_setting(front, pd.DataFrame(rows))["mine at ε = 5"][0]
+    return next(each for each in setting(rows, fit=fit).risks if each.risk == risk)
 
 
 @pytest.mark.parametrize(
@@ -36,32 +49,33 @@ def verdict(share, *, risk="home", unprotected=1.0, fit="ok", **columns):
         ({"share": 0.0, "margin": 0.4}, "Unclear", "too few cases"),
         ({"share": 0.0, "fit": "overconfident"}, "Unclear", "wrong model"),
         ({"share": 0.0, "unprotected": 0.03}, "Unclear", "fails with no protection too"),
+        ({"share": 1.0, "n_vehicles": 3}, "Too few vehicles", "do not read the lack of one as"),
+        ({"share": np.nan, "reason": NO_CHANGE}, "Does not apply", "pseudonym"),
         ({"share": np.nan}, "Not tested", "cannot show"),
     ],
 )
 def test_a_failed_attack_is_never_called_privacy(given, level, words):
     found = verdict(**given)
-    assert found.level == level and words in found.text()
-    assert ("†" in found.mark) == ("fit" in given) == ("overconfident" in found.line())
+    assert found.level == level.lower() and words in wording.finding(found)
 
 
 def test_singling_out_is_judged_at_three_sightings():
     rows = [risk_row("mine", 5, "singled_out", n / 10, sightings=n) for n in range(1, 7)]
-    (found,) = verdicts.by_setting(pd.DataFrame({"attack_fit": []}), pd.DataFrame(rows))[
-        "mine at ε = 5"
-    ]
-    assert "vehicle 3 times" in found.text() and "300 in 30% of tries" in found.text()
+    (said,) = (wording.finding(each) for each in setting(rows).risks if each.is_measured)
+    assert "vehicle 3 times" in said and "300 in 30% of tries" in said
 
 
 def test_what_leaks_is_named_apart_from_what_is_not_known():
-    found = [verdict(0.9), verdict(0, risk="stop", margin=0.4), verdict(np.nan, risk="rejoined")]
-    said = ["It still leaks: homes (90%).", "Unclear: stops.", "Not tested: rejoining."]
-    assert verdicts.leaks(found) == said
-    assert "no leak" not in " ".join(verdicts.leaks(found[1:]))
-    assert sentences.unlimited(found, {"max_share": 0.1}) == ""
-    both = [found[0], verdict(0.3, risk="stop")]
-    assert "set on stops, so" in sentences.unlimited(both, {"max_share": {"home": 0.95}})
-    assert "better ones may" in verdicts.leaks([verdict(0.02)])[0]
+    rows = [risk_row("mine", 5, "home", 0.9), risk_row("mine", 5, "stop", 0, margin=0.4)]
+    assert wording.leaks(setting(rows)) == ["It still leaks: homes (90%).", "Unclear: stops."]
+    assert wording.leaks(setting(rows[1:])) == ["Unclear: stops."]
+    assert "better ones may" in wording.leaks(setting([risk_row("mine", 5, "home", 0.02)]))[0]
+
+
+def test_it_says_that_places_were_attacked_without_rejoining_first():
+    for risk in "rejoined", "home":
+        said = " ".join(wording.untested(setting([risk_row("mine", 5, risk, 0.1)])))
+        assert ("rejoins the pseudonyms first" in said) == (risk == "rejoined")
 
 
 @pytest.mark.parametrize(
@@ -74,8 +88,7 @@ def test_what_leaks_is_named_apart_from_what_is_not_known():
     ],
 )
 def test_tracking_is_judged_on_the_cautious_end(error_km, fit, level):
-    best = pd.Series({"eie_km": error_km, "eie_low_km": 0.9 * error_km, "attack_fit": fit})
-    assert verdicts.of_tracking(best, 0.2) == level
+    assert setting(error_km=error_km, fit=fit).tracking == level.lower()
 
 
 def test_a_rare_leak_is_not_rounded_to_none():
@@ -86,11 +99,10 @@ def test_a_rare_leak_is_not_rounded_to_none():
 
 @pytest.mark.parametrize(("other_km", "compared"), [(0.1262, False), (0.1204, True)])
 def test_no_sentence_compares_a_number_with_itself(other_km, compared):
-    row = {"mechanism": "laplace", "eps_per_km": 5, "attack": "hmm", "aware": True}
-    row |= {"eie_km": 0.1264, "utility_loss_km": 0.1264, "filtered_loss_km": other_km}
-    row |= {"utility_loss_s": 9, "dispatch_delay_s": 4, "sent_share": 1}
-    best = pd.Series(row, name=setting_name(row))
-    near = pd.DataFrame([row | {"subset": "near_fix", "eie_km": other_km}])
+    best = {"mechanism": "laplace", "eps_per_km": 5, "attack": "hmm", "aware": True}
+    best |= {"eie_km": 0.1264, "utility_loss_km": 0.1264, "filtered_loss_km": other_km}
+    best |= {"utility_loss_s": 9, "dispatch_delay_s": 4, "sent_share": 1}
+    near = pd.DataFrame([best | {"subset": "near_fix", "eie_km": other_km}])
     for said in sentences.near_fix(near, best), " ".join(sentences.service(best)):
         assert ("120 m" in said) == compared and said.count("126 m") <= 1
 
@@ -103,9 +115,7 @@ def test_a_proof_is_given_as_the_odds_that_it_allows():
 
 
 def sentences_of(given):
-    made = dict(enumerate(vt.mechanisms_of(given, 5)))
-    front = pd.DataFrame({"mechanism": [m.name for m in made.values()]}, list(map(str, made)))
-    return [said for _, said in explained(front, {str(i): m for i, m in made.items()})]
+    return [describe(mechanism) for mechanism in vt.mechanisms_of(given, 5)]
 
 
 def test_every_mechanism_is_explained_with_its_values():
@@ -114,8 +124,8 @@ def test_every_mechanism_is_explained_with_its_values():
         wraps = name in ("transprotect", "filter")
         (said,) = sentences_of(f"laplace+{name}" if wraps else name)
         assert "a set amount" not in said and said.count("; then it ") == wraps
-    assert sentences_of("trim(ends_km=[0.2, 1.5])+cell(size_km=0.3)+laplace+filter") == [
-        "It sends nothing while parked, nor along the first and last 200 m or 1.50 km of a trip; "
+    assert sentences_of("trim(ends_km=1.5)+cell(size_km=0.3)+laplace+filter") == [
+        "It sends nothing while parked, nor within 1.50 km of where a trip starts or ends; "
         "then it sends the middle of the vehicle's square, on a grid of 300 m; then it moves each "
         "position in a fresh random direction, by 400 m on average; then it smooths those reports "
         "on the vehicle, and sends what suits the service best."
@@ -135,10 +145,3 @@ def test_users_own_code_is_not_taken_for_the_built_in_of_its_name():
     chain, subclass = sentences_of([vt.mechanisms_of("trim")[0] + round, Leaky(eps_per_km=5)])
     assert chain.endswith("cannot explain (it says: “Keeps {all} of it.”).")
     assert "your own code" in subclass and "400 m" not in subclass
-
-
-def test_warnings_lose_the_ids_that_they_quote():
-    ids = {"5", "van-a", "abboip", "x" * 40}
-    said = f"5 of 9, such as '5', 'van-a', '{'x' * 30}...' in a/van-a/new_abboip.txt by 'id': 5.5 m"
-    hidden = "5 of 9, such as ?, ?, ? in a/?/?.txt by 'id': 5.5 m"
-    assert without_ids(said, ids) == hidden.replace("?", "(an id)")

@@ -1,5 +1,1 @@
-"""What an audit found, in words, tables and pictures, and as one self-contained page."""
-
-from vtlib.fleet.audit.report.findings import Findings
-
-__all__ = ["Findings"]
+"""An audit's findings as one self-contained page."""

@@ -5,8 +5,6 @@ import string
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import pandas as pd
-
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.fleet.released import Released
 from vtlib.plot.names import distance
@@ -19,7 +17,7 @@ DOES = {
     "h3": "sends the middle of the vehicle's hexagon, on the H3 grid of resolution {resolution}",
     "offset": "shifts all positions of a {per} by the same {km}, in one random direction",
     "coarse": "adds a lasting random shift and sends the middle of a square of {size_km}",
-    "trim": "sends nothing while parked, nor along the first and last {ends_km} of a trip",
+    "trim": "sends nothing while parked, nor within {ends_km} of where a trip starts or ends",
     "split": "cuts the track into pieces of {piece_s} under fresh pseudonyms, {gap_s} apart",
     "pseudonym": "takes a fresh pseudonym for each {per}, and moves no position",
     "less-often": "sends only one position in {every}, and holds back the rest",
@@ -44,49 +42,29 @@ _DERIVED: dict[str, tuple[str, Callable[[float], float]]] = {  # Distances, from
     "noise": ("eps_per_km", lambda eps: 2 / eps),
     "step": ("decimals", lambda decimals: 111.2 / 10**decimals),
 }
-Link = tuple[str, Mapping[str, Any]]  # A sentence with fields, and the settings that fill them.
 
 
-def explained(front: pd.DataFrame, made: Mapping[str, Mechanism]) -> list[tuple[str, str]]:
-    """Each mechanism of `front`, and its sentence with the values that were tried.
-
-    `made` has the mechanism behind each row. Without it, the row's names and values must do.
-    """
-    tried: dict[tuple[str, tuple[str, ...]], list[list[Link]]] = {}
-    for name, row in front.iterrows():
-        values = row.dropna().to_dict()
-        by_name = ((DOES.get(part, _OWN), values) for part in row["mechanism"].split("+"))
-        links = list(_links(made[str(name)]) if name in made else by_name)
-        tried.setdefault((row["mechanism"], tuple(text for text, _ in links)), []).append(links)
-    return [
-        (name, f"It {'; then it '.join(map(_filled, zip(*each, strict=True)))}.")
-        for (name, _), each in tried.items()
-    ]
+def describe(mechanism: Mechanism) -> str:
+    """What one setting does, with its values."""
+    return f"It {'; then it '.join(_steps(mechanism))}."
 
 
-def _links(mechanism: Mechanism) -> Iterator[Link]:
+def _steps(mechanism: Mechanism) -> Iterator[str]:
     if isinstance(mechanism, Released):
-        yield _RELEASED, {}
+        yield _RELEASED
     elif not mechanism.built_in():
         own = getattr(mechanism, "_function", type(mechanism))
-        said = inspect.cleandoc(getattr(own, "func", own).__doc__ or "").split("\n\n")[0]
-        yield f"{_OWN} (it says: “{{said}}”)" if said else _OWN, {"said": " ".join(said.split())}
+        docstring = inspect.cleandoc(getattr(own, "func", own).__doc__ or "")
+        summary = " ".join(docstring.split("\n\n")[0].split())
+        yield f"{_OWN} (it says: “{summary}”)" if summary else _OWN
     else:
         values = mechanism.settings()
         wrapped = [value for value in values.values() if isinstance(value, Mechanism)]
         for link in getattr(mechanism, "links", wrapped):
-            yield from _links(link)
+            yield from _steps(link)
         if does := DOES.get(type(mechanism).name):  # A plain chain adds nothing of its own.
-            yield does, values
-
-
-def _filled(same: tuple[Link, ...]) -> str:
-    """One link's sentence, with each field's values over the settings."""
-    text, words = same[0][0], {}
-    for field in filter(None, (part[1] for part in string.Formatter().parse(text))):
-        *most, last = dict.fromkeys(_in_words(field, values) for _, values in same)
-        words[field] = f"{', '.join(most)} or {last}" if most else last
-    return text.format(**words)
+            fields = [field for _, field, _, _ in string.Formatter().parse(does) if field]
+            yield does.format(**{field: _in_words(field, values) for field in fields})
 
 
 def _in_words(field: str, values: Mapping[str, Any]) -> str:
@@ -96,4 +74,4 @@ def _in_words(field: str, values: Mapping[str, Any]) -> str:
         return value
     if to_km or field.endswith("km"):
         return distance(to_km(value) if to_km else value)
-    return f"{value:g}{' s' * field.endswith('_s')}"
+    return f"{value:g} s" if field.endswith("_s") else f"{value:g}"

@@ -1,22 +1,23 @@
 """The report's tables, as text. Each row opens with its mechanism and its ε."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
+from vtlib.fleet.audit.judge import BASELINE, Judgement, RiskVerdict, Row, has_few_vehicles
 from vtlib.fleet.audit.report.sentences import seconds
-from vtlib.fleet.audit.report.verdicts import UNTESTED, Verdict, share_span
-from vtlib.plot.names import attack_name, dagger, distance, mechanism_name, percent
+from vtlib.fleet.audit.wording import RISK_WORDS, share_with_interval
+from vtlib.plot.names import DAGGER, attack_name, dagger, distance, mechanism_name, percent
 
 MECHANISM, EPS, ABSENT = "Mechanism", "ε per km", "–"
 _HOLDS = ("proved", "checked")
 
 
-def span(row: Any, name: str) -> str:
-    """A mean with its interval."""
+def span(row: Row, name: str) -> str:
+    """A mean with its interval, unless too few vehicles would make that too narrow."""
     mean, low, high = (distance(row[f"{name}{part}_km"]) for part in ("", "_low", "_high"))
-    if low == high:
+    if low == high or has_few_vehicles(row):
         return mean
     return f"{mean} ({low.removesuffix(' ' + high.split()[1])} to {high})"
 
@@ -25,37 +26,41 @@ def _or_absent(words: Callable[[float], str], value: Any) -> str:
     return words(value) if pd.notna(value) else ABSENT
 
 
-def _setting(row: Any, mark: str) -> dict[str, str]:
+def _setting(row: Row, mark: str) -> dict[str, str]:
     eps = f"{row['eps_per_km']:g}" if pd.notna(row["eps_per_km"]) else ""
     return {MECHANISM: mechanism_name(row) + mark, EPS: eps}
 
 
-def settings(front: pd.DataFrame) -> pd.DataFrame:
+def _strongest_rows(judgement: Judgement) -> list[Row]:
+    return [setting.row for setting in judgement.settings]
+
+
+def settings(judgement: Judgement) -> pd.DataFrame:
     return pd.DataFrame(
         _setting(row, dagger(row))
         | {
             "Reports are off by": _or_absent(distance, row["report_error_km"]),
             "Best attack": attack_name(row),
             "Its mean error": span(row, "eie"),
-            "Worst-off tenth": _or_absent(distance, row["worst_tenth_km"]),
+            "Worst-off tenth": _or_absent(distance, row.get("worst_tenth_km")),
             "Within 100 m": percent(row["within_100m"]),
             "Service's loss": span(row, "utility_loss"),
         }
-        for row in front.to_dict("records")
+        for row in _strongest_rows(judgement)
     )
 
 
-def service(front: pd.DataFrame) -> pd.DataFrame:
+def service(judgement: Judgement) -> pd.DataFrame:
     return pd.DataFrame(
         _setting(row, dagger(row))
         | {
             "Distance off by": span(row, "utility_loss"),
-            "After filtering": _or_absent(distance, row["filtered_loss_km"]),
+            "After filtering": _or_absent(distance, row.get("filtered_loss_km")),
             "Time off by": _or_absent(seconds, row["utility_loss_s"]),
-            "Dispatch delay": _or_absent(seconds, row["dispatch_delay_s"]),
-            "Positions sent": _or_absent(percent, row["sent_share"]),
+            "Dispatch delay": _or_absent(seconds, row.get("dispatch_delay_s")),
+            "Positions sent": _or_absent(percent, row.get("sent_share")),
         }
-        for row in front.to_dict("records")
+        for row in _strongest_rows(judgement)
     )
 
 
@@ -74,50 +79,64 @@ def attacks(results: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def risks(verdicts: Mapping[str, Sequence[Verdict]]) -> pd.DataFrame:
-    rows = []
-    for verdict in (verdict for each in verdicts.values() for verdict in each):
-        row, baseline = verdict.row, verdict.baseline or {}
-        figures = {
-            "Found": share_span(row),
-            "Worst-off tenth": _or_absent(percent, row["worst_tenth"]),
-            "Control": percent(row["control"]),
-            "Unprotected": _or_absent(percent, baseline.get("share")),
-            "Cases": f"{row['n']:,}",
-        }
-        named = _setting(row, verdict.mark) | {
-            "Risk": verdict.words.title,
-            "Verdict": verdict.level,
-        }
-        rows.append(
-            named | (dict.fromkeys(figures, ABSENT) if verdict.level == UNTESTED else figures)
-        )
-    return pd.DataFrame(rows)
+def risks(judgement: Judgement) -> pd.DataFrame:
+    return pd.DataFrame(
+        _setting(verdict.row, mark if verdict.is_measured else "")
+        | {"Risk": RISK_WORDS[verdict.risk].title, "Verdict": verdict.level.capitalize()}
+        | _risk_figures(verdict)
+        for mark, verdicts in risks_by_setting(judgement).values()
+        for verdict in verdicts
+        if verdict.row
+    )
 
 
-def guarantees(front: pd.DataFrame) -> pd.DataFrame:
+def risks_by_setting(judgement: Judgement) -> dict[str, tuple[str, Sequence[RiskVerdict]]]:
+    """Each setting's mark of doubt and its verdicts, with no protection first."""
+    found = {BASELINE: ("", judgement.unprotected)}
+    found |= {each.name: (dagger(each.row), each.risks) for each in judgement.settings}
+    return {name: pair for name, pair in found.items() if any(verdict.row for verdict in pair[1])}
+
+
+def _risk_figures(verdict: RiskVerdict) -> dict[str, str]:
+    columns = "Found", "Worst-off tenth", "Control", "Unprotected", "Cases"
+    if not verdict.is_measured:
+        return dict.fromkeys(columns, ABSENT)
+    row, baseline = verdict.row, verdict.baseline or {}
+    figures = (
+        share_with_interval(row),
+        _or_absent(percent, row["worst_tenth"]),
+        percent(row["control"]),
+        _or_absent(percent, baseline.get("share")),
+        f"{row['n']:,}",
+    )
+    return dict(zip(columns, figures, strict=True))
+
+
+def guarantees(judgement: Judgement) -> pd.DataFrame:
     """Settings with the same status for the same reason share a row."""
-    names = [mechanism_name(row) + dagger(row) for row in front.to_dict("records")]
-    keys = ["named", "guarantee", "guarantee_reason"]
+    eps_values: dict[tuple[str, str, str], list[str]] = {}
+    for row in _strongest_rows(judgement):
+        name, eps = _setting(row, dagger(row)).values()
+        eps_values.setdefault((name, row["guarantee"], row["guarantee_reason"]), []).append(eps)
     return pd.DataFrame(
         {
             MECHANISM: name,
-            EPS: ", ".join(f"{eps:g}" for eps in rows["eps_per_km"].dropna()),
+            EPS: ", ".join(filter(None, eps)),
             "Guarantee": status,
             "It covers": "one report at a time" if status in _HOLDS else "nothing",
             "How it is known": reason,
         }
-        for (name, status, reason), rows in front.assign(named=names).groupby(
-            keys, sort=False, dropna=False
-        )
+        for (name, status, reason), eps in eps_values.items()
     )
 
 
 def folded(table: pd.DataFrame) -> pd.DataFrame:
     """With the mechanism and its ε as one column, and none that is empty."""
-    settings = [
-        f"{name.removesuffix(' †')} at ε = {eps}{' †' * name.endswith(' †')}" if eps else name
-        for name, eps in zip(table[MECHANISM], table[EPS], strict=True)
-    ]
-    table = table.assign(**{MECHANISM: settings}).drop(columns=EPS)
+    names = list(map(_with_eps, table[MECHANISM], table[EPS]))
+    table = table.assign(**{MECHANISM: names}).drop(columns=EPS)
     return table.loc[:, (table != ABSENT).any()].rename(columns={MECHANISM: "Setting"})
+
+
+def _with_eps(mechanism: str, eps: str) -> str:
+    name, space_and_dagger, _ = mechanism.partition(f" {DAGGER}")
+    return f"{name} at ε = {eps}{space_and_dagger}" if eps else mechanism

@@ -1,0 +1,95 @@
+"""An audit's answer: the judge's, with what only the whole run knows. It is verdict.json."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from vtlib.fleet.audit import wording
+from vtlib.fleet.audit.facts import Facts
+from vtlib.fleet.audit.judge import Judgement, Miss, RiskVerdict, SettingVerdict
+
+VERDICT_VERSION = 1
+_RISK_FIGURES = ("share", "share_low", "share_high", "control", "n", "n_vehicles")
+_TRACKING_FIGURES = ("eie_km", "eie_low_km", "eie_high_km", "n_vehicles")
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    """What the terminal, the report, the notebook and verdict.json all draw on."""
+
+    judgement: Judgement
+    facts: Facts
+
+    @property
+    def subject(self) -> SettingVerdict:
+        """The setting to open with. A released file is what the fleet sends today, so it leads."""
+        ranked = self.judgement.ranked
+        return next((each for each in ranked if each.name in self.facts.released), ranked[0])
+
+    @property
+    def untested_columns(self) -> list[str]:
+        """A sentence for each released file whose other columns its recipient sees too."""
+        return [
+            f"The file '{name}' has other columns, which its recipient sees and which were not "
+            f"tested: {wording.in_a_row(columns)}."
+            for name, columns in self.facts.released.items()
+            if columns
+        ]
+
+    @property
+    def untested(self) -> list[str]:
+        """What this audit leaves open about its subject and its choice."""
+        said = [*self.untested_columns, *wording.untested(self.subject)]
+        said += wording.untested(self.judgement.ranked[0])
+        if self.facts.simulated_fleet:
+            said.append("Real drivers were not tested, as the fleet is simulated.")
+        return list(dict.fromkeys(said))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*wording.warnings(self.judgement), *self.facts.warnings]
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of verdict.json. docs/report.md describes it."""
+        judgement, choice = self.judgement, self.judgement.choice
+        return {
+            "format_version": VERDICT_VERSION,
+            "met": judgement.met,
+            "choice": choice.spec if choice else None,
+            "unmet": wording.unmet(judgement.ranked[0]),
+            "untested": self.untested,
+            "warnings": self.warnings,
+            "limits": judgement.applied_limits,
+            "interval_s": _figure(self.subject.row["interval_s"]),
+            "send_parked": self.facts.send_parked,
+            "settings": [_setting(setting) for setting in judgement.ranked],
+        }
+
+
+def _setting(setting: SettingVerdict) -> dict[str, Any]:
+    row = setting.row
+    tracking = {"verdict": setting.tracking, "attack": row["attack"], "fit": row["attack_fit"]}
+    return {
+        "name": setting.name,
+        "spec": setting.spec,
+        "meets": setting.meets,
+        "misses": [_miss(miss) for miss in setting.misses],
+        "tracking": tracking | {name: _figure(row[name]) for name in _TRACKING_FIGURES},
+        "utility_loss_km": _figure(row["utility_loss_km"]),
+        "risks": {verdict.risk: _risk(verdict) for verdict in setting.risks},
+    }
+
+
+def _miss(miss: Miss) -> dict[str, Any]:
+    figures = {name: _figure(getattr(miss, name)) for name in ("limit", "measured", "cautious")}
+    return {"cause": miss.cause, "risk": miss.risk or None, **figures}
+
+
+def _risk(verdict: RiskVerdict) -> dict[str, Any]:
+    figures = {name: _figure(verdict.row.get(name, math.nan)) for name in _RISK_FIGURES}
+    return {"verdict": verdict.level, "reason": verdict.reason, **figures}
+
+
+def _figure(value: float) -> float | None:
+    """JSON has no NaN."""
+    return value if math.isfinite(value) else None
