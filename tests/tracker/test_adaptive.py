@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
-from vtlib.core.attacks.inference import beliefs_of
 from vtlib.core.attacks.names import ATTACKS, make_attack
-from vtlib.core.mechanisms.inference import coverage
-from vtlib.tracker.choice import choose
+from vtlib.core.beliefs import beliefs_of, coverage
+from vtlib.tracker.selection import choose
 from vtlib.tracker.tracker import Tracked
 
 
@@ -144,10 +143,10 @@ def test_the_beam_widens_while_that_helps_and_the_least_error_wins(fleet):
 
     models = {"lost": follow(lambda width: 1), "cramped": follow(lambda width: 4 * width)}
     best = choose(models, truth, truth)
-    assert (best.way.name, best.way.width) == ("cramped", 4)
+    assert (best.choice.name, best.choice.width) == ("cramped", 4)
     assert best.coverage == pytest.approx(15 / 16, abs=0.01)
-    assert sum(slots) < 2.5 * truth.n_slots  # The lost one ran only its heat.
-    assert choose({"wrong": follow(lambda width: 2)}, truth, truth).way.width == 1
+    assert sum(slots) < 2.5 * truth.n_slots  # The lost one ran only its first round.
+    assert choose({"wrong": follow(lambda width: 2)}, truth, truth).choice.width == 1
 
 
 @pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import vtlib as vt
+from vtlib.core.attacks.observations import observations_of
 from vtlib.core.mechanisms.beam import Search
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, Rule
@@ -12,11 +13,10 @@ from vtlib.core.models.mobility import chain_of, first_order
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.ragged import owners
+from vtlib.tracker.densities import cell_of, density_tables, fit_histogram, rings_km
+from vtlib.tracker.emissions import move_emissions
 from vtlib.tracker.lattice import infer
-from vtlib.tracker.noise import fit_holding, fit_memory, stated_noise, surprises
-from vtlib.tracker.seen import seen_of
-from vtlib.tracker.shapes import cell_of, densities, fit_shape, rings_km
-from vtlib.tracker.tracker import Tracker
+from vtlib.tracker.noise import fit_holding, fit_memory, innovations, stated_noise_model
 
 SD_KM, RHO = 0.2, 0.8
 
@@ -32,11 +32,12 @@ def dense(beliefs, n):
 
 
 def tracked(history, chain, rule, reports, live=False):
-    tracker = Tracker(history, stated_noise(rule, 0.0, np.random.default_rng(0)))
-    clues, scaled = tracker.clues(reports, seen_of(reports), np.zeros(1))
-    search = Search(0.0, 2 * len(chain.node), 0.0)
-    ((beliefs, evidence),) = infer(chain, prior_of(history), clues, reports.offsets, live, search)
-    return dense(beliefs, history.roads.n_nodes), evidence - scaled[0], tracker
+    noise = stated_noise_model(rule, 0.0, np.random.default_rng(0))
+    observed = observations_of(reports)
+    emissions, log_scale = move_emissions(history, noise, reports, observed, np.zeros(1), live=live)
+    search, prior = Search(0.0, 2 * len(chain.node), 0.0), prior_of(history)
+    ((beliefs, evidence),) = infer(chain, prior, emissions, reports.offsets, live, search)
+    return dense(beliefs, history.roads.n_nodes), evidence - log_scale[0], noise
 
 
 def noisy(history, seed, n_slots=6):
@@ -48,11 +49,13 @@ def noisy(history, seed, n_slots=6):
 def test_with_no_memory_it_is_the_plain_smoother(fleet, live):
     history, chain = fleet[0], chain_of(fleet[0])
     reports, n = noisy(history, 0), history.roads.n_nodes
-    found, _, tracker = tracked(history, chain, Rule(gaussian(SD_KM)), reports, live)
-    shape = tracker.noise.first
-    x, y = np.moveaxis(cell_of(reports.xy_km[:, None] - history.roads.xy_km, shape.scale_km), 2, 0)
+    found, _, noise = tracked(history, chain, Rule(gaussian(SD_KM)), reports, live)
+    shape = noise.first
+    x, y = np.moveaxis(
+        cell_of(reports.xy_km[:, None] - history.roads.xy_km, shape.scale_km).astype(int), 2, 0
+    )
     slots, nodes = np.arange(reports.n_slots + 1), np.tile(np.arange(n), reports.n_slots)
-    rows = Likelihood(slots * n, nodes, densities(shape)[0, x, y].ravel(), slots[:-1], True)
+    rows = Likelihood(slots * n, nodes, density_tables(shape)[0, x, y].ravel(), slots[:-1], True)
     prior = prior_of(history)
     plain = forward_backward(
         chain, prior, rows, reports.offsets, live=live, beam=0, jump=0, width=1e4
@@ -105,19 +108,19 @@ def test_memory_agrees_with_dense_matrices_of_the_true_densities(fleet, kind, se
     assert evidence == pytest.approx(np.log(total), abs=0.4)
 
 
-def test_a_learned_shape_is_the_density_that_was_drawn_from():
+def test_a_learned_histogram_is_the_density_that_was_drawn_from():
     rng = np.random.default_rng(0)
-    shape = fit_shape(rng.uniform([-0.1, -0.4], [0.1, 0.4], (20_000, 2)), rng)
-    x, y = cell_of(np.array([[0, 0], [0, 0.3], [0.3, 0]]), shape.scale_km).T
-    assert densities(shape)[0, x, y] == pytest.approx([6.25, 6.25, 0], abs=1)
+    shape = fit_histogram(rng.uniform([-0.1, -0.4], [0.1, 0.4], (20_000, 2)), rng)
+    x, y = cell_of(np.array([[0, 0], [0, 0.3], [0.3, 0]]), shape.scale_km).astype(int).T
+    assert density_tables(shape)[0, x, y] == pytest.approx([6.25, 6.25, 0], abs=1)
 
 
-def test_surprises_are_what_the_covariance_leaves_unpredicted():
+def test_innovations_are_what_the_covariance_leaves_unpredicted():
     rng = np.random.default_rng(0)
     time_s, noise_km = np.cumsum(rng.uniform(1, 60, 8)), rng.normal(size=(8, 2))
     covariance = 0.3 * np.exp(-np.abs(time_s - time_s[:, None]) / 90) + 0.1 * np.eye(8)
     root = np.linalg.cholesky(covariance)
-    left, before = surprises(noise_km, np.diff(time_s, prepend=-np.inf), 0.3, 0.1, 90.0)
+    left, before = innovations(noise_km, np.diff(time_s, prepend=-np.inf), 0.3, 0.1, 90.0)
     assert before + 0.1 == pytest.approx(np.diag(root) ** 2)
     assert left == pytest.approx(np.linalg.solve(root / np.diag(root), noise_km))
 
@@ -127,7 +130,7 @@ def test_the_fading_and_the_threshold_of_built_in_rules_are_recovered(fleet):
 
     def pairs(spec):
         reports = vt.mechanisms_of(spec, 10)[0].fit(history).obfuscate(history, 0)
-        return seen_of(reports), reports.xy_km - history.xy_km
+        return observations_of(reports), reports.xy_km - history.xy_km
 
     gap_s = np.where(history.step, history.interval_s, np.inf)
     assert (

@@ -4,6 +4,13 @@ A report is compared with the point that the vehicle has then reached on its mov
 probability, each state carries the mean and variance of the noise that lasts, as a Kalman filter
 would along the paths into it. Where paths meet, their moments are pooled (the GPB1 approximation).
 Without such noise, and with no pruning, the inference is exact.
+
+So an emission depends on both ends of a move and on the state left, and cannot be looked up as in
+core/mechanisms/inference.py. Each slot lists its transitions (`_expand`), judges them (`_weigh`)
+and keeps the best states (`_prune`). The backward pass lists and judges them again.
+
+A state's *moments* are four numbers: its mass, and that times the lasting noise's mean x, mean y
+and mean square on an axis. Moments of paths that meet simply add.
 """
 
 import itertools
@@ -13,373 +20,454 @@ from typing import NamedTuple
 import numpy as np
 
 from vtlib.compiled import kernel
-from vtlib.core.attacks.inference import Beliefs, beliefs_of
-from vtlib.core.mechanisms.beam import Search, threshold
+from vtlib.core.beliefs import Beliefs
+from vtlib.core.mechanisms.beam import INNER, Search, fresh_state, node_marginals, threshold
 from vtlib.core.models.mobility import Chain
 from vtlib.core.ragged import span
-from vtlib.tracker.shapes import LEAST_KM2, LEVELS, SIZE
+from vtlib.tracker.densities import cell_of, level_of, ring_of
+from vtlib.tracker.emissions import MoveEmissions
 
 MOST_ARCS = 3_000_000
 FAN_OUT = 10  # About how many moves share the mass that falls back on road geometry.
+CUT_SHARE = 0.1  # A transition is skipped if it carries less than this of the least state kept.
 NEGLIGIBLE = 1e-8  # Of a posterior.
+LEAST_WEIGHT = 1e-200  # Many wild reports in one slot must not leave every state at 0.
+RESTART_ROW = 0
 
-# The columns of a report.
-X, Y, SHARE, BLUR = range(4)  # SHARE of the move is driven by its time, to within BLUR.
-CARRY, GROWTH, NEW, KNOWN = range(4, 8)  # KNOWN is the variance that its table already holds.
-TABLE, LEVEL, ZOOM, SCALE, NORM = range(8, 13)  # TABLE is -1 for a repeat.
-HOLD, BACK_X, BACK_Y = range(13, 16)  # Its curve of repeats or -1, and the way to the last report.
-COLUMNS = 16
+MASS, SUM_X, SUM_Y, SUM_SQUARE = range(4)  # The moments.
+ARC = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("state", "i4"), ("chance", "f4")])
 
 
-class Clues(NamedTuple):
-    """Slot n is judged by the `reports` from `offsets[n]` up to `offsets[n + 1]`."""
+class _Scratch(NamedTuple):
+    """Room for one slot's work.
 
-    offsets: np.ndarray
-    reports: np.ndarray
-    densities: np.ndarray  # (tables, levels, SIZE, SIZE)
-    repeating: np.ndarray  # (levels, curves, SIZE)
-    hold_scale_km: float
-    from_truth: float  # 1 if a hold counts distance from where the report was made, or else 0.
-    lasting_km2: float  # 0 if nothing needs to be carried.
-    guide: np.ndarray  # One a slot: the next report, and one over the square of its reach.
-    restart: np.ndarray  # One a slot: nodes at which a lost track may begin again, or -1.
-    xy_km: np.ndarray  # Of the nodes.
-
-
-class _Work(NamedTuple):
-    place: np.ndarray  # One more than a state's column in `sums`. All zero between steps.
-    node_place: np.ndarray
-    sources: np.ndarray
-    pulls: np.ndarray  # One a source: the first row of its node's motions.
-    rows: np.ndarray  # (4, any): for what arcs leave, its mass, and that times three moments.
-    arcs: np.ndarray  # (any, 4): the row, the node left, and the node and state reached.
-    chance: np.ndarray
-    reached: np.ndarray
-    sums: np.ndarray  # (any, 4), as `rows`.
-    everywhere: np.ndarray
-    starting: np.ndarray
-
-
-# Python never calls these, and wrappers for so many arrays would double the time to compile.
-_inner = kernel(error_model="numpy", fastmath=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-@kernel(inline="always", fastmath=True)
-def _level(variance: float) -> int:
-    return min(int(2 * np.log2(max(variance, LEAST_KM2) / LEAST_KM2) + 0.5), LEVELS - 1)
-
-
-@kernel(inline="always", fastmath=True)
-def _cell(km: float, scale_km: float) -> np.uint64:
-    return np.uint64(min((km / (abs(km) + scale_km) + 1) * (SIZE / 2), SIZE - 1))
-
-
-@kernel(inline="always", fastmath=True)
-def _closeness(c: Clues, slot: int, node: int) -> float:
-    """How well a node suits the next report. It decides what is pruned, and nothing else."""
-    x, y = c.xy_km[node, 0] - c.guide[slot, 0], c.xy_km[node, 1] - c.guide[slot, 1]
-    return 1 / (1 + (x * x + y * y) * c.guide[slot, 2]) ** 4
-
-
-@_inner
-def _weigh(
-    c: Clues, w: _Work, slot: int, n_arcs: int, beta: np.ndarray, worth: np.ndarray, motions: int
-) -> int:
-    """Judge each arc by the slot's reports.
-
-    Going forward, `beta` is empty: pool the arcs in `w.sums`, and count the states reached. Going
-    backward, add to each row's `worth` the `beta` of the states that have a place.
+    Transitions, or arcs, leave from *rows* of moments. The first row is for restarts. Then come the
+    sources, which are the states and those that they back off to. Last, each node that is left by
+    road geometry has a row for each next motion.
     """
-    r, densities, repeating, xy = c.reports, c.densities, c.repeating, c.xy_km
-    rows, arcs, place, sums, chance, reached = w.rows, w.arcs, w.place, w.sums, w.chance, w.reached
-    carries, backward, count = c.lasting_km2 > 0, len(beta) > 0, 0
-    first, end = c.offsets[slot], c.offsets[slot + 1]
-    for arc in range(n_arcs):
-        row, state = np.uint64(arcs[arc, 0]), np.uint64(arcs[arc, 3])
-        if backward and not place[state]:  # It was folded.
-            state = np.uint64((arcs[arc, 2] + 1) * motions - 1)
-        if backward and place[state] <= 0:
-            continue
-        u, v = np.uint64(arcs[arc, 1]), np.uint64(arcs[arc, 2])
-        mass, fit = rows[0, row], np.float64(chance[arc])
-        mx = my = variance = 0.0
-        if carries:
-            mx, my = rows[1, row] / mass, rows[2, row] / mass
-            variance = max(rows[3, row] / mass - (mx * mx + my * my) / 2, 0.0)
-        for j in range(np.uint64(first), np.uint64(end)):
-            ex = r[j, X] - xy[u, 0] - r[j, SHARE] * (xy[v, 0] - xy[u, 0])
-            ey = r[j, Y] - xy[u, 1] - r[j, SHARE] * (xy[v, 1] - xy[u, 1])
-            level = int(r[j, LEVEL])
-            if r[j, HOLD] >= 0:
-                x, y = ex + r[j, BACK_X] - c.from_truth * mx, ey + r[j, BACK_Y] - c.from_truth * my
-                km = np.sqrt(x * x + y * y)
-                ring = min(int(km / (km + c.hold_scale_km) * SIZE), SIZE - 1)
-                p = repeating[_level(r[j, BLUR] + c.from_truth * variance), int(r[j, HOLD]), ring]
-                fit *= p if r[j, TABLE] < 0 else 1 - p
-            if r[j, TABLE] < 0:
-                continue
-            if carries:
-                mx, my = r[j, CARRY] * mx, r[j, CARRY] * my
-                variance = r[j, CARRY] ** 2 * variance + r[j, GROWTH]
-                ex, ey = ex - mx, ey - my
-                if r[j, CARRY] > 0:
-                    level = _level((max(variance - r[j, KNOWN], 0) + r[j, BLUR]) * r[j, ZOOM] ** 2)
-                gain = variance / (variance + r[j, NEW] + r[j, BLUR])
-                mx, my, variance = mx + gain * ex, my + gain * ey, (1 - gain) * variance
-            a, b = _cell(ex, r[j, SCALE]), _cell(ey, r[j, SCALE])
-            fit *= densities[np.uint64(r[j, TABLE]), np.uint64(level), a, b] * r[j, NORM]
-            if fit < 1e-200:  # Many wild reports in one slot must not leave every state at 0.
-                fit = np.float64(1e-200)
-                break
-        if backward:
-            worth[row] += fit * beta[place[state] - 1]
-            continue
-        if not place[state]:
-            reached[count] = state
-            sums[count, 0] = sums[count, 1] = sums[count, 2] = sums[count, 3] = 0.0
-            count = place[state] = count + 1
-        at, mass = np.uint64(place[state] - 1), mass * fit
-        sums[at, 0] += mass
-        if carries:
-            sums[at, 1] += mass * mx
-            sums[at, 2] += mass * my
-            sums[at, 3] += mass * (variance + (mx * mx + my * my) / 2)
-    return count
+
+    rows: np.ndarray  # (4, any)
+    sources: np.ndarray  # By row: its state.
+    by_geometry: np.ndarray  # By source's row: whether it moves by road geometry.
+    motion_row: np.ndarray  # By source's row: the first row of its node's motions.
+    node_row: np.ndarray  # By node: the same. All zero between steps.
+    arcs: np.ndarray
+    reached: np.ndarray  # The states that arcs lead to.
+    moments: np.ndarray  # (any, 4): of those states.
+    place: np.ndarray  # By state: its row, or one more than its place in `reached`. Zero if unused.
+    everywhere: np.ndarray  # All nodes.
+    starting: np.ndarray  # By node: the chance that a trip starts there.
+    by_node: np.ndarray  # A sparse vector for `node_marginals`.
+
+
+def _scratch(chain: Chain, prior: np.ndarray, search: Search) -> _Scratch:
+    n_states, n_nodes = len(chain.node), len(prior)
+    n_arcs = MOST_ARCS + n_nodes  # Pages that are never written cost nothing.
+    n_sources = min(n_states, 8 * search.most_states) + 1
+    n_motion_rows = min(n_nodes, 2 * search.most_states) * len(chain.standing)
+    return _Scratch(
+        rows=np.empty((4, n_sources + n_motion_rows)),
+        sources=np.empty(n_sources, np.int32),
+        by_geometry=np.empty(n_sources, bool),
+        motion_row=np.empty(n_sources, np.int32),
+        node_row=np.zeros(n_nodes, np.int32),
+        arcs=np.empty(n_arcs, ARC),
+        reached=np.empty(n_arcs + n_nodes, np.int32),
+        moments=np.empty((n_arcs + n_nodes, 4)),
+        place=np.zeros(n_states, np.int32),
+        everywhere=np.arange(n_nodes, dtype=np.int32),
+        starting=prior * chain.starting,
+        by_node=np.zeros(n_nodes),
+    )
+
+
+def infer(
+    chain: Chain,
+    prior: np.ndarray,
+    emissions: MoveEmissions,
+    offsets: np.ndarray,
+    live: bool,
+    search: Search,
+) -> Iterator[tuple[Beliefs, float]]:
+    """Each trip's beliefs, and the log likelihood of its reports. Unlikely states always fold."""
+    scratch, prior = _scratch(chain, prior, search), np.array(prior)
+    for first, end in itertools.pairwise(offsets.tolist()):
+        *beliefs, log_likelihood = _trip(chain, prior, emissions, scratch, first, end, live, search)
+        yield Beliefs(*beliefs), log_likelihood
+
+
+@kernel(inline="always", fastmath=True)
+def _closeness(emissions: MoveEmissions, slot: int, node: int) -> float:
+    """How well a node suits the next report. It decides what is pruned, and nothing else."""
+    x = emissions.nodes_km[node, 0] - emissions.guide[slot, 0]
+    y = emissions.nodes_km[node, 1] - emissions.guide[slot, 1]
+    return 1 / (1 + (x * x + y * y) * emissions.guide[slot, 2]) ** 4
 
 
 @kernel(inline="always")
-def _arc(w: _Work, n: int, row: int, left: int, node: int, state: int, chance: float) -> int:
-    w.arcs[n, 0], w.arcs[n, 1], w.arcs[n, 2], w.arcs[n, 3] = row, left, node, state
-    w.chance[n] = chance
-    return min(n + 1, len(w.chance) - 1)
+def _add_arc(
+    arcs: np.ndarray, count: int, row: int, start: int, end: int, state: int, chance: float
+) -> int:
+    arc = arcs[count]
+    arc["row"], arc["start"], arc["end"] = row, start, end
+    arc["state"], arc["chance"] = state, chance
+    return min(count + 1, len(arcs) - 1)
 
 
-@_inner
+@kernel(**INNER, fastmath=True)
+def _back_off(
+    chain: Chain, scratch: _Scratch, states: np.ndarray, moments: np.ndarray, n_moments: int
+) -> int:
+    """Fill the sources' rows with what goes on from each or backs off to it. Returns their end."""
+    rows, place, sources_end = scratch.rows, scratch.place, 1
+    for i in range(len(states)):
+        state = states[i]
+        share = 1.0 - chain.ending[state]
+        while state >= 0:
+            if not place[state]:
+                scratch.sources[sources_end] = state
+                place[state] = sources_end
+                for k in range(4):
+                    rows[k, sources_end] = 0.0
+                sources_end += 1
+            for k in range(n_moments):
+                rows[k, place[state]] += share * moments[i, k]
+            share *= chain.backoff[state]
+            state = chain.parent[state]
+    for row in range(1, sources_end):
+        place[scratch.sources[row]] = 0
+    return sources_end
+
+
+@kernel(**INNER, fastmath=True)
 def _expand(
-    chain: Chain, c: Clues, w: _Work, slot: int, states: np.ndarray, held: np.ndarray, cut: float
+    chain: Chain,
+    emissions: MoveEmissions,
+    scratch: _Scratch,
+    slot: int,
+    states: np.ndarray,
+    moments: np.ndarray,
+    cut: float,
 ) -> tuple[int, int, int]:
     """List the arcs that carry more than `cut` from `states` into `slot`.
 
-    Row 0 is for restarts. Then come the sources, which are the states and those they back off to,
-    and then a row for each motion out of each node. Returns the counts of arcs, sources and rows.
+    Returns the number of arcs, the end of the sources' rows, and the end of all rows.
     """
-    rows, place, sources, node_place = w.rows, w.place, w.sources, w.node_place
-    motions, planes, top = len(chain.standing), 4 if c.lasting_km2 > 0 else 1, 1
-    for i in range(len(states)):
-        state, share = states[i], 1.0 - chain.ending[states[i]]
-        while state >= 0:
-            if not place[state]:
-                sources[top], place[state] = state, top
-                rows[0, top] = rows[1, top] = rows[2, top] = rows[3, top] = 0.0
-                top += 1
-            for k in range(planes):
-                rows[k, place[state]] += share * held[i, k]
-            state, share = chain.parent[state], share * chain.backoff[state]
-    n, n_rows = 0, top
-    for row in range(1, top):
+    rows, sources, node_row, arcs = scratch.rows, scratch.sources, scratch.node_row, scratch.arcs
+    n_motions, n_moments = len(chain.standing), 4 if emissions.lasting_km2 > 0 else 1
+    sources_end = _back_off(chain, scratch, states, moments, n_moments)
+    n_arcs, rows_end = 0, sources_end
+    for row in range(1, sources_end):
         source = sources[row]
-        node, place[source] = chain.node[source], 0
-        least = cut / (_closeness(c, slot - 1, node) * rows[0, row])
+        node = chain.node[source]
+        least_chance = cut / (_closeness(emissions, slot - 1, node) * rows[MASS, row])
         for arc in span(chain.arc_offsets, source):
-            if chain.arc_probability[arc] < least:
+            chance = chain.arc_probability[arc]
+            if chance < least_chance:
                 break
             end = chain.move_node[chain.arc_move[arc]]
-            n = _arc(w, n, row, node, end, chain.arc_state[arc], chain.arc_probability[arc])
-        backoff, motion = chain.backoff[source], source % motions
-        if chain.parent[source] >= 0 or backoff < FAN_OUT * least:
-            sources[row] = -1 - source  # It does not move by road geometry.
+            n_arcs = _add_arc(arcs, n_arcs, row, node, end, chain.arc_state[arc], chance)
+
+        backoff, motion = chain.backoff[source], source % n_motions
+        scratch.by_geometry[row] = chain.parent[source] < 0 and backoff >= FAN_OUT * least_chance
+        if not scratch.by_geometry[row]:
             continue
-        fresh = not node_place[node]
-        if fresh:
-            node_place[node] = n_rows
-            n_rows += motions
-        favour = chain.momentum[motion]
-        for k in range(planes):
-            amount, pull = rows[k, row] * backoff, rows[k, node_place[node] :]
-            for m in range(motions):
-                pull[m] = amount * favour[m] + (0.0 if fresh else pull[m])
-        stay = backoff * chain.move_weight[chain.stay_move[node]] * favour[motions - 1]
+        is_new = not node_row[node]
+        if is_new:
+            node_row[node] = rows_end
+            rows_end += n_motions
+        scratch.motion_row[row] = node_row[node]
+        momentum = chain.momentum[motion]
+        for k in range(n_moments):
+            amount, pooled = rows[k, row] * backoff, rows[k, node_row[node] :]
+            for m in range(n_motions):
+                pooled[m] = amount * momentum[m] + (0.0 if is_new else pooled[m])
         if chain.stay_move[node] >= 0:
-            n = _arc(w, n, row, node, node, node * motions + chain.standing[motion], stay)
-    done = top
-    for row in range(1, top):
-        left = chain.node[max(sources[row], 0)]
-        if sources[row] < 0 or node_place[left] != done:
+            stay = backoff * chain.move_weight[chain.stay_move[node]] * momentum[n_motions - 1]
+            standing = node * n_motions + chain.standing[motion]
+            n_arcs = _add_arc(arcs, n_arcs, row, node, node, standing, stay)
+
+    for row in range(1, sources_end):
+        node = chain.node[sources[row]]
+        if not node_row[node]:
             continue
-        floor = cut / _closeness(c, slot - 1, left)
-        for move in span(chain.move_offsets, left):
-            at, p = done + np.int64(chain.move_motion[move]), chain.move_weight[move]
-            if rows[0, at] * p > floor and chain.move_state[move] >= 0:
-                n = _arc(w, n, at, left, chain.move_node[move], chain.move_state[move], p)
-        done += motions
-    for row in range(1, top):
-        source = max(sources[row], -1 - sources[row])
-        w.pulls[row] = node_place[chain.node[source]]
-    for row in range(1, top):
-        node_place[chain.node[max(sources[row], -1 - sources[row])]] = 0
-    return n, top, n_rows
+        first_row, node_row[node] = node_row[node], 0
+        least_mass = cut / _closeness(emissions, slot - 1, node)
+        for move in span(chain.move_offsets, node):
+            at, weight = first_row + np.int64(chain.move_motion[move]), chain.move_weight[move]
+            if rows[MASS, at] * weight > least_mass and chain.move_state[move] >= 0:
+                end, state = chain.move_node[move], chain.move_state[move]
+                n_arcs = _add_arc(arcs, n_arcs, at, node, end, state, weight)
+    return n_arcs, sources_end, rows_end
 
 
-@_inner
+@kernel(**INNER, fastmath=True)
 def _restart(
-    w: _Work, motions: int, n: int, nodes: np.ndarray, chance: np.ndarray, mass: float, km2: float
+    scratch: _Scratch,
+    n_motions: int,
+    n_arcs: int,
+    nodes: np.ndarray,
+    chance: np.ndarray,
+    mass: float,
+    lasting_km2: float,
 ) -> int:
-    """Add arcs from row 0 to the state of a vehicle first seen at each of `nodes`."""
-    w.rows[0, 0], w.rows[1, 0], w.rows[2, 0], w.rows[3, 0] = mass, 0, 0, mass * km2
+    """Add arcs by which `mass` starts afresh at each of `nodes`, and count all the arcs."""
+    rows = scratch.rows
+    rows[MASS, RESTART_ROW] = mass
+    rows[SUM_X, RESTART_ROW] = rows[SUM_Y, RESTART_ROW] = 0.0
+    rows[SUM_SQUARE, RESTART_ROW] = mass * lasting_km2
     for node in nodes:
         if node >= 0 and mass > 0:
-            n = _arc(w, n, 0, node, node, (node + 1) * motions - 1, chance[node])
-    return n
+            state = fresh_state(node, n_motions)
+            n_arcs = _add_arc(scratch.arcs, n_arcs, RESTART_ROW, node, node, state, chance[node])
+    return n_arcs
 
 
-@_inner
-def _prune(
-    node: np.ndarray, motions: int, c: Clues, w: _Work, slot: int, count: int, search: Search
-) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """The states within the beam, their rescaled sums, the scale, and the next step's cut.
+@kernel(**INNER, fastmath=True)
+def _weigh(
+    emissions: MoveEmissions,
+    scratch: _Scratch,
+    slot: int,
+    n_arcs: int,
+    n_motions: int,
+    beta: np.ndarray,
+    row_beta: np.ndarray,
+) -> int:
+    """Judge each arc by the slot's reports.
 
-    An unlikely state is first folded into that of its node which knows no motion.
+    Going forward, `beta` is empty: pool the arcs' moments by state, and count the states reached.
+    Going backward, add to `row_beta` the `beta` of the states that have a place. One function does
+    both so that they cannot disagree, and its inner loop is written out because calls cost time.
     """
-    place, reached, sums = w.place, w.reached, w.sums
-    merit, peak, total, size = np.zeros(2 * count), 0.0, 0.0, count
-    for i in range(count):
-        merit[i] = sums[i, 0] * _closeness(c, slot, node[reached[i]])
-        peak, total = max(peak, merit[i]), total + merit[i]
-    floor = max(search.beam, 1e-30) * peak
-    least = threshold(merit[:count], floor, search.most // 2)
-    for i in range(count):
-        plain = (node[reached[i]] + 1) * motions - 1
-        if merit[i] < least and reached[i] != plain:
-            if not place[plain]:
-                reached[size], place[plain], size = plain, size + 1, size + 1
-                sums[size - 1, 0] = sums[size - 1, 1] = sums[size - 1, 2] = sums[size - 1, 3] = 0.0
+    reports, densities, xy = emissions.reports, emissions.densities, emissions.nodes_km
+    repeat_chances, from_truth = emissions.repeat_chances, emissions.from_truth
+    rows, arcs, place = scratch.rows, scratch.arcs, scratch.place
+    reached, moments = scratch.reached, scratch.moments
+    carries, backward = emissions.lasting_km2 > 0, len(beta) > 0
+    first, end = np.uint64(emissions.offsets[slot]), np.uint64(emissions.offsets[slot + 1])
+    count = 0
+    for i in range(n_arcs):
+        arc = arcs[i]
+        row, state = np.uint64(arc["row"]), np.uint64(arc["state"])
+        if backward and not place[state]:  # It was folded.
+            state = np.uint64(fresh_state(arc["end"], n_motions))
+        if backward and place[state] <= 0:
+            continue
+        u, v = np.uint64(arc["start"]), np.uint64(arc["end"])
+        mass, weight = rows[MASS, row], np.float64(arc["chance"])
+        mean_x = mean_y = variance = 0.0
+        if carries:
+            mean_x, mean_y = rows[SUM_X, row] / mass, rows[SUM_Y, row] / mass
+            variance = max(rows[SUM_SQUARE, row] / mass - (mean_x**2 + mean_y**2) / 2, 0.0)
+
+        for j in range(first, end):
+            report = reports[j]
+            noise_x = report["x"] - xy[u, 0] - report["share"] * (xy[v, 0] - xy[u, 0])
+            noise_y = report["y"] - xy[u, 1] - report["share"] * (xy[v, 1] - xy[u, 1])
+            is_repeat = report["table"] < 0
+            if report["curve"] >= 0:  # The chance that the report before was held, or was not.
+                gone_x = noise_x + report["back_x"] - from_truth * mean_x
+                gone_y = noise_y + report["back_y"] - from_truth * mean_y
+                ring = ring_of(np.sqrt(gone_x**2 + gone_y**2), emissions.hold_scale_km)
+                level = level_of(report["blur_km2"] + from_truth * variance)
+                held = repeat_chances[level, report["curve"], ring]
+                weight *= held if is_repeat else 1 - held
+            if is_repeat:
+                continue
+            level = report["level"]
+            if carries:  # One step of the Kalman filter, which leaves the innovation as the noise.
+                mean_x, mean_y = report["carry"] * mean_x, report["carry"] * mean_y
+                variance = report["carry"] ** 2 * variance + report["growth_km2"]
+                noise_x, noise_y = noise_x - mean_x, noise_y - mean_y
+                if report["carry"] > 0:
+                    doubt_km2 = max(variance - report["tabled_km2"], 0) + report["blur_km2"]
+                    level = level_of(doubt_km2 * report["zoom"] ** 2)
+                gain = variance / (variance + emissions.new_km2 + report["blur_km2"])
+                mean_x, mean_y = mean_x + gain * noise_x, mean_y + gain * noise_y
+                variance *= 1 - gain
+            cell_x = np.uint64(cell_of(noise_x, report["scale_km"]))
+            cell_y = np.uint64(cell_of(noise_y, report["scale_km"]))
+            density = densities[np.uint64(report["table"]), np.uint64(level), cell_x, cell_y]
+            weight *= density * report["norm"]
+            if weight < LEAST_WEIGHT:
+                weight = np.float64(LEAST_WEIGHT)
+                break
+
+        if backward:
+            row_beta[row] += weight * beta[place[state] - 1]
+            continue
+        if not place[state]:
+            reached[count] = state
             for k in range(4):
-                sums[place[plain] - 1, k] += sums[i, k]
-            merit[place[plain] - 1] += merit[i]
-            merit[i] = 0.0
-    least = threshold(merit[:size], floor, search.most)
-    room, n = min(size, 2 * search.most), 0
-    kept, held = np.empty(room, np.int32), np.empty((room, 4))
+                moments[count, k] = 0.0
+            count += 1
+            place[state] = count
+        at = np.uint64(place[state] - 1)
+        mass *= weight
+        moments[at, MASS] += mass
+        if carries:
+            moments[at, SUM_X] += mass * mean_x
+            moments[at, SUM_Y] += mass * mean_y
+            moments[at, SUM_SQUARE] += mass * (variance + (mean_x**2 + mean_y**2) / 2)
+    return count
+
+
+@kernel(**INNER, fastmath=True)
+def _prune(
+    chain: Chain, emissions: MoveEmissions, scratch: _Scratch, slot: int, count: int, search: Search
+) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """The states within the beam, their rescaled moments, the scale, and the next step's cut."""
+    place, reached, moments = scratch.place, scratch.reached, scratch.moments
+    node_of, n_motions = chain.node, len(chain.standing)
+    merit, peak, total = np.zeros(2 * count), 0.0, 0.0
+    for i in range(count):
+        merit[i] = moments[i, MASS] * _closeness(emissions, slot, node_of[reached[i]])
+        peak = max(peak, merit[i])
+        total += merit[i]
+    floor = max(search.beam, 1e-30) * peak
+
+    least, size = threshold(merit[:count], floor, search.most_states // 2), count
+    for i in range(count):
+        fresh = fresh_state(node_of[reached[i]], n_motions)
+        if merit[i] >= least or reached[i] == fresh:
+            continue
+        if not place[fresh]:
+            reached[size] = fresh
+            for k in range(4):
+                moments[size, k] = 0.0
+            size += 1
+            place[fresh] = size
+        for k in range(4):
+            moments[place[fresh] - 1, k] += moments[i, k]
+        merit[place[fresh] - 1] += merit[i]
+        merit[i] = 0.0
+
+    least = threshold(merit[:size], floor, search.most_states)
+    room, n_kept = min(size, 2 * search.most_states), 0
+    kept, kept_moments = np.empty(room, np.int32), np.empty((room, 4))
     for i in range(size):
         place[reached[i]] = 0
-        if merit[i] >= least and n < room:
-            kept[n] = reached[i]
+        if merit[i] >= least and n_kept < room:
+            kept[n_kept] = reached[i]
             for k in range(4):
-                held[n, k] = sums[i, k] / total
-            n += 1
-    return kept[:n].copy(), held[:n].copy(), total, 0.1 * least / total
+                kept_moments[n_kept, k] = moments[i, k] / total
+            n_kept += 1
+    return kept[:n_kept].copy(), kept_moments[:n_kept].copy(), total, CUT_SHARE * least / total
 
 
-@_inner
+@kernel(**INNER, fastmath=True)
 def _look_back(
-    chain: Chain, w: _Work, states: np.ndarray, top: int, worth: np.ndarray, jump: float
+    chain: Chain,
+    scratch: _Scratch,
+    states: np.ndarray,
+    sources_end: int,
+    row_beta: np.ndarray,
+    jump: float,
 ) -> np.ndarray:
-    """From what each row is worth, what each of the `states` that fed them is, to a peak of 1."""
-    motions, beta, peak = len(chain.standing), np.empty(len(states)), 0.0
-    for row in range(1, top):
-        source = w.sources[row]
-        if source >= 0:
-            favour = chain.momentum[source % motions]
-            for m in range(motions):
-                worth[row] += chain.backoff[source] * favour[m] * worth[w.pulls[row] + m]
-        w.place[max(source, -1 - source)] = row
+    """From each row's beta, that of the `states` which fed the rows, scaled to a peak of 1."""
+    n_motions, sources, place = len(chain.standing), scratch.sources, scratch.place
+    for row in range(1, sources_end):
+        source = sources[row]
+        place[source] = row
+        if scratch.by_geometry[row]:
+            momentum, first_row = chain.momentum[source % n_motions], scratch.motion_row[row]
+            for m in range(n_motions):
+                row_beta[row] += chain.backoff[source] * momentum[m] * row_beta[first_row + m]
+    beta, peak = np.empty(len(states)), 0.0
     for i in range(len(states)):
-        state, share, beta[i] = states[i], 1.0 - chain.ending[states[i]], jump * worth[0] + 1e-300
+        state = states[i]
+        share = 1.0 - chain.ending[state]
+        beta[i] = jump * row_beta[RESTART_ROW] + 1e-300
         while state >= 0:
-            beta[i] += share * worth[w.place[state]]
-            state, share = chain.parent[state], share * chain.backoff[state]
+            beta[i] += share * row_beta[place[state]]
+            share *= chain.backoff[state]
+            state = chain.parent[state]
         peak = max(peak, beta[i])
-    for row in range(1, top):
-        w.place[max(w.sources[row], -1 - w.sources[row])] = 0
+    for row in range(1, sources_end):
+        place[sources[row]] = 0
     for i in range(len(states)):
         beta[i] /= peak
     return beta
+
+
+@kernel(**INNER)
+def _arcs_into(
+    chain: Chain,
+    prior: np.ndarray,
+    emissions: MoveEmissions,
+    scratch: _Scratch,
+    slot: int,
+    states: np.ndarray,
+    moments: np.ndarray,
+    cut: float,
+    jump: float,
+) -> tuple[int, int, int]:
+    """As `_expand`, with the arcs of a restart too."""
+    n_arcs, sources_end, rows_end = _expand(chain, emissions, scratch, slot, states, moments, cut)
+    jumping, nodes = jump * moments[:, MASS].sum(), emissions.restart[slot]
+    n_motions, lasting_km2 = len(chain.standing), emissions.lasting_km2
+    n_arcs = _restart(scratch, n_motions, n_arcs, nodes, prior, jumping, lasting_km2)
+    return n_arcs, sources_end, rows_end
 
 
 @kernel(error_model="numpy")
 def _trip(
     chain: Chain,
     prior: np.ndarray,
-    c: Clues,
-    w: _Work,
+    emissions: MoveEmissions,
+    scratch: _Scratch,
     first: int,
     end: int,
     live: bool,
     search: Search,
-) -> tuple[list[np.ndarray], list[np.ndarray], float, int]:
-    """Each slot's states, with their weights in column 0; the log likelihood; and the restarts."""
-    motions, none, zero, km2 = len(chain.standing), np.empty(0), np.int64(0), c.lasting_km2
-    states, helds, cuts = [w.reached[:0]], [w.sums[:0]], [0.0]
-    evidence, restarts, mass = 0.0, 0, 0.0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
+    """The fields of `Beliefs` and the log likelihood, for the slots from `first` up to `end`."""
+    n_motions, place, none = len(chain.standing), scratch.place, np.empty(0)
+    # Each list begins with an empty entry, for the time before the trip.
+    states, moments, weights, cuts = [scratch.reached[:0]], [scratch.moments[:0]], [none], [0.0]
+    log_likelihood, restarts = 0.0, 0
     for slot in range(first, end):
-        n = _expand(chain, c, w, slot, states[-1], helds[-1], cuts[-1])[0]
-        n = _restart(w, motions, n, c.restart[slot], prior, search.jump * mass, km2)
-        if not n:  # The trip begins, or all was lost in a silence.
-            n = _restart(w, motions, zero, w.everywhere, w.starting, 1.0, km2)
-        count = _weigh(c, w, slot, n, none, none, motions)
-        kept, held, total, cut = _prune(chain.node, motions, c, w, slot, count, search)
-        mass = unmoved = 0.0
+        before = states[-1], moments[-1], cuts[-1]
+        n_arcs = _arcs_into(chain, prior, emissions, scratch, slot, *before, search.jump)[0]
+        if not n_arcs:  # The trip begins, or all was lost in a silence.
+            anywhere = scratch.everywhere, scratch.starting
+            n_arcs = _restart(scratch, n_motions, n_arcs, *anywhere, 1.0, emissions.lasting_km2)
+        count = _weigh(emissions, scratch, slot, n_arcs, n_motions, none, none)
+        kept, kept_moments, scale, cut = _prune(chain, emissions, scratch, slot, count, search)
+        alpha, fresh_mass = kept_moments[:, MASS].copy(), 0.0
         for i in range(len(kept)):
-            mass += held[i, 0]
-            unmoved += held[i, 0] * (kept[i] % motions == motions - 1)
-        restarts += slot > first and total < 100 * search.jump and 2 * unmoved > mass
-        evidence += np.log(total)
+            fresh_mass += alpha[i] * (kept[i] % n_motions == n_motions - 1)
+        restarts += slot > first and scale < 100 * search.jump and 2 * fresh_mass > alpha.sum()
+        log_likelihood += np.log(scale)
         states.append(kept)
-        helds.append(held)
+        moments.append(kept_moments)
+        weights.append(alpha)
         cuts.append(cut)
+
     beta = np.empty(len(states[-1]))
     for i in range(len(beta)):
         beta[i] = chain.ending[states[-1][i]]
-    for k in range(0 if live else end - first, 0, -1):
-        kept, held, slot, mass, total = states[k], helds[k], first + k - 1, 0.0, 0.0
+    for step in range(0 if live else end - first, 0, -1):
+        slot, kept, weight = first + step - 1, states[step], weights[step]
         for i in range(len(kept)):
-            held[i, 0] *= beta[i]
-            total += held[i, 0]
-        evidence += np.log(total) if slot == end - 1 else 0.0
+            weight[i] *= beta[i]
+        total = weight.sum()
+        if slot == end - 1:
+            log_likelihood += np.log(total)
         if slot == first:
             break
-        for i in range(len(states[k - 1])):
-            mass += helds[k - 1][i, 0]
-        n, top, n_rows = _expand(chain, c, w, slot, states[k - 1], helds[k - 1], cuts[k - 1])
-        n = _restart(w, motions, n, c.restart[slot], prior, search.jump * mass, km2)
+        before = states[step - 1], moments[step - 1], cuts[step - 1]
+        listed = _arcs_into(chain, prior, emissions, scratch, slot, *before, search.jump)
+        n_arcs, sources_end, rows_end = listed
+        for i in range(len(kept)):  # Arcs into states that hardly matter are not judged again.
+            place[kept[i]] = i + 1 if weight[i] > total * search.beam / 100 else -1
+        row_beta = np.zeros(rows_end)
+        _weigh(emissions, scratch, slot, n_arcs, n_motions, beta, row_beta)
         for i in range(len(kept)):
-            w.place[kept[i]] = i + 1 if held[i, 0] > total * search.beam / 100 else -1
-        worth = np.zeros(n_rows)
-        _weigh(c, w, slot, n, beta, worth, motions)
-        for i in range(len(kept)):
-            w.place[kept[i]] = 0
-        beta = _look_back(chain, w, states[k - 1], top, worth, search.jump)
-    return states, helds, evidence, restarts
+            place[kept[i]] = 0
+        beta = _look_back(chain, scratch, states[step - 1], sources_end, row_beta, search.jump)
 
-
-def infer(
-    chain: Chain, prior: np.ndarray, c: Clues, trips: np.ndarray, live: bool, search: Search
-) -> Iterator[tuple[Beliefs, float]]:
-    """Each trip's beliefs, and the log likelihood of its reports."""
-    n_states, n_nodes = len(chain.node), len(prior)
-    room = MOST_ARCS + n_nodes  # Pages that are never written cost nothing.
-    n_sources = min(n_states, 8 * search.most) + 1
-    w = _Work(
-        np.zeros(n_states, np.int32),
-        np.zeros(n_nodes, np.int32),
-        np.empty(n_sources, np.int32),
-        np.empty(n_sources, np.int32),
-        np.empty((4, n_sources + min(n_nodes, 2 * search.most) * len(chain.standing))),
-        np.empty((room, 4), np.int32),
-        np.empty(room, np.float32),
-        np.empty(room + n_nodes, np.int32),
-        np.empty((room + n_nodes, 4)),
-        np.arange(n_nodes, dtype=np.int32),
-        prior * chain.starting,
+    offsets, nodes, probability = node_marginals(
+        chain.node, states[1:], weights[1:], NEGLIGIBLE, scratch.by_node, scratch.reached
     )
-    prior = np.array(prior)
-    for first, end in itertools.pairwise(trips.tolist()):
-        states, helds, evidence, restarts = _trip(chain, prior, c, w, first, end, live, search)
-        slot = np.repeat(np.arange(-1, end - first), list(map(len, states)))
-        p = np.concatenate([held[:, 0] for held in helds])
-        p /= np.bincount(slot, p)[slot]
-        kept = p > NEGLIGIBLE
-        yield (
-            beliefs_of(slot[kept], chain.node[np.concatenate(states)[kept]], p[kept], restarts),
-            evidence,
-        )
+    return offsets, nodes, probability, restarts, log_likelihood

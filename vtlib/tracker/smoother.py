@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from vtlib.core.attacks.base import Attack, Guesses, batches
-from vtlib.core.attacks.inference import Beliefs, joined
-from vtlib.core.attacks.inference import least_distance as least_distance
+from vtlib.core.attacks.base import Attack, Guesses, at_places, batches
+from vtlib.core.beliefs import Beliefs, joined
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.inference import forward_backward
@@ -16,27 +15,41 @@ from vtlib.core.models.mobility import chain_of
 from vtlib.core.ragged import owners
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
-from vtlib.tracker.choice import Answer, Follow, Way, choose
-from vtlib.tracker.seen import Pairs
+from vtlib.tracker.selection import Answer, Choice, Track, choose
 from vtlib.tracker.tracker import Tracked, fit_trackers, stated_tracker
 
 OWN = "mechanism's own"  # Its `likelihood`, exact or estimated by running it.
 RULE = "stated rule"
-PAIRED_SLOTS, RULE_SLOTS, PROBE_SLOTS = 30_000, 3000, 100
+LEARNING_SLOTS = 30_000
+RULE_SLOTS = 3000  # With the rule stated, only the timing and the error of GPS are learned.
+PROBE_SLOTS = 100  # Enough to see what kind of likelihood a mechanism has.
 NARROW_KM = 0.6  # The usual beam suits a likelihood that spreads less than this.
 
 
 class Smoother(Attack):
-    """Forward-backward over states that hold heading, pace and recent nodes.
+    """Forward-backward inference over states that hold a node, heading, pace and recent nodes.
 
     Unless the mechanism states an exact likelihood, it learns models of the noise from history,
     memory included, and takes the one that errs least on validation vehicles. It answers with the
-    node of least expected distance, or the point if history's vehicles are between nodes. With
-    `live=True` each slot uses only the reports up to it, as a follower in real time must.
+    node of least expected distance, or the point if history's vehicles are between nodes.
+
+    Parameters
+    ----------
+    live : bool
+        Whether each slot uses only the reports up to it, as a follower in real time must. Its name
+        is then `smoother-live`.
+    aware : bool
+        Whether it knows the defence. See `Attack`.
+
+    Attributes
+    ----------
+    noise_model : str
+        The name of the model that fitting chose, such as "shifted, map-matched".
     """
 
     name = "smoother"
-    _way, _fold = Way(OWN), False
+    _choice = Choice(OWN)
+    _folds = False  # Whether a search under the mechanism's own likelihood folds unlikely states.
 
     def __init__(self, *, live: bool = False, aware: bool = True) -> None:
         super().__init__(aware=aware)
@@ -46,77 +59,90 @@ class Smoother(Attack):
 
     @property
     def noise_model(self) -> str:
-        """The name of the model that fitting chose."""
-        return self._way.name + ", map-matched" * (self._way.route_gap_s >= 0)
+        matched = self._choice.match_gap_s is not None
+        return f"{self._choice.name}, map-matched" if matched else self._choice.name
 
     def fit(self, history: Trips, mechanism: Mechanism, *, seed: int | None = None) -> Self:
-        self._way, self._fold, self._validated = Way(OWN), False, None
+        self._choice, self._folds, self._validated = Choice(OWN), False, None
         super().fit(history, mechanism, seed=seed)
-        if self.mechanism is mechanism and "likelihood" not in self._overridden():
-            self._adapt(mechanism)
+        adapts = self.mechanism is mechanism and "likelihood" not in self._overridden()
+        if adapts and (trackers := self._trackers(mechanism)):
+            self._choose(trackers, mechanism)
         return self
 
-    def _adapt(self, mechanism: Mechanism) -> None:
+    def _trackers(self, mechanism: Mechanism) -> dict[str, Track]:
+        """Those worth a trial, by name. None are if the mechanism's likelihood serves as it is."""
         rule = getattr(mechanism, "_rule", None) if mechanism._as_built() else None
-        models: dict[str, Follow] = {}
-        learns = True
+        found: dict[str, Track] = {}
         if not mechanism._on_fixes:
             rng = stream(0, "probe")
             probe = mechanism.obfuscate(self.history.parts[1].sample(PROBE_SLOTS, rng), rng)
-            stated, on_ground = mechanism.likelihood(probe), self.history.placed_km is not None
+            own = mechanism.likelihood(probe)
+            if own.exact or not rule:
+                found[OWN] = self._by_likelihood
             # On the ground, a likelihood of moves or of a few exact reports is too sharp.
-            plain = not (stated.moves or stated.drifting) and probe.sent.all()
-            learns = not stated.exact or (on_ground and not plain)
-            if not (learns or stated.drifting) and _spread_km(stated, probe) < NARROW_KM:
-                return
-            if stated.exact or not rule:
-                models[OWN] = self._by_likelihood
-        self._fold, rng = True, stream(0, "pairs")
-        if learns and rule:
-            pairs = self._pairs(mechanism, RULE_SLOTS, rng)
-            models[RULE] = stated_tracker(self.history, rule(), pairs, rng, live=self.live).track
-        elif learns:
-            pairs = self._pairs(mechanism, PAIRED_SLOTS, rng)
+            sharp = own.moves or own.drifting or not probe.sent.all()
+            if own.exact and not (sharp and self.history.placed_km is not None):
+                narrow = not own.drifting and _spread_km(own, probe) < NARROW_KM
+                return {} if narrow else found
+
+        rng = stream(0, "pairs")
+        pairs = self._training_pairs(mechanism, RULE_SLOTS if rule else LEARNING_SLOTS, rng)
+        if rule:
+            trackers = {RULE: stated_tracker(self.history, rule(), pairs, rng, live=self.live)}
+        else:
             trackers = fit_trackers(self.history, pairs, rng, live=self.live)
-            models |= {name: tracker.track for name, tracker in trackers.items()}
+        return found | {name: tracker.track for name, tracker in trackers.items()}
 
+    def _choose(self, trackers: dict[str, Track], mechanism: Mechanism) -> None:
         def build() -> Arrays:
-            best = choose(models, *self._validation(mechanism))
-            return {"chosen": pack([asdict(best.way), best.coverage])}
+            best = choose(trackers, *self._validation(mechanism))
+            return {"chosen": pack([asdict(best.choice), best.coverage])}
 
-        settings = [self.live, self._seed]
-        found = (
-            build() if self._altered() else mechanism.learn("smoother", settings, __name__, build)
-        )
-        way, coverage = unpack(found["chosen"])
-        self._way, self._validated = Way(**way), None if self._altered() else coverage
-        self._follow = models[self._way.name]
-
-    def _pairs(self, mechanism: Mechanism, n_slots: int, rng: np.random.Generator) -> Pairs:
-        if pairs := getattr(mechanism, "_pairs", None):
-            return Pairs(*pairs(n_slots, rng))
-        truth = self.history.parts[0].sample(n_slots, rng)
-        return Pairs(truth, mechanism.obfuscate(truth, rng))
+        self._folds = True
+        if self._altered():  # A subclass may answer otherwise, so nothing is kept of this run.
+            choice, _ = unpack(build()["chosen"])
+        else:
+            found = mechanism.learn("smoother", [self.live, self._seed], __name__, build)
+            choice, self._validated = unpack(found["chosen"])
+        self._choice = Choice(**choice)
+        self._track = trackers[self._choice.name]
 
     def _by_likelihood(self, reports: Trips, width: float) -> Tracked:
-        model = chain_of(self.history), self.prior, self.likelihood(reports)
-        found = forward_backward(
-            *model, reports.offsets, live=self.live, width=width, fold=self._fold
+        beliefs = forward_backward(
+            chain_of(self.history),
+            self.prior,
+            self.likelihood(reports),
+            reports.offsets,
+            live=self.live,
+            width=width,
+            fold=self._folds,
         )
-        return Tracked(found, None)
+        return Tracked(beliefs, None)
 
     def _answer(self, reports: Trips) -> Answer:
-        follow = self._by_likelihood if self._way.name == OWN else self._follow
-        return self._way.answer(follow, reports, self.history.placed_km is not None)
+        track = self._by_likelihood if self._choice.name == OWN else self._track
+        return self._choice.answer(track, reports, self.history.placed_km is not None)
 
-    def _answers(self, reports: Trips) -> Answer:
+    def _answer_in_batches(self, reports: Trips) -> Answer:
         self._check_roads(reports)
         beliefs, places = zip(*map(self._answer, batches(reports)), strict=True)
         return Answer(joined(beliefs), np.concatenate(places))
 
     def beliefs(self, reports: Trips) -> Beliefs:
-        """The posterior over nodes at every slot."""
-        return self._answers(reports).beliefs
+        """The posterior over nodes at every slot.
+
+        Parameters
+        ----------
+        reports : Trips
+            As the mechanism's `obfuscate` gives them.
+
+        Returns
+        -------
+        Beliefs
+            Its `at(slot)` gives a slot's nodes and their probabilities.
+        """
+        return self._answer_in_batches(reports).beliefs
 
     def locate(self, reports: Trips) -> np.ndarray:
         return self._answer(reports).places
@@ -125,23 +151,25 @@ class Smoother(Attack):
         if self._altered():  # A subclass may answer otherwise.
             beliefs, estimates = self.beliefs(reports), self.estimate(reports)
         else:
-            beliefs, places = self._answers(reports)
-            estimates = (reports.with_positions if places.ndim == 2 else reports.with_nodes)(places)
+            beliefs, places = self._answer_in_batches(reports)
+            estimates = at_places(reports, places)
         diagnostics = {"restarts": beliefs.restarts} | self.diagnostics_of(reports)
         return Guesses(estimates, diagnostics, beliefs)
 
     def _knows_exactly(self, reports: Trips) -> bool | None:
-        return super()._knows_exactly(reports) if self._way.name == OWN else self._way.name == RULE
+        if self._choice.name == OWN:
+            return super()._knows_exactly(reports)
+        return self._choice.name == RULE
 
 
 def _spread_km(likelihood: Likelihood, reports: Trips) -> float:
     """How far from its middle a row's weight lies, as a root mean square. Silence spreads far."""
-    row, xy_km = owners(likelihood.offsets), reports.roads.xy_km[likelihood.node]
+    row = owners(likelihood.offsets)
     total = np.bincount(row, likelihood.value, len(likelihood.offsets) - 1)
     if not total.all():
         return np.inf
     weight = likelihood.value / total[row]
-    variance = sum(
-        np.bincount(row, weight * x**2) - np.bincount(row, weight * x) ** 2 for x in xy_km.T
-    )
-    return float(np.sqrt(np.mean(np.abs(variance))))
+    variance_km2 = np.zeros(len(total))
+    for km in reports.roads.xy_km[likelihood.node].T:
+        variance_km2 += np.bincount(row, weight * km**2) - np.bincount(row, weight * km) ** 2
+    return float(np.sqrt(np.abs(variance_km2).mean()))

@@ -9,8 +9,8 @@ import vtlib as vt
 from vtlib.core.attacks.candidates import GivenCandidates
 from vtlib.core.attacks.names import ATTACKS, make_attack
 from vtlib.core.attacks.vehitrack.phase1 import FEW_NODES
+from vtlib.core.beliefs import coverage
 from vtlib.core.evaluation.measures import error_km
-from vtlib.core.mechanisms.inference import coverage
 from vtlib.core.mechanisms.names import make_mechanism
 from vtlib.core.models.speeds import hour_of, hourly_times_s
 

@@ -1,12 +1,12 @@
 import itertools
+import json
 
 import numpy as np
 import pytest
 
 import vtlib as vt
-from vtlib.core.attacks.baselines import kalman_smooth
-from vtlib.core.attacks.inference import least_distance
-from vtlib.core.attacks.viterbi import viterbi
+from vtlib.core.attacks.hmm import viterbi
+from vtlib.core.beliefs import least_distance
 from vtlib.core.mechanisms.inference import LiveFilter, forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, MoveTerms
 from vtlib.core.models.mobility import chain_of, first_order, fresh_state, predict
@@ -156,23 +156,6 @@ def test_the_estimate_is_the_node_of_least_expected_distance(fleet):
     assert chosen_km == pytest.approx(expected_km.min(axis=1), abs=1e-5)
 
 
-@pytest.mark.parametrize("gaps", [[], [0, 3, 4, 8]])
-def test_the_kalman_smoother_solves_its_least_squares_problem(gaps):
-    silent = np.isin(np.arange(9), gaps)
-    n, agility = 9, 0.3
-    seen = np.random.default_rng(0).normal(size=(n, 2)).cumsum(axis=0)
-    noise = np.linalg.inv(agility * np.array([[1 / 3, 1 / 2], [1 / 2, 1]]))
-    step = np.array([[-1, -1, 1, 0], [0, -1, 0, 1]])
-    precision = np.diag(np.kron(~silent, [1.0, 0]))
-    precision[1, 1] = 1 / (10 * agility)
-    for i in range(0, 2 * n - 2, 2):
-        precision[i : i + 4, i : i + 4] += step.T @ noise @ step
-    expected = np.linalg.solve(precision, np.eye(2 * n)[:, ::2] @ (seen * ~silent[:, None]))[::2]
-    assert kalman_smooth(seen, np.array([0, n]), agility, silent) == pytest.approx(
-        expected, abs=1e-5
-    )
-
-
 def test_the_filter_a_slot_at_a_time_is_the_live_smoother(fleet):
     history, targets = fleet
     chain, prior, mechanism = chain_of(history), prior_of(history), vt.Laplace(eps_per_km=5)
@@ -186,6 +169,9 @@ def test_the_filter_a_slot_at_a_time_is_the_live_smoother(fleet):
         slot = reports.offsets[trip] + step
         states, p = beliefs[trip] = live.step(beliefs[trip], likelihood, slot)
         assert np.bincount(chain.node[states], p, len(prior)) == pytest.approx(whole[slot])
+        beliefs[trip] = json.loads(json.dumps([states.tolist(), p.tolist()]))
+    with pytest.raises(vt.InputError, match="does not fit"):
+        live.step(([len(chain.node)], [1.0]), likelihood)
 
 
 def test_folding_keeps_a_cramped_search_close_to_the_whole_one(fleet):

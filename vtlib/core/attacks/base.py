@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from vtlib.core.attacks.pairs import TrainingPairs
+from vtlib.core.beliefs import Beliefs
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.inference import Beliefs
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.configured import Configured, check_type
 from vtlib.core.models.prior import prior_of
@@ -18,7 +19,11 @@ from vtlib.core.traces.trips import Trips
 
 BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
 VALIDATION_SLOTS = 1500
-FLOORS, FLOOR_KM, TAPER_KM = (1e-3, 1e-2, 1e-1), 1.0, 0.1
+# An unaware attack's likelihood gets one of these floors, as a share of its peak. It reaches
+# `FLOOR_KM` from the report, and falls by a factor of e in each `TAPER_KM`.
+FLOORS = (1e-3, 1e-2, 1e-1)
+FLOOR_KM = 1.0
+TAPER_KM = 0.1
 
 
 class Narrowing(NamedTuple):
@@ -38,15 +43,30 @@ class Guesses(NamedTuple):
 
 
 class Attack(Configured):
-    """A way to turn reports into estimates of the true nodes.
+    """A way to turn reports into estimates of where the vehicles were.
 
-    To add your own, override `locate`, and `prepare` if it learns anything. With `aware=False` it
-    takes a defence for the mechanism that the defence is built on, and puts a floor under that
-    likelihood, chosen on validation trips, so that a surprise cannot rule out the truth.
+    To add your own, override `locate`, and `prepare` if it learns anything. An attack is given
+    history, the public mechanism and the reports, and never the truth behind those reports.
+
+    Parameters
+    ----------
+    aware : bool
+        If False, the attack takes a defence for the mechanism that the defence is built on. It puts
+        a floor under that likelihood, chosen on validation trips, so that a surprise cannot rule
+        out the truth.
+
+    Attributes
+    ----------
+    name : str
+        Its name in the results. By default that of its class.
+    history : Trips
+        What it was fitted on.
+    mechanism : Mechanism
+        The one that it assumes.
     """
 
     aware = True
-    mechanism: Mechanism  # The one it assumes.
+    mechanism: Mechanism
     _floor = 0.0
     _uses_likelihood = True
     _knows_more = False  # Whether it is given more than reports.
@@ -58,7 +78,17 @@ class Attack(Configured):
         self.aware = bool(aware)
 
     def fit(self, history: Trips, mechanism: Mechanism, *, seed: int | None = None) -> Self:
-        """Learn from history and from a mechanism that is fitted on it, and return the attack."""
+        """Learn from history and from the mechanism, and return the attack.
+
+        Parameters
+        ----------
+        history : Trips
+            True trips of other vehicles than those under attack.
+        mechanism : Mechanism
+            The one under attack, fitted on `history`. The attack may run it.
+        seed : int, optional
+            For the draws that fitting makes.
+        """
         self._adopt(history, mechanism, seed)
         self.prepare(history, self.mechanism, stream(self._seed, "fit", self.name))
         self._choose_floor(mechanism)
@@ -76,8 +106,9 @@ class Attack(Configured):
         if self.mechanism is not actual and self._uses_likelihood:
             truth, reports = self._validation(actual)
             errors = {}
-            for self._floor in FLOORS:
-                errors[self._floor] = self._error_km(truth, reports)
+            for floor in FLOORS:
+                self._floor = floor
+                errors[floor] = self._error_km(truth, reports)
             self._floor = min(errors, key=errors.__getitem__)
 
     def _validation(self, mechanism: Mechanism) -> tuple[Trips, Trips]:
@@ -86,22 +117,50 @@ class Attack(Configured):
         truth = self.history.parts[1].sample(VALIDATION_SLOTS, rng)
         return truth, mechanism.obfuscate(truth, rng)
 
+    def _training_pairs(
+        self, mechanism: Mechanism, n_slots: int, rng: np.random.Generator
+    ) -> TrainingPairs:
+        """About `n_slots` slots of history's training vehicles, and their reports."""
+        if pairs := getattr(mechanism, "_pairs", None):
+            return TrainingPairs(*pairs(n_slots, rng))
+        truth = self.history.parts[0].sample(n_slots, rng)
+        return TrainingPairs(truth, mechanism.obfuscate(truth, rng))
+
     def _error_km(self, truth: Trips, reports: Trips) -> float:
         return float(truth.distance_km(self.estimate(reports)).mean())
 
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
-        """Learn whatever `locate` needs."""
+        """Learn whatever `locate` needs. `fit` calls it, and by default it does nothing.
+
+        Parameters
+        ----------
+        history : Trips
+            Its `parts` are trips to train on, and other vehicles' trips to tune on.
+        mechanism : Mechanism
+            The one that this attack assumes.
+        rng : numpy.random.Generator
+        """
 
     def locate(self, reports: Trips) -> np.ndarray:
-        """For each slot of a few trips, one estimated node, or a point in the plane of `xy_km`."""
+        """Estimate where the vehicles were. Every attack defines this.
+
+        Parameters
+        ----------
+        reports : Trips
+            A few whole trips, under pseudonyms. `reports.sent` marks the slots that hold a report.
+
+        Returns
+        -------
+        (n_slots,) int array or (n_slots, 2) float array
+            A node for each slot, or a point in km in the plane of `reports.xy_km`.
+        """
         raise NotImplementedError(f"{self.name} must define locate(reports).")
 
     def estimate(self, reports: Trips) -> Trips:
-        """The estimated trips."""
+        """The estimated trips, slot for slot with any number of reported ones."""
         self._check_roads(reports)
         located = [np.asarray(self.locate(batch)) for batch in batches(reports)]
-        found = np.concatenate(located) if located else reports.node
-        return reports.with_positions(found) if found.ndim == 2 else reports.with_nodes(found)
+        return at_places(reports, np.concatenate(located) if located else reports.node)
 
     def diagnostics_of(self, reports: Trips) -> dict[str, Any]:
         """Further columns for the results: by name, a number, or one a slot to be averaged."""
@@ -122,12 +181,18 @@ class Attack(Configured):
 
     @property
     def prior(self) -> np.ndarray:
+        """Each node's share of history's slots, smoothed so that none is zero."""
         return prior_of(self.history)
 
     def likelihood(self, reports: Trips) -> Likelihood:
         """The likelihood that this attacker believes."""
         likelihood = self.mechanism.likelihood(reports)
         return floored(likelihood, reports, self._floor) if self._floor else likelihood
+
+
+def at_places(trips: Trips, places: np.ndarray) -> Trips:
+    """The same slots at other places: one node each, or one point each."""
+    return trips.with_positions(places) if places.ndim == 2 else trips.with_nodes(places)
 
 
 def batches(trips: Trips) -> Iterator[Trips]:
@@ -138,8 +203,8 @@ def batches(trips: Trips) -> Iterator[Trips]:
 
 def leading(truth: Trips, reports: Trips, share: float) -> tuple[int, int]:
     """How many trips of each hold that share of the slots. A new pseudonym cuts a trip in two."""
-    n = int(truth.offsets.searchsorted(share * truth.n_slots))
-    return n, int(reports.offsets.searchsorted(truth.offsets[n]))
+    n_true = int(truth.offsets.searchsorted(share * truth.n_slots))
+    return n_true, int(reports.offsets.searchsorted(truth.offsets[n_true]))
 
 
 def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -> Likelihood:
@@ -148,17 +213,18 @@ def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -
     The floor tapers off, so a report that the assumed mechanism never sends still counts as a clue.
     """
     offsets, node, value, row = likelihood[:4]
-    shape = len(offsets) - 1, reports.roads.n_nodes
-    reported = np.zeros(shape[0], np.int32)
-    reported[row] = reports.node
+    n_rows = len(offsets) - 1
+    shape = n_rows, reports.roads.n_nodes
     rows = csr_array((value, node, offsets), shape=shape)
     peak = np.maximum(rows.max(axis=1).toarray(), 1e-30)
     rows.data = value / peak[owners(offsets)]
-    offsets, near = within(reports.roads, reported, FLOOR_KM)
-    owner = owners(offsets)
+
+    reported = np.zeros(n_rows, np.int32)
+    reported[row] = reports.node
+    near_offsets, near = within(reports.roads, reported, FLOOR_KM)
+    owner = owners(near_offsets)
     taper = np.exp(-apart_km(reports.roads, near, reported[owner]) / TAPER_KM)
-    heights = (np.broadcast_to(floor, shape[0])[owner] * taper).astype(np.float32)
-    rows = rows + csr_array((heights, near, offsets), shape=shape)
-    return Likelihood(
-        rows.indptr.astype(np.int64), rows.indices.astype("i4"), rows.data, row, False
-    )
+    heights = (np.broadcast_to(floor, n_rows)[owner] * taper).astype(np.float32)
+    rows = rows + csr_array((heights, near, near_offsets), shape=shape)
+    offsets, node = rows.indptr.astype(np.int64), rows.indices.astype(np.int32)
+    return Likelihood(offsets, node, rows.data, row, exact=False)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from vtlib.core.attacks.base import Attack
-from vtlib.core.attacks.inference import least_distance
+from vtlib.core.beliefs import least_distance
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood
@@ -19,6 +19,7 @@ from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 
 FIT_SLOTS = 20_000
+PSEUDO_COUNT = 0.1  # So that a run which history never shows has finite odds.
 
 
 class GivenCandidates(Attack):
@@ -26,6 +27,8 @@ class GivenCandidates(Attack):
 
     A set also gives itself away, because the true node's cheapest reports tend to be in it. How
     much a run of them favours a member is learned on history.
+
+    `evaluate` hands it the sets. To use it alone, call `given` between `fit` and `estimate`.
     """
 
     name = "given-candidates"
@@ -41,17 +44,19 @@ class GivenCandidates(Attack):
         trips = history.parts[0].sample(FIT_SLOTS, rng)
         sets = mechanism.candidates(trips)  # The true node comes first.
         runs, size = self._runs(sets), sets.shape[1] + 1
-        true, false = (
-            np.bincount(r.ravel(), minlength=size) + 0.1 for r in (runs[:, 0], runs[:, 1:])
-        )
-        self._odds = true / false
+        n_true = np.bincount(runs[:, 0], minlength=size) + PSEUDO_COUNT
+        n_false = np.bincount(runs[:, 1:].ravel(), minlength=size) + PSEUDO_COUNT
+        self._odds = n_true / n_false
 
     def _runs(self, sets: np.ndarray) -> np.ndarray:
         """For each member, how many of its cheapest reports in a row are in the set."""
         distinct, at = np.unique(sets, return_inverse=True)
         cheapest = np.array([self.mechanism.cheapest(v)[: sets.shape[1]] for v in distinct])
-        pairs = zip(at.reshape(sets.shape), sets, strict=True)
-        return np.array([np.isin(cheapest[i], nodes).cumprod(1).sum(1) for i, nodes in pairs])
+        runs = np.empty(sets.shape, int)
+        for slot, members in enumerate(at.reshape(sets.shape)):
+            in_set = np.isin(cheapest[members], sets[slot])
+            runs[slot] = in_set.cumprod(axis=1).sum(axis=1)
+        return runs
 
     def given(self, sets: np.ndarray) -> Self:
         """Take the sets, as (slots, k), of the reports that `estimate` will get."""
@@ -65,11 +70,10 @@ class GivenCandidates(Attack):
         sets, k = self._sets, self._sets.shape[1]
         if len(sets) != reports.n_slots or not (sets == reports.node[:, None]).any(axis=1).all():
             raise InputError("The candidate sets are not those of these reports. Call given again.")
-        pairs = zip(sets, reports.node, strict=True)
-        sent = np.array(
-            [self.mechanism.matrix(nodes)[:, nodes.searchsorted(y)] for nodes, y in pairs]
-        )
-        value, slots = sent * self._odds[self._runs(sets)], np.arange(len(sets) + 1)
+        value = self._odds[self._runs(sets)]
+        for slot, (nodes, report) in enumerate(zip(sets, reports.node, strict=True)):
+            value[slot] *= self.mechanism.matrix(nodes)[:, nodes.searchsorted(report)]
+        slots = np.arange(len(sets) + 1)
         likelihood = Likelihood(slots * k, sets.ravel(), value.ravel(), slots[:-1], exact=False)
         beliefs = forward_backward(chain_of(self.history), self.prior, likelihood, reports.offsets)
         return reports.with_nodes(least_distance(beliefs, reports.roads))

@@ -1,7 +1,9 @@
-"""What pruned searches of a hidden Markov model share: sparse vectors, evidence and the beam.
+"""Beam search in a hidden Markov model of driving: the parts that all its users share.
 
-With probability `JUMP` a vehicle is next seen anywhere, by the prior. So no report is impossible:
-one that the chain cannot explain starts the track afresh.
+Those are the forward-backward pass over likelihoods by node (inference.py), the one over reports at
+their own times (tracker/lattice.py), and the Viterbi path. Each keeps only the likeliest states of
+a slot, in a sparse vector: an array of all states that is zero between steps, and a list of the
+elements in use.
 """
 
 from typing import NamedTuple
@@ -9,87 +11,49 @@ from typing import NamedTuple
 import numpy as np
 
 from vtlib.compiled import kernel
-from vtlib.core.mechanisms.likelihood import Drifting, Likelihood, MoveTerms
-from vtlib.core.models.mobility import Chain
-from vtlib.core.ragged import span, unsigned
 
+# The chance that a vehicle is next seen anywhere, by the prior. So no report is impossible: one
+# that the driving model cannot explain starts the track afresh.
 JUMP = 1e-5
-# States below this share of the likeliest one are dropped. A coarser beam hardly changes the error,
-# but trims the tails of a belief, so its credible sets hold the truth too seldom.
+# A coarser beam hardly changes the error, but trims the tails of a belief, so that its credible
+# sets hold the truth too seldom.
 BEAM = 3e-6
 MOST_STATES = 4000
-_STEADY = Drifting(np.empty((0, 2)), np.empty((0, 2)), 0.0, 0.0, 0.0)
+
+# For kernels that Python never calls. Wrappers for so many arrays would double the time to compile.
+INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class Search(NamedTuple):
-    beam: float
-    most: int  # States kept at a slot.
-    jump: float
-    fold: bool = False  # Whether a state beyond those forgets its motion, and is not dropped.
+    """How much of the model a search keeps.
+
+    Attributes
+    ----------
+    beam : float
+        States below this share of the likeliest one are pruned.
+    most_states : int
+        About how many states are kept at a slot.
+    jump : float
+        The chance of starting afresh at a slot.
+    fold : bool
+        Whether an unlikely state first gives its mass to the `fresh_state` of its node. Dropping it
+        would leave only the busy roads, and so a belief that is too sure.
+    """
+
+    beam: float = BEAM
+    most_states: int = MOST_STATES
+    jump: float = JUMP
+    fold: bool = False
+
+    def widened(self, width: float) -> "Search":
+        """`width` divides the beam, and its root multiplies the states that are kept."""
+        return self._replace(beam=self.beam / width, most_states=int(self.most_states * width**0.5))
 
 
-class Evidence(NamedTuple):
-    offsets: np.ndarray
-    node: np.ndarray
-    value: np.ndarray
-    row: np.ndarray
-    terms: MoveTerms
-    by_node: np.ndarray  # The current slot's row, spread out and scaled to a peak of 1.
-    by_move: np.ndarray
-    drifting: Drifting  # With no steps, if the noise does not drift.
-
-
-def evidence_of(likelihood: Likelihood, n_nodes: int, n_moves: int) -> Evidence:
-    none = np.zeros(len(likelihood.offsets), np.int64), np.empty(0), np.empty(0)
-    usual = (np.zeros if likelihood.drifting else np.ones)(n_moves, np.float32)
-    keep, offsets, move, value = likelihood.moves or (usual, *none)
-    step_km, xy_km, *others = likelihood.drifting or _STEADY
-    return Evidence(
-        likelihood.offsets.astype(np.int64),
-        np.asarray(likelihood.node, np.int32),
-        np.asarray(likelihood.value, np.float32),
-        likelihood.row.astype(np.int64),
-        MoveTerms(keep, offsets, move.astype(np.int32), value.astype(np.float32)),
-        np.zeros(n_nodes),
-        np.zeros(n_moves),
-        Drifting(np.array(step_km, order="C"), np.array(xy_km, order="C"), *others),
-    )
-
-
-@kernel()
-def load_row(evidence: Evidence, slot: int, on: bool) -> tuple[np.ndarray, float]:
-    """Spread out a slot's row, or clear it. Returns its nodes, and 1 if it says nothing."""
-    row, terms = evidence.row[slot], evidence.terms
-    first, end, peak = evidence.offsets[row], evidence.offsets[row + 1], 0.0
-    for i in range(first, end):
-        peak = max(peak, evidence.value[i])
-    if peak == 0:
-        return evidence.node[:0], 1.0
-    scale = 1 / peak if on else 0.0
-    for i in range(first, end):
-        evidence.by_node[evidence.node[i]] = evidence.value[i] * scale
-    for i in range(terms.offsets[row], terms.offsets[row + 1]):
-        evidence.by_move[terms.move[i]] = terms.value[i] * scale
-    return evidence.node[first:end], 0.0
-
-
-@kernel(fastmath=True)
-def load_moves(evidence: Evidence, slot: int, chain: Chain, states: np.ndarray) -> None:
-    """Where noise drifts, work out `by_move` for the moves that leave these states."""
-    step_km, xy_km, kept, eps_per_km, blur_km = evidence.drifting
-    if not len(step_km):
-        return
-    done = np.zeros(len(xy_km), np.bool_)
-    for state in states:
-        node = chain.node[state]
-        if not done[node]:
-            done[node] = True
-            x = step_km[slot, 0] + kept * xy_km[node, 0]
-            y = step_km[slot, 1] + kept * xy_km[node, 1]
-            for move in span(chain.move_offsets, node):
-                end = unsigned(chain.move_node[move])
-                km = np.sqrt((x - xy_km[end, 0]) ** 2 + (y - xy_km[end, 1]) ** 2 + blur_km**2)
-                evidence.by_move[move] = np.exp(np.float32(eps_per_km * (blur_km - km)))
+@kernel(inline="always")
+def fresh_state(node: int, n_motions: int) -> int:
+    """The state of a vehicle at `node` whose heading and pace are unknown."""
+    return (node + 1) * n_motions - 1
 
 
 @kernel(error_model="numpy")
@@ -100,21 +64,24 @@ def add(
 
     `touched` needs one spare place: writing always is faster than a branch that is hard to predict.
     """
-    before, amount = total[at], amount if amount > 0 else 0.0
-    touched[np.uint64(count)], total[at] = at, before + amount
+    before = total[at]
+    amount = amount if amount > 0 else 0.0
+    touched[np.uint64(count)] = at
+    total[at] = before + amount
     return count + ((before == 0) & (amount > 0))
 
 
 @kernel()
 def prune(
-    new: np.ndarray, touched: np.ndarray, beam: float, most: int
+    total: np.ndarray, touched: np.ndarray, beam: float, most_states: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Take up to `most` states within the beam out of a sparse vector, and clear it."""
+    """Clear a sparse vector. Returns its states within the beam, and their probabilities."""
     mass = np.empty(len(touched))
     for i, state in enumerate(touched):
-        mass[i], new[state] = new[state], 0.0
+        mass[i] = total[state]
+        total[state] = 0.0
     least = beam * mass.max()
-    while (mass >= least).sum() > most and 0 < 2 * least < mass.max():
+    while (mass >= least).sum() > most_states and 0 < 2 * least < mass.max():
         least *= 2
     kept = np.flatnonzero(mass >= least)
     return touched[kept], mass[kept] / mass[kept].sum()
@@ -124,9 +91,45 @@ def prune(
 def threshold(mass: np.ndarray, least: float, most: int) -> float:
     """`least`, raised until no more than `most` of the masses reach it, or only the greatest do."""
     while True:
-        count = above = 0
+        raised = 1.5 * least
+        n_now = n_raised = 0
         for value in mass:
-            count, above = count + (value >= least), above + (value >= 1.5 * least)
-        if count <= most or not above:
+            n_now += value >= least
+            n_raised += value >= raised
+        if n_now <= most or not n_raised:
             return least
-        least = max(1.5 * least, 1e-100)
+        least = max(raised, 1e-100)
+
+
+@kernel(**INNER)
+def node_marginals(
+    node_of: np.ndarray,
+    states: list[np.ndarray],
+    weights: list[np.ndarray],
+    negligible: float,
+    total: np.ndarray,
+    touched: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Add up each slot's weighted states by node, as the first three fields of `Beliefs`.
+
+    States with a `negligible` share are left out. `total` and `touched` are a spare sparse vector.
+    """
+    room = 0
+    for slot_states in states:
+        room += len(slot_states)
+    offsets = np.zeros(len(states) + 1, np.int64)
+    nodes, probability = np.empty(room, np.int32), np.empty(room)
+    for slot in range(len(states)):
+        weight = weights[slot]
+        least = negligible * weight.sum()
+        count, kept = 0, 0.0
+        for i, state in enumerate(states[slot]):
+            if weight[i] > least:
+                count = add(total, touched, count, node_of[state], weight[i])
+                kept += weight[i]
+        for i, node in enumerate(touched[:count]):
+            nodes[offsets[slot] + i] = node
+            probability[offsets[slot] + i] = total[node] / kept
+            total[node] = 0.0
+        offsets[slot + 1] = offsets[slot] + count
+    return offsets, nodes[: offsets[-1]].copy(), probability[: offsets[-1]].copy()

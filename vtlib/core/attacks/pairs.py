@@ -1,0 +1,143 @@
+"""History's reports beside their truth, from which attacks learn a mechanism's timing and noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vtlib.core.attacks.observations import Observations, ends_s, observations_of
+from vtlib.core.ragged import offsets_of, owners
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.traces.trips import Trips
+
+TICK_S = 0.001  # Stamps are written to the millisecond.
+LEAST_EXPLAINED = 0.9  # The share of stamps that must fit the rule of a shared clock.
+LAG_REPORTS = 5000  # Enough to find a lag.
+COARSE_LAGS_S, FINE_LAGS_S = np.arange(-120.0, 901, 20), np.arange(-12.0, 13)
+CLEARLY_CLOSER = 0.98  # A lag that explains less of the noise than this leaves may be chance.
+BLUR_QUANTILE = 0.95  # Larger gaps between a fix and its matched route are the matcher's slips.
+
+
+class Timing(NamedTuple):
+    """How a report's stamp relates to the time of the position in it.
+
+    Attributes
+    ----------
+    lag_s : float
+        How much later the stamp is, on average. It is negative where times are rounded down.
+    rounded_at_s : float or None
+        Where times are rounded down, a report is of the first fix from its stamp plus this.
+    """
+
+    lag_s: float = 0.0
+    rounded_at_s: float | None = None
+
+
+class _Paths:
+    """Where some vehicles were at any time, by straight lines between known points."""
+
+    def __init__(self, offsets: np.ndarray, time_s: np.ndarray, xy_km: np.ndarray) -> None:
+        self._first_s, self._last_s = time_s[offsets[:-1]], time_s[offsets[1:] - 1]
+        # One clock that rises through all paths lets a single search serve them.
+        self._begins_s = np.r_[0, np.cumsum(self._last_s - self._first_s + 1)]
+        self._clock_s = self._on_clock(owners(offsets), time_s)
+        self._time_s, self._xy_km = time_s, xy_km
+
+    def _on_clock(self, path: np.ndarray, time_s: np.ndarray) -> np.ndarray:
+        first_s = self._first_s[path]
+        return self._begins_s[path] + (np.clip(time_s, first_s, self._last_s[path]) - first_s)
+
+    def at(self, path: np.ndarray, time_s: np.ndarray) -> np.ndarray:
+        clock_s = self._on_clock(path, time_s)
+        return np.transpose([np.interp(clock_s, self._clock_s, km) for km in self._xy_km.T])
+
+    def next_known_s(self, path: np.ndarray, time_s: np.ndarray) -> np.ndarray:
+        """The time of the first known point from each time on, or else of the path's last."""
+        return self._time_s[self._clock_s.searchsorted(self._on_clock(path, time_s) - TICK_S)]
+
+
+class TrainingPairs:
+    """Trips of history, and the reports that a mechanism made of them, slot for slot.
+
+    Attributes
+    ----------
+    truth, reports : Trips
+        A trip of the truth is several of the reports' where its pseudonym changes.
+    vehicle : (len(reports),) str array
+        The true vehicle behind each trip of the reports.
+    """
+
+    def __init__(self, truth: Trips, reports: Trips) -> None:
+        self.truth, self.reports = truth, reports
+        self._true_trip = truth.owner[reports.offsets[:-1]]
+        self.vehicle = truth.vehicle[self._true_trip]
+        self._nodes = _Paths(truth.offsets, truth.time_s, truth.roads.xy_km[truth.node])
+        # What the mechanism was given: real fixes, points on the ground, or nodes.
+        self._inputs, self._input_of = self._nodes, self._true_trip
+        if reports.tracks:
+            truth = truth.with_tracks()
+            names, self._input_of = np.unique(truth.vehicle[self._true_trip], return_inverse=True)
+            tracks = [truth.tracks[name] for name in names.tolist()]
+            fixes = np.concatenate(tracks)
+            xy_km = to_plane_km(truth.roads.centre, fixes["lat"], fixes["lon"])
+            self._inputs = _Paths(offsets_of(list(map(len, tracks))), fixes["time_s"], xy_km)
+        elif reports.placed_km is not None:
+            self._inputs = _Paths(truth.offsets, truth.time_s, truth.xy_km)
+
+    def noise_km(self, observed: Observations, timing: Timing) -> np.ndarray:
+        """Each report less the position that it was made from. `timing`'s lag is already off."""
+        path, time_s = self._input_of[observed.trip], observed.time_s
+        if timing.rounded_at_s is not None:
+            stamp_s = time_s + timing.lag_s
+            time_s = self._inputs.next_known_s(path, stamp_s + timing.rounded_at_s)
+        return observed.xy_km - self._inputs.at(path, time_s)
+
+    def blur_km2(self, observed: Observations, timing: Timing) -> float:
+        """The variance, on each axis, of that position about the line between its slots' nodes.
+
+        It holds the error of GPS, the spacing of the nodes, and any doubt about the report's time.
+        """
+        trip, time_s = observed.trip, observed.time_s
+        input_km = observed.xy_km - self.noise_km(observed, timing)
+        off_km = input_km - self._nodes.at(self._true_trip[trip], time_s)
+        during = (time_s >= self.reports.start_s[trip]) & (time_s <= ends_s(self.reports)[trip])
+        squares = np.r_[(off_km[during] ** 2).mean(axis=1), 0]
+        return float(np.minimum(squares, np.quantile(squares, BLUR_QUANTILE)).mean())
+
+    def clock_timing(self) -> Timing:
+        """The timing of stamps that are rounded down to a shared clock, if these are.
+
+        It is read from the times alone, so no noise can hide it.
+        """
+        observed = observations_of(self.reports, reach_s=0)
+        ticks = np.round(observed.time_s / TICK_S).astype(np.int64)
+        if not self.reports.tracks or len(np.unique(ticks)) < 2:
+            return Timing()
+        step = int(np.gcd.reduce(ticks - ticks[0]))
+        path, past_s = self._input_of[observed.trip], float(ticks[0] % step * TICK_S)
+        # A released file's stamps have been moved toward their fixes, either way from the clock.
+        found = []
+        for rounded_at_s in [-past_s, step * TICK_S - past_s] if past_s else [0.0]:
+            rounded_s = observed.time_s + rounded_at_s
+            wait_s = self._inputs.next_known_s(path, rounded_s) - rounded_s
+            explained = np.abs(wait_s) < step * TICK_S
+            if explained.mean() >= LEAST_EXPLAINED:
+                found.append(Timing(-rounded_at_s - float(wait_s[explained].mean()), rounded_at_s))
+        return min(found, key=lambda timing: abs(timing.lag_s), default=Timing())
+
+    def fit_timing(self) -> Timing:
+        """That of the clock, unless a steady lag brings the reports clearly closer to the truth."""
+        observed = observations_of(self.reports, reach_s=0)
+        fresh = ~observed.repeats
+        observed = observed.where(fresh & (np.cumsum(fresh) < LAG_REPORTS))
+        if not len(observed.time_s):
+            return Timing()
+
+        def spread_km(timing: Timing) -> float:
+            earlier = observed._replace(time_s=observed.time_s - timing.lag_s)
+            noise_km = self.noise_km(earlier, timing)
+            return float(np.hypot(*(noise_km - noise_km.mean(axis=0)).T).mean())
+
+        coarse = min(map(Timing, COARSE_LAGS_S.tolist()), key=spread_km)
+        steady = min(map(Timing, (coarse.lag_s + FINE_LAGS_S).tolist()), key=spread_km)
+        clock = self.clock_timing()
+        return steady if spread_km(steady) < CLEARLY_CLOSER * spread_km(clock) else clock
