@@ -16,12 +16,12 @@ from .core.evaluation.evaluate import evaluate as evaluate
 from .core.evaluation.frontier import strongest as strongest
 from .core.evaluation.latex import to_latex as to_latex
 from .core.mechanisms.anonymiser import Anonymiser as Anonymiser
-from .core.mechanisms.base import Guarantee as Guarantee
 from .core.mechanisms.base import Mechanism as Mechanism
 from .core.mechanisms.laplace import Laplace as Laplace
 from .core.mechanisms.laplace import PaperLaplace as PaperLaplace
 from .core.mechanisms.lp import LP as LP
 from .core.mechanisms.spec import mechanisms_of as mechanisms_of
+from .core.mechanisms.traits import Guarantee as Guarantee
 from .core.mechanisms.transprotect import TransProtect as TransProtect
 from .core.models.predictor.model import Predictor as Predictor
 from .core.models.service import Service as Service
@@ -37,8 +37,8 @@ from .errors import AuditWarning as AuditWarning
 from .errors import InputError as InputError
 from .fleet.audit.recommend import recommend as recommend
 from .fleet.audit.search import search_eps as search_eps
-from .fleet.protect.batch import protect as protect
 from .fleet.protect.protector import Protector as Protector
+from .fleet.protect.whole_file import protect as protect
 from .fleet.released import Released as Released
 from .fleet.risks.measure import risks as risks
 from .matching.city import simulate_city as simulate_city

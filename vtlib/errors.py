@@ -49,6 +49,11 @@ def positive(name: str, value: object) -> float:
     return float(value)
 
 
+def positive_or_zero(name: str, value: object) -> float:
+    """As `positive`, but 0 passes too."""
+    return 0.0 if value == 0 and value is not False else positive(name, value)
+
+
 def whole(name: str, value: object, least: int = 1) -> int:
     """Return `value` as an int if it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
+from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.reports import Release
 from vtlib.core.traces.tracks import times_of
 
@@ -22,7 +23,7 @@ def test_slots_take_the_nearest_report_and_trips_are_cut_at_a_new_pseudonym(city
     trips = vt.Trips.from_nodes(city, [[0, 1, 2, 3, 4, 5], [7, 8]], vehicles=["a", "b"])
     at = [10, 20, 30]
     rows = {"time": times_of(np.array([3.0, 25, 95])), "lat": city.lat[at], "lon": city.lon[at]}
-    sent = {"a": pd.DataFrame(rows | {"pseudonym": ["x", "x", "y"]})}
+    sent = {"a": Batch.of_frame(pd.DataFrame(rows | {"pseudonym": ["x", "x", "y"]}))}
     release = Release.of(sent, np.random.default_rng(0))
     seen = release.at_slots(trips)
     assert seen.node[:6].tolist() == [10, 20, 20, 20, 30, 30]

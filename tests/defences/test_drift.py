@@ -12,6 +12,7 @@ from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.ragged import owners
 from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.traces.batch import Batch
 
 EPS, RHO = 5.0, 0.9
 FRESH = EPS / np.sqrt(1 - RHO**2)
@@ -31,7 +32,7 @@ def assert_planar_laplace(noise_km, eps):
 def test_at_any_gaps_the_noise_is_a_share_of_the_last_plus_fresh_noise(place):
     gap_s = np.random.default_rng(0).choice([0.25, 1, 7, 20, 60, 4000], 6000)
     drift = vt.Drift(eps_per_km=EPS, rho=RHO)
-    sent = drift._sent(still(place, np.cumsum(gap_s)), np.random.default_rng(1))
+    sent = drift.send(still(place, np.cumsum(gap_s)), np.random.default_rng(1))
     noise_km = to_plane_km(place, sent["lat"], sent["lon"]) @ [1, 1j]
     kept = RHO ** (np.maximum(gap_s[1:], 1) / 20)
     added_km = (noise_km[1:] - kept * noise_km[:-1]) / np.sqrt(1 - kept**2)
@@ -50,9 +51,10 @@ def test_each_trip_starts_afresh_and_goes_on_by_slots(fleet):
 @pytest.mark.parametrize("spec", ["drift", "clustering", "predictive"])
 def test_trips_fixes_and_streams_get_the_same_noise(fleet, spec):
     trip, [mechanism] = fleet[1][0], vt.mechanisms_of(spec, EPS)
-    fixes, step = trip.to_frame(), mechanism._stream(np.random.default_rng(0))
-    sent = mechanism._sent(fixes, np.random.default_rng(0))[["lat", "lon"]].to_numpy()  # Unfitted.
-    streamed = list(map(step, trip.time_s, fixes["lat"], fixes["lon"]))
+    fixes, sender = trip.to_frame(), mechanism.begin(0)
+    sent = mechanism.send(fixes, np.random.default_rng(0))[["lat", "lon"]].to_numpy()  # Unfitted.
+    one_by_one = (sender(Batch.of_frame(fixes[i : i + 1])) for i in range(len(fixes)))
+    streamed = [np.r_[row.lat, row.lon] for row in one_by_one]
     reports = mechanism.fit(fleet[0]).obfuscate(trip, 0)
     assert np.abs(sent - streamed).max() < 1e-9 > np.abs(sent - np.transpose(reports.lat_lon)).max()
     assert list(map(mechanism.start(0), trip.node)) == reports.node.tolist()

@@ -31,7 +31,7 @@ def test_it_sees_nothing_but_the_noisy_reports_so_far(fleet):
             return trips.with_nodes(noisy[: trips.n_slots])
 
         def likelihood(self, reports):
-            return self._likelihood(reports)
+            return super().likelihood(reports)
 
     mechanism = (Replayed(eps_per_km=5) + "filter").fit(history)
     elsewhere = vt.Trips.from_nodes(history.roads, [[0] * (len(noisy) - 2)])
@@ -56,7 +56,7 @@ def test_what_it_sends_keeps_the_bound_of_its_noise(fleet):
 def test_trips_fixes_and_streams_are_filtered_alike(fleet, spec):
     trip, mechanism = fleet[1][0], fitted(spec, fleet[0], 10)
     nodes = mechanism.obfuscate(trip, 0).node.tolist()
-    sent = mechanism._sent(trip.to_frame(), np.random.default_rng(0))
+    sent = mechanism.send(trip.to_frame(), np.random.default_rng(0))
     assert trip.roads.nearest(sent["lat"], sent["lon"]).tolist() == nodes
     assert list(map(mechanism.start(0), trip.node)) == nodes
 
@@ -73,12 +73,12 @@ def test_it_helps_at_other_gaps_and_withholds_what_is_off_the_map(fleet, spec, g
             lat, lon = (np.interp(time_s, trip.time_s, axis) for axis in trip.lat_lon)
             time = pd.to_datetime(time_s, unit="s", utc=True)
             fixes = pd.DataFrame({"time": time, "lat": lat, "lon": lon, "trip": 0})
-            sent = mechanism._sent(fixes, np.random.default_rng(seed))
+            sent = mechanism.send(fixes, np.random.default_rng(seed))
             true = roads.nearest(lat, lon)[sent.index]
             served = roads.nearest(sent["lat"], sent["lon"])
             found += vt.Service.of(history).loss_km(true, served).tolist()
     assert np.mean(off_km[f"{spec}+filter"]) < np.mean(off_km[spec])
-    assert mechanism._sent(fixes.assign(lat=lat + 1), np.random.default_rng(0)).empty
+    assert mechanism.send(fixes.assign(lat=lat + 1), np.random.default_rng(0)).empty
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_it_helps_at_other_gaps_and_withholds_what_is_off_the_map(fleet, spec, g
         ("less-often+laplace+filter", "proved"),
         ("split+drift+filter", "proved"),
         ("drift+filter+round", "proved"),
-        ("trim+laplace+filter", "unknown"),
+        ("trim+laplace+filter", "violated"),
         ("clustering+filter", "unknown"),
     ],
 )

@@ -6,14 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from vtlib.compiled import kernel
-from vtlib.core.mechanisms.base import Guarantee, Mechanism, Reporter
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.laplace import Laplace
 from vtlib.core.mechanisms.likelihood import Likelihood
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.mobility import Chain, chain_of, fresh_state, predict
 from vtlib.core.models.prior import prior_of
 from vtlib.core.ragged import grown
 from vtlib.core.roads.geo import EARTH_RADIUS_KM
 from vtlib.core.roads.nearby import within
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive
 
@@ -35,10 +37,17 @@ class Decoy(Mechanism):
     b is the mobility model's prediction from the earlier reports, with a share `mix` of the prior.
     The attacker knows b already, so each report is ε-geo-indistinguishable given the earlier ones.
     Sampling and normalising run over all nodes; only floating-point rounding limits that.
+
+    Parameters
+    ----------
+    eps_per_km : float
+        The privacy budget ε.
+    mix : float
+        The prior's share of b, which lets the reports catch up with a vehicle that has left them.
     """
 
     name = "decoy"
-    _composes = True
+    _traits = Traits(learns=("prior", "mobility"), composes=True)
 
     def __init__(self, *, eps_per_km: float, mix: float = 1e-4) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)
@@ -64,28 +73,20 @@ class Decoy(Mechanism):
         totals = np.full(len(prior), np.nan)
         return _Model(chain_of(self.history), points, prior, totals, self.mix)
 
-    def _start(self, rng: np.random.Generator) -> Reporter:
-        state = -1
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        step, true = fixes.steps(memory), fixes.nodes.astype(np.int32)
+        state, uniform = memory.get("state", -1), rng.random(len(fixes))
+        reports, memory["state"] = _draw_all(self._model, state, step, true, uniform)
+        return fixes.at_nodes(self.roads, reports)
 
-        def reporter(node: int) -> int:
-            nonlocal state
-            node = range(self.roads.n_nodes)[node]
-            report, state = _draw_one(self._model, state, node, rng.random())
-            return report
-
-        return reporter
-
-    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
-        return _draw_all(self._model, trips.step, trips.node, rng.random(trips.n_slots))
-
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         distinct, row = np.unique(reports.node, return_inverse=True)
         radius_km = 2 / self.eps_per_km * (np.log(1 / self.mix) + 14)
         discs = within(self.roads, distinct, radius_km)
         offsets, node, value = _likelihood(self._model, reports.step, reports.node, row, *discs)
         return Likelihood(offsets, node, value, np.arange(reports.n_slots), exact=True)
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         return Guarantee(
             "proved",
             self.eps_per_km,
@@ -149,11 +150,14 @@ def _draw_one(model: _Model, state: int, true: int, uniform: float) -> tuple[int
 
 
 @kernel()
-def _draw_all(model: _Model, step: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    reports, state = np.empty(len(true), np.int32), -1
+def _draw_all(
+    model: _Model, state: int, step: np.ndarray, true: np.ndarray, uniform: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The reports, and the mobility model's state after them. A trip starts from state -1."""
+    reports = np.empty(len(true), np.int32)
     for n in range(len(true)):
         reports[n], state = _draw_one(model, state if step[n] else -1, true[n], uniform[n])
-    return reports
+    return reports, state
 
 
 @kernel()

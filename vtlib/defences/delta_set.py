@@ -4,15 +4,17 @@ import math
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy.spatial import ConvexHull
 
 from vtlib.compiled import kernel
-from vtlib.core.mechanisms.base import Guarantee, Mechanism, Reporter
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import MEMO_ENTRIES, Likelihood, stack
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.ragged import span
+from vtlib.core.roads.geo import from_plane_km
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive
 
@@ -29,6 +31,7 @@ class DeltaSet(Mechanism):
     """
 
     name = "delta-set"
+    _traits = Traits(learns=("prior", "moves"))
     _spells_defaults = True
 
     def __init__(self, *, eps_per_km: float, delta: float = 0.01) -> None:
@@ -49,30 +52,18 @@ class DeltaSet(Mechanism):
     def _first(self) -> "Step":
         return Step(self, prior_of(self.history))
 
-    def _start(self, rng: np.random.Generator) -> Reporter:
-        step = self._first
+    def _following(self, nodes: np.ndarray, weight: np.ndarray) -> "Step":
+        return Step(self, _moved(*self._onward, nodes, weight))
 
-        def reporter(node: int) -> int:
-            nonlocal step
-            point = step.draw(node, rng)
-            step = step.after(point)
-            return int(self.roads.snap(point))
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        points_km = np.empty((len(fixes), 2))
+        for i, later in enumerate(fixes.steps(memory)):
+            step = self._following(*memory["posterior"]) if later else self._first
+            points_km[i] = step.draw(fixes.nodes[i], rng)
+            memory["posterior"] = step.posterior(points_km[i])
+        return fixes.at(*from_plane_km(self.roads.centre, points_km))
 
-        return reporter
-
-    def _obfuscate(self, trips: Trips, rng: np.random.Generator) -> Trips:
-        points, step = np.empty((trips.n_slots, 2)), self._first
-        for slot, later in enumerate(trips.step):
-            step = step.after(points[slot - 1]) if later else self._first
-            points[slot] = step.draw(trips.node[slot], rng)
-        return trips.with_positions(points)
-
-    def _send_fixes(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        sent, roads = super()._send_fixes(fixes, rng), self.roads
-        node = roads.nearest(sent["lat"], sent["lon"])  # As a stream of nodes would have it.
-        return sent.assign(lat=roads.lat[node], lon=roads.lon[node])
-
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         rows, known = [], self._rows_by_trip
         if sum(len(nodes) for trip in known.values() for nodes, _ in trip) > MEMO_ENTRIES:
             known.clear()
@@ -95,7 +86,7 @@ class DeltaSet(Mechanism):
             rows.append((nodes[kept].astype(np.int32), value[kept].astype(np.float32)))
         return rows
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         return Guarantee(
             "unknown",
             math.nan,
@@ -141,11 +132,14 @@ class Step:
         norm = (self._facets @ (point - self.points).T).max(axis=0)[self._stand_ins(nodes)]
         return np.exp(-self._mechanism.eps_per_km * (norm - norm.min()))
 
+    def posterior(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that the public filter holds possible after this report, and their weights."""
+        weight = self.chance * self.density(point, self.possible)
+        kept = weight > NEGLIGIBLE * weight.max()
+        return self.possible[kept], weight[kept]
+
     def after(self, point: np.ndarray) -> "Step":
-        belief = self.chance * self.density(point, self.possible)
-        kept = belief > NEGLIGIBLE * belief.max()
-        onward = self._mechanism._onward
-        return Step(self._mechanism, _moved(*onward, self.possible[kept], belief[kept]))
+        return self._mechanism._following(*self.posterior(point))
 
 
 @kernel()

@@ -6,8 +6,8 @@ import numbers
 import numpy as np
 
 from vtlib.compiled import kernel
-from vtlib.core.mechanisms.base import Guarantee, TripGuarantee
 from vtlib.core.mechanisms.likelihood import RHO_S, Drifting, Likelihood, Rule, around
+from vtlib.core.mechanisms.traits import Guarantee, TripGuarantee
 from vtlib.core.traces.trips import Trips
 from vtlib.defences.remembering import Remembering, laplace_draws, laplace_km, shifted
 from vtlib.errors import InputError, positive
@@ -17,10 +17,16 @@ SHORTEST_S = 1.0  # A shorter gap counts as this one. Otherwise no ε would boun
 
 class Drift(Remembering):
     """Send x + e. The first e is planar Laplace noise, and each later one is ρ times the last plus
-    fresh noise of ε/√(1 - ρ²), which keeps its variance. `rho` is per 20 s.
+    fresh noise of ε/√(1 - ρ²), which keeps its variance.
 
-    `eps_per_km` sets the size of the noise, as for `Laplace`. It is the guarantee of the first
-    report only: see `guarantee` and `trip_guarantee`. They hold up to floating-point rounding.
+    See `guarantee` and `trip_guarantee` for what holds, up to floating-point rounding.
+
+    Parameters
+    ----------
+    eps_per_km : float
+        Sets the size of the noise, as for `Laplace`. It is the guarantee of the first report only.
+    rho : float
+        ρ, the share of the noise that is left after 20 s.
     """
 
     name = "drift"
@@ -37,14 +43,14 @@ class Drift(Remembering):
     def _renewal(self, gap_s: float) -> tuple[float, float]:
         return renewal(float(gap_s), self.rho, self.eps_per_km)
 
-    def _steps(self, memory: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        return _drift(memory, fixes, uniform, self.rho, self.eps_per_km)
+    def _noisy(self, past: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        return _drift(past, fixes, uniform, self.rho, self.eps_per_km)
 
     def _rule(self) -> Rule:
         fresh = laplace_draws(self.eps_per_km), laplace_draws(self._renewal(RHO_S)[1])
         return Rule(fresh[0], self.rho, fresh[1])
 
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         """Exact with `drifting`. The rows alone take each report for a trip's first."""
         eps, blur_km, xy_km = self.eps_per_km, self._blur_km, reports.xy_km
         rows = around(
@@ -53,21 +59,18 @@ class Drift(Remembering):
             lambda km: np.exp(-eps * np.hypot(km, blur_km)),
             exact=reports.placed_km is not None,
         )
-        kept, fresh_eps = self._renewal(reports.interval_s * self._stride)
+        kept, fresh_eps = self._renewal(self._gap_s or reports.interval_s)
         step_km = xy_km - kept * np.roll(xy_km, 1, axis=0)
         blur_km *= math.hypot(1, kept)
         return rows._replace(drifting=Drifting(step_km, self.roads.xy_km, kept, fresh_eps, blur_km))
 
-    def _guarantee(self) -> Guarantee:
-        gap_s = RHO_S * self._stride if self._history is None else self._gap_s
-        return self._proved(gap_s, f"at a report every {gap_s:g} s")
-
-    def _guarantee_on_fixes(self) -> Guarantee:
-        usual = f"at worst, for fixes a second apart; at 20 s it is {self._renewal(RHO_S)[1]:.3g}"
-        return self._proved(SHORTEST_S, usual)
-
-    def _proved(self, gap_s: float, when: str) -> Guarantee:
-        eps = self._renewal(gap_s)[1]
+    def guarantee(self) -> Guarantee:
+        eps = self._renewal(self._gap_s)[1]
+        when = f"at a report every {self._gap_s:g} s"
+        if not self._gap_s:
+            when = (
+                f"at worst, for fixes a second apart; at 20 s it is {self._renewal(RHO_S)[1]:.3g}"
+            )
         return Guarantee(
             "proved",
             eps,
@@ -75,9 +78,10 @@ class Drift(Remembering):
             f"{eps:.3g} per km ({when}). Only the first has ε = {self.eps_per_km:g}.",
         )
 
-    def _trip_guarantee(self, n_reports: float) -> TripGuarantee:
-        kept, eps = self._renewal(SHORTEST_S if math.isnan(n_reports) else self._gap_s)
-        return TripGuarantee((1 + kept) * eps, self.eps_per_km + (n_reports - 1) * (1 - kept) * eps)
+    def trip_guarantee(self, duration_s: float = 600) -> TripGuarantee:
+        kept, eps = self._renewal(self._gap_s)
+        n_later = self._n_reports(duration_s) - 1
+        return TripGuarantee((1 + kept) * eps, self.eps_per_km + n_later * (1 - kept) * eps)
 
 
 @kernel()

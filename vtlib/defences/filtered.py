@@ -1,45 +1,37 @@
 """`+filter`: the vehicle tracks its own noisy reports as an attacker would, and sends its guess."""
 
-import itertools
-import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from vtlib.core.mechanisms.base import (
-    HOLDS,
-    Guarantee,
-    Mechanism,
-    Observed,
-    Reporter,
-    TripGuarantee,
-)
-from vtlib.core.mechanisms.chain import Composite, as_mechanism
-from vtlib.core.mechanisms.guarantees import of_chain
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.chain import Chain, as_mechanism
 from vtlib.core.mechanisms.inference import LiveFilter, forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, stack
+from vtlib.core.mechanisms.sender import Stage
+from vtlib.core.mechanisms.traits import Traits
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.roads.geo import to_plane_km
-from vtlib.core.traces.reports import Release
-from vtlib.core.traces.tracks import seconds_of, track_frame
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.defences.drift import Drift
-from vtlib.defences.remembering import Remembering, Stream
 
-BATCH_SLOTS = 2000
-RECALLED = 8  # Earlier reports that a stream keeps for the likelihood, unless the noise says.
-LONGEST_GAP_SLOTS = 6  # After a longer silence a stream starts afresh.
+BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
+LONGEST_GAP_SLOTS = 6  # After a longer silence it starts afresh.
 OFF_MAP_KM = 1.0  # A noisy point this far from every node is withheld.
+NOISE_OFF_MAP = "fixes that reached the filter off the map"
+_FILTER = Traits(
+    needs_nodes=False, learns=("prior", "mobility", "service"), adds_noise=False, on_grid=True
+)
 _SILENCE = Likelihood(*stack([(np.empty(0, np.int32), np.empty(0))]), np.zeros(1, int), True)
+Belief = tuple[np.ndarray, np.ndarray]  # States of the mobility model, and their probabilities.
 
 
-class Filtered(Composite):
+class Filtered(Chain):
     """Run the live smoother over what `base` makes, and send the node of least expected loss.
 
     It never sees the truth, so the guarantee stays. Attacks are given the reports before the
@@ -49,16 +41,92 @@ class Filtered(Composite):
     name = "filter"
 
     def __init__(self, base: Mechanism) -> None:
-        super().__init__([base := as_mechanism(base)])
-        self.name = f"{base.name}+filter"
-        self._on_fixes = base._on_fixes
-        self._on_points = base._on_fixes or (
-            getattr(base, "_on_points", False) and base._as_built()
-        )
+        super().__init__([as_mechanism(base)])
+        self.name = f"{self.base.name}+filter"
+        self._traits = replace(self._traits, learns=_FILTER.learns)
 
     @property
     def base(self) -> Mechanism:
         return self.links[0]
+
+    def _stages(self, passed: Collection[str] = ()) -> list[Stage]:
+        return [*super()._stages(), Stage(self, _FILTER, self.send_batch, NOISE_OFF_MAP)]
+
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        """The filter alone. These fixes are what `base` has made."""
+        roads = self.roads
+        if fixes.slots is not None:
+            return fixes.at_nodes(roads, self._best_of_trips(fixes.to_slots())[fixes.source])
+        points_km = to_plane_km(roads.centre, fixes.lat, fixes.lon)
+        on_map = roads.tree.query(points_km)[0] <= OFF_MAP_KM
+        fixes, points_km = fixes[on_map], points_km[on_map]
+        nodes = np.empty(len(fixes), np.int32)
+        for i, time_s in enumerate(fixes.time_s.tolist()):
+            piece = 0 if fixes.piece is None else int(fixes.piece[i])
+            if memory.get("piece") != str(piece):  # Or it would link one pseudonym to the next.
+                memory.clear()
+                memory["piece"] = str(piece)
+            nodes[i] = self._best_node(self._follow(memory, time_s, points_km[i], fixes.snapped))
+        return fixes.at_nodes(roads, nodes)
+
+    def _best_of_trips(self, noisy: Trips) -> np.ndarray:
+        """What `_follow` gives slot by slot, but many trips at a time."""
+        model, nodes = (chain_of(self.history), prior_of(self.history)), [noisy.node[:0]]
+        batch = noisy.offsets[:-1] // BATCH_SLOTS
+        for some in (noisy[batch == number] for number in np.unique(batch)):
+            beliefs = forward_backward(*model, self.base.likelihood(some), some.offsets, live=True)
+            nodes.append(self._used_service().best_nodes(*beliefs[:3]))
+        return np.concatenate(nodes)
+
+    @cached_property
+    def _live(self) -> LiveFilter:
+        return LiveFilter(chain_of(self.history), prior_of(self.history))
+
+    def _follow(self, memory: Memory, time_s: float, point_km: np.ndarray, snapped: bool) -> Belief:
+        """The belief after one more noisy report.
+
+        The filter moves in slots, and a second report within a slot takes the place of the first.
+        So it remembers the belief `before` the present slot, as well as the one `after` it.
+        """
+        live, interval_s = self._live, self.history.interval_s
+        gap_slots = (time_s - memory.get("slot_s", -np.inf)) / interval_s
+        if abs(gap_slots) > LONGEST_GAP_SLOTS:
+            memory.update(slot_s=time_s, before=live.START, recent=[])
+        elif (n_slots := round(gap_slots)) > 0:
+            memory["slot_s"] += n_slots * interval_s
+            belief = memory["after"]
+            for between_km in np.linspace(memory["recent"][-1], point_km, n_slots + 1)[1:-1]:
+                if isinstance(self.base, Drift):  # It is judged slot by slot, so bridge the gap.
+                    belief = self._updated(belief, memory["recent"], between_km, snapped)
+                else:
+                    belief = live.step(belief, _SILENCE)
+            memory["before"] = belief
+        else:
+            memory["recent"].pop()
+        memory["after"] = self._updated(memory["before"], memory["recent"], point_km, snapped)
+        return memory["after"]
+
+    def _updated(
+        self, belief: Belief, recent: list[np.ndarray], point_km: np.ndarray, snapped: bool
+    ) -> Belief:
+        """The belief a slot later. The report joins the `recent` ones that its likelihood needs."""
+        recent.append(point_km)
+        del recent[: -1 - self.base.traits.recalls]
+        roads, points_km = self.roads, np.array(recent)
+        reports = Trips.from_nodes(
+            roads, [roads.snap(points_km)], interval_s=self.history.interval_s
+        )
+        reports = replace(reports, placed_km=None if snapped else points_km, sent_mask=reports.sent)
+        return self._live.step(belief, self.base.likelihood(reports), len(recent) - 1)
+
+    def _best_node(self, belief: Belief) -> int:
+        states, probability = belief
+        nodes, row = np.unique(chain_of(self.history).node[states], return_inverse=True)
+        offsets, chance = np.array([0, len(nodes)]), np.bincount(row, probability)
+        return int(self._used_service().best_nodes(offsets, nodes, chance)[0])
+
+    def likelihood(self, reports: Trips) -> Likelihood:
+        return Mechanism.likelihood(self, reports)  # Its reports are not distributed as the base's.
 
     def _attacked(self) -> Mechanism:
         return self.base._attacked()
@@ -69,143 +137,14 @@ class Filtered(Composite):
     def _stream_label(self) -> list[Any]:
         return self.base._stream_label()  # The same noise with and without it, to compare them.
 
-    def _observe(self, trips: Trips, rng: np.random.Generator) -> Observed:
-        if not self._on_fixes:
-            noisy = self.base._observe(trips, rng)
-            return noisy._replace(served=self._filtered(noisy.served))
-        trips = trips.with_tracks()
-        before = self.base._release(trips, rng)
-        sent = {
-            vehicle: self._filtered_rows(track_frame(rows).assign(pseudonym=whose))
-            for vehicle, (rows, whose) in before.by_vehicle().items()
-        }
-        after = Release.of(sent, rng)
-        share = len(after.reports) / sum(map(len, trips.tracks.values()))
-        return Observed(before.at_slots(trips), *after.as_served(trips), min(share, 1))
-
-    def _obfuscate(self, trips: Trips, rng: np.random.Generator) -> Trips:
-        if self._on_fixes:
-            return self.release(trips, rng).at_slots(trips.with_tracks())
-        return self._filtered(self.base.obfuscate(trips, rng))
-
-    def _filtered(self, noisy: Trips) -> Trips:
-        model, nodes = (chain_of(self.history), prior_of(self.history)), [noisy.node[:0]]
-        batch = noisy.offsets[:-1] // BATCH_SLOTS
-        for some in (noisy[batch == number] for number in np.unique(batch)):
-            beliefs = forward_backward(*model, self.base.likelihood(some), some.offsets, live=True)
-            nodes.append(self._used_service().best_nodes(*beliefs[:3]))
-        fresh = noisy.sent | (noisy.step == 0)
-        latest = np.maximum.accumulate(np.where(fresh, np.arange(noisy.n_slots), 0))
-        return replace(noisy.with_nodes(np.concatenate(nodes)[latest]), sent_mask=noisy.sent_mask)
-
-    def _send_fixes(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        if not self._on_points:
-            return super()._send_fixes(fixes, rng)
-        return self._filtered_rows(self.base._sent(fixes, rng))
-
-    def _filtered_rows(self, noisy: pd.DataFrame) -> pd.DataFrame:
-        """Each pseudonym has a filter of its own, so that none carries a trace of another."""
-        sent, steps = np.full((len(noisy), 2), np.nan), {}
-        whose = noisy.get("pseudonym", itertools.repeat(0))
-        rows = zip(whose, seconds_of(noisy["time"]), noisy["lat"], noisy["lon"], strict=False)
-        for i, (name, *fix) in enumerate(rows):
-            if name not in steps:
-                steps[name] = self._stream_after()
-            sent[i] = steps[name](*fix) or np.nan
-        return noisy.assign(lat=sent[:, 0], lon=sent[:, 1])[~np.isnan(sent[:, 0])]
-
-    def _stream_after(self, rng: np.random.Generator | None = None) -> Stream:
-        """The filter alone, on one pseudonym's noisy reports at any rising times."""
-        roads, follow = self.roads, self._follower(on_nodes=False)
-
-        def step(time_s: float, lat: float, lon: float) -> tuple[float, float] | None:
-            point = to_plane_km(roads.centre, lat, lon)
-            if roads.tree.query(point)[0] > OFF_MAP_KM:
-                return None
-            node = follow(time_s, point)
-            return float(roads.lat[node]), float(roads.lon[node])
-
-        return step
-
-    def _start(self, rng: np.random.Generator) -> Reporter:
-        roads, time_s = self.roads, itertools.count(0.0, self.history.interval_s)
-        if not isinstance(self.base, Remembering) or not self.base._as_built():
-            report, follow = self.base.start(rng), self._follower(on_nodes=True)
-            return lambda node: follow(next(time_s), roads.xy_km[report(node)])
-        send, follow = self.base._stream(rng), self._follower(on_nodes=False)
-
-        def reporter(node: int) -> int:
-            point = send(now_s := next(time_s), roads.lat[node], roads.lon[node])
-            return follow(now_s, to_plane_km(roads.centre, *point))
-
-        return reporter
-
-    @cached_property
-    def _live(self) -> LiveFilter:
-        return LiveFilter(chain_of(self.history), prior_of(self.history))
-
-    def _follower(self, *, on_nodes: bool) -> Callable[[float, np.ndarray], int]:
-        """From the time and point of each noisy report to the node to send.
-
-        The filter moves in slots. A second report within a slot takes the place of the first.
-        """
-        base, roads, live, interval_s = self.base, self.roads, self._live, self.history.interval_s
-        service, node_of = self._used_service(), chain_of(self.history).node
-        recalls = 0 if getattr(base, "_forgetful", False) else getattr(base, "_recalls", RECALLED)
-        drifts = isinstance(base, Drift)
-        recent: deque[np.ndarray] = deque(maxlen=recalls + 1)
-        slot_s, before, belief = -math.inf, live.START, live.START
-
-        def judged(belief: Any, point: np.ndarray) -> Any:
-            recent.append(point)
-            reports = Trips.from_nodes(roads, [roads.snap(np.array(recent))], interval_s=interval_s)
-            placed_km = None if on_nodes else np.array(recent)
-            reports = replace(reports, placed_km=placed_km, sent_mask=reports.sent)
-            return live.step(belief, base.likelihood(reports), len(recent) - 1)
-
-        def follow(time_s: float, point: np.ndarray) -> int:
-            nonlocal slot_s, before, belief
-            if time_s - slot_s > LONGEST_GAP_SLOTS * interval_s:
-                recent.clear()
-                slot_s, before = time_s, live.START
-            elif n_slots := round((time_s - slot_s) / interval_s):
-                slot_s, before = slot_s + n_slots * interval_s, belief
-                # Noise that drifts is judged from slot to slot, so a gap is bridged by a line.
-                for between in np.linspace(recent[-1], point, n_slots + 1)[1:-1]:
-                    before = judged(before, between) if drifts else live.step(before, _SILENCE)
-            else:
-                recent.pop()
-            belief = judged(before, point)
-            nodes, row = np.unique(node_of[belief[0]], return_inverse=True)
-            chance = np.bincount(row, belief[1])
-            return int(service.best_nodes(np.array([0, len(nodes)]), nodes, chance)[0])
-
-        return follow
-
     def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
         return self.base.diagnostics_of(trips, reports)
 
     def _disclosed(self, trips: Trips) -> np.ndarray:
         return self.base._disclosed(trips)
 
-    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         return self.base.ranges(trips, reports)
-
-    def _guarantee(self) -> Guarantee:
-        return self._kept(self.base.guarantee())
-
-    def _guarantee_on_fixes(self) -> Guarantee:
-        return self._kept(of_chain([self.base], on_fixes=True))
-
-    def _kept(self, own: Guarantee) -> Guarantee:
-        if own.status not in HOLDS:
-            reason = f"{self.base.name} has none, and the filter is not known to add one."
-            return Guarantee("unknown", math.nan, f"{reason} {own.reason}")
-        reason = f"That of {self.base.name}, as the filter sees only its reports. {own.reason}"
-        return own._replace(reason=reason)
-
-    def _trip_guarantee(self, n_reports: float) -> TripGuarantee:
-        return self.base._over(n_reports)
 
     def __repr__(self) -> str:
         return f"{self.base!r} + filter"

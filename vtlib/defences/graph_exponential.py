@@ -7,9 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from vtlib.core.mechanisms.base import Guarantee, Mechanism
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo, Rows
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.ragged import groups, offsets_of
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import positive
 
@@ -21,7 +23,7 @@ class GraphExponential(Mechanism):
     way streets run (Takagi et al. 2019). Every node can be drawn, however far."""
 
     name = "graph-exponential"
-    _forgetful = True
+    _traits = Traits(recalls=0)
 
     def __init__(self, *, eps_per_km: float) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)
@@ -52,14 +54,11 @@ class GraphExponential(Mechanism):
             drawn[rejected] = draw(costs, rejected.sum())
         return drawn
 
-    def report(self, node: int, rng: np.random.Generator) -> int:
-        return int(self._draws(node, 1, rng)[0])
-
-    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
-        reports = np.empty(trips.n_slots, np.int32)
-        for node, slots in groups(trips.node):
-            reports[slots] = self._draws(node, len(slots), rng)
-        return reports
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        reports = np.empty(len(fixes), np.int32)
+        for node, rows in groups(fixes.nodes):
+            reports[rows] = self._draws(node, len(rows), rng)
+        return fixes.at_nodes(self.roads, reports)
 
     @cached_property
     def _totals(self) -> np.ndarray:
@@ -83,10 +82,10 @@ class GraphExponential(Mechanism):
     def _memo(self) -> RowMemo:
         return RowMemo(self._rows)
 
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         return self._memo(reports.node)
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         # No number, which would be read beside the others' as one in straight-line distance.
         return Guarantee(
             "proved",

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from vtlib.core.mechanisms.base import Guarantee
 from vtlib.core.mechanisms.laplace import Laplace
 from vtlib.core.mechanisms.likelihood import Rows
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.prior import prior_of
 from vtlib.core.models.service import least_loss
 from vtlib.core.progress import bar
@@ -22,7 +22,7 @@ class RemappedLaplace(Laplace):
     """
 
     name = "remapped-laplace"
-    _on_points = False
+    _traits = Traits(learns=("prior", "service"), recalls=0, composes=True)
 
     @cached_property
     def remap(self) -> np.ndarray:
@@ -51,6 +51,6 @@ class RemappedLaplace(Laplace):
         summed = csr_array((self.remap[sources] == reported[:, None]).astype(float)) @ rows
         return summed.indptr, summed.indices.astype(np.int32), summed.data
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         reason = "It is planar Laplace followed by a fixed public remap, which cannot add a leak."
         return Guarantee("proved", self.eps_per_km, reason)

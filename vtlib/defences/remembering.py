@@ -1,19 +1,13 @@
-"""What noise with a memory shares: one kernel serves trips, real fixes and a live stream."""
-
-import itertools
-from collections.abc import Callable
+"""What the mechanisms whose noise has a memory share."""
 
 import numpy as np
-import pandas as pd
 
 from vtlib.compiled import kernel
-from vtlib.core.mechanisms.base import Mechanism, Reporter
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Draw
-from vtlib.core.roads.geo import EARTH_RADIUS_KM, to_plane_km
-from vtlib.core.traces.tracks import seconds_of
-from vtlib.core.traces.trips import Trips
-
-Stream = Callable[[float, float, float], tuple[float, float] | None]  # Of time_s, lat and lon.
+from vtlib.core.mechanisms.traits import Traits
+from vtlib.core.roads.geo import EARTH_RADIUS_KM
+from vtlib.core.traces.batch import Batch, Memory
 
 
 class Remembering(Mechanism):
@@ -22,55 +16,38 @@ class Remembering(Mechanism):
     On real fixes it never looks at where trips begin, since that would show in its reports.
     """
 
-    _on_points = _spells_defaults = True
-    _recalls = 1  # How many earlier reports a report's likelihood needs.
-    _stride = 1  # Slots from one report to the next. A chain that thins them sets it.
-    _uniforms = 3  # Drawn for each report, whether or not it uses them.
+    _traits = Traits(needs_nodes=False, recalls=1)
+    _spells_defaults = True
+    _n_uniforms = 3  # Drawn for each report, whether or not it uses them.
 
-    def _steps(self, memory: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """(lat, lon) to send for each (gap_s, lat, lon). An infinite gap starts afresh."""
+    def _noisy(self, past: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """(lat, lon) to send for each (gap_s, lat, lon). An infinite gap starts afresh.
+
+        `past` is four numbers, which it reads and updates.
+        """
         raise NotImplementedError
 
-    def _run(self, fixes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._steps(np.zeros(4), fixes, rng.random((len(fixes), self._uniforms))).T
-
-    @property
-    def _gap_s(self) -> float:
-        return self.history.interval_s * self._stride
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        rows = np.empty((len(fixes), 3))
+        rows[:, 1], rows[:, 2] = fixes.lat, fixes.lon
+        rows[0, 0] = abs(fixes.time_s[0] - memory.get("last_s", -np.inf))  # A clock can step back.
+        rows[1:, 0] = fixes.time_s[1:] - fixes.time_s[:-1]
+        if fixes.slots is not None:
+            rows[fixes.steps({}) == 0, 0] = np.inf
+        if "past" not in memory:
+            memory["past"] = np.zeros(4)
+        memory["last_s"] = fixes.time_s[-1]
+        sent = self._noisy(memory["past"], rows, rng.random((len(fixes), self._n_uniforms)))
+        return fixes.at(sent[:, 0], sent[:, 1])
 
     @property
     def _blur_km(self) -> float:
         return 0.0 if self.history.placed_km is None else BLUR_KM
 
-    def _obfuscate(self, trips: Trips, rng: np.random.Generator) -> Trips:
-        gap_s = np.where(trips.step, trips.interval_s * self._stride, np.inf)
-        sent = self._run(np.column_stack([gap_s, *trips.lat_lon]), rng)
-        return trips.with_positions(to_plane_km(trips.roads.centre, *sent))
-
-    def _send_fixes(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        gap_s = np.diff(seconds_of(fixes["time"]), prepend=-np.inf)
-        lat, lon = self._run(np.column_stack([gap_s, fixes["lat"], fixes["lon"]]), rng)
-        return fixes.assign(lat=lat, lon=lon)
-
-    def _stream(self, rng: np.random.Generator) -> Callable[..., tuple[float, float]]:
-        memory, last_s = np.zeros(4), -np.inf
-
-        def step(time_s: float, lat: float, lon: float) -> tuple[float, float]:
-            nonlocal last_s
-            fix, last_s = np.array([[time_s - last_s, lat, lon]]), time_s
-            lat, lon = self._steps(memory, fix, rng.random((1, self._uniforms)))[0].tolist()
-            return lat, lon
-
-        return step
-
-    def _start(self, rng: np.random.Generator) -> Reporter:
-        roads, step, time_s = self.roads, self._stream(rng), itertools.count(0.0, self._gap_s)
-        return lambda node: int(
-            roads.nearest(*step(next(time_s), roads.lat[node], roads.lon[node]))
-        )
-
 
 def laplace_draws(eps_per_km: float) -> Draw:
+    """A function that draws n vectors of planar Laplace noise, in km."""
+
     def draw(n: int, rng: np.random.Generator) -> np.ndarray:
         bearing = rng.uniform(0, 2 * np.pi, n)
         return np.c_[np.sin(bearing), np.cos(bearing)] * rng.gamma(2, 1 / eps_per_km, (n, 1))
@@ -96,3 +73,11 @@ def shifted(lat: float, lon: float, east_km: float, north_km: float) -> tuple[fl
     )
     end_lat = np.degrees(np.arcsin(min(max(sin_end, -1.0), 1.0)))
     return end_lat, (lon + np.degrees(turn) + 180) % 360 - 180
+
+
+@kernel()
+def apart_km(lat1: float, lon1: float, lat2: float, lon2: float) -> float:
+    """`roads.geo.haversine_km` for one pair of points."""
+    across = np.cos(np.radians(lat1)) * np.cos(np.radians(lat2))
+    h = np.sin(np.radians(lat2 - lat1) / 2) ** 2 + across * np.sin(np.radians(lon2 - lon1) / 2) ** 2
+    return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(min(h, 1.0)))

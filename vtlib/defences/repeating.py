@@ -3,12 +3,11 @@
 import numpy as np
 
 from vtlib.compiled import kernel
-from vtlib.core.mechanisms.base import Guarantee
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, Rule, around
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.ragged import owners
-from vtlib.core.roads.geo import EARTH_RADIUS_KM
 from vtlib.core.traces.trips import Trips
-from vtlib.defences.remembering import Remembering, laplace_draws, laplace_km, shifted
+from vtlib.defences.remembering import Remembering, apart_km, laplace_draws, laplace_km, shifted
 from vtlib.errors import positive
 
 
@@ -22,15 +21,15 @@ class Clustering(Remembering):
         self.eps_per_km = positive("eps_per_km", eps_per_km)
         self.radius_km = positive("radius_km", radius_km)
 
-    def _steps(self, memory: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    def _noisy(self, past: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         limit_km = np.full(len(fixes), self.radius_km)
-        return _repeat(memory, fixes, uniform, limit_km, True, self.eps_per_km)
+        return _repeat(past, fixes, uniform, limit_km, True, self.eps_per_km)
 
     def _rule(self) -> Rule:
         fresh = laplace_draws(self.eps_per_km)
         return Rule(fresh, repeat=lambda km: km <= self.radius_km, from_truth=True)
 
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         """Each report on its own. Repeats share a hidden centre, which the smoother follows."""
         eps, radius_km = self.eps_per_km, self.radius_km
         rings_km = np.linspace(0, radius_km + 10 / eps + 5 * BLUR_KM, 64)
@@ -41,7 +40,7 @@ class Clustering(Remembering):
         value = np.where(repeats, np.interp(km, rings_km, inside + 1e-5), fresh)
         return rows._replace(value=value.astype(np.float32))
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         reason = (
             f"A repeat proves that the vehicle is within {self.radius_km:g} km of where its "
             "cluster opened. A point just outside that disc never sends it."
@@ -57,7 +56,8 @@ class Predictive(Remembering):
     """
 
     name = "predictive"
-    _uniforms, _composes = 5, True
+    _traits = Traits(needs_nodes=False, recalls=1, composes=True)
+    _n_uniforms = 5
 
     def __init__(
         self, *, eps_per_km: float, threshold_km: float = 0.5, test_eps_per_km: float | None = None
@@ -72,9 +72,9 @@ class Predictive(Remembering):
     def _test_eps(self) -> float:
         return self.test_eps_per_km or self.eps_per_km
 
-    def _steps(self, memory: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    def _noisy(self, past: np.ndarray, fixes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         noise_km = np.log((1 - uniform[:, 3]) / (1 - uniform[:, 4])) / self._test_eps
-        return _repeat(memory, fixes, uniform, self.threshold_km + noise_km, False, self.eps_per_km)
+        return _repeat(past, fixes, uniform, self.threshold_km + noise_km, False, self.eps_per_km)
 
     def _passes(self, km: np.ndarray) -> np.ndarray:
         """The chance of a repeat at this distance from the last report."""
@@ -84,7 +84,7 @@ class Predictive(Remembering):
     def _rule(self) -> Rule:
         return Rule(laplace_draws(self.eps_per_km), repeat=self._passes)
 
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         eps = self.eps_per_km
         rows, km, repeats = _distances(reports, self.threshold_km + 10 / min(eps, self._test_eps))
         slot = owners(rows.offsets)
@@ -93,7 +93,7 @@ class Predictive(Remembering):
         value = np.where(repeats, passes, (1 - passes) * np.exp(-eps * np.hypot(km, self._blur_km)))
         return rows._replace(value=value.astype(np.float32), exact=reports.placed_km is not None)
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         reason = (
             f"Given the earlier reports, the test costs ε = {self._test_eps:g} per km at each "
             f"step, and a fresh draw {self.eps_per_km:g} more."
@@ -109,28 +109,21 @@ def _distances(reports: Trips, reach_km: float) -> tuple[Likelihood, np.ndarray,
 
 
 @kernel()
-def _apart_km(lat1: float, lon1: float, lat2: float, lon2: float) -> float:
-    across = np.cos(np.radians(lat1)) * np.cos(np.radians(lat2))
-    h = np.sin(np.radians(lat2 - lat1) / 2) ** 2 + across * np.sin(np.radians(lon2 - lon1) / 2) ** 2
-    return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(min(h, 1.0)))
-
-
-@kernel()
 def _repeat(
-    memory: np.ndarray,
+    past: np.ndarray,
     fixes: np.ndarray,
     uniform: np.ndarray,
     limit_km: np.ndarray,
     from_truth: bool,
     eps_per_km: float,
 ) -> np.ndarray:
-    """`memory` holds the last report, and the point from which distance counts."""
+    """`past` holds the last report, and the point from which distance counts."""
     sent = np.empty((len(fixes), 2))
     for i in range(len(fixes)):
         gap_s, lat, lon = fixes[i]
-        if gap_s == np.inf or _apart_km(memory[2], memory[3], lat, lon) > limit_km[i]:
+        if gap_s == np.inf or apart_km(past[2], past[3], lat, lon) > limit_km[i]:
             east, north = laplace_km(uniform[i], eps_per_km)
-            memory[0], memory[1] = shifted(lat, lon, east, north)
-            memory[2], memory[3] = (lat, lon) if from_truth else (memory[0], memory[1])
-        sent[i] = memory[:2]
+            past[0], past[1] = shifted(lat, lon, east, north)
+            past[2], past[3] = (lat, lon) if from_truth else (past[0], past[1])
+        sent[i] = past[:2]
     return sent

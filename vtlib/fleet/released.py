@@ -12,12 +12,13 @@ import pandas as pd
 
 from vtlib.core.cache import digest
 from vtlib.core.mechanisms.anonymiser import Anonymiser
-from vtlib.core.mechanisms.base import Guarantee, Mechanism
+from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.learned import remembered
 from vtlib.core.ragged import groups
+from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.fixes import Fixes
-from vtlib.core.traces.reports import Release
-from vtlib.core.traces.tracks import Tracks, times_of
+from vtlib.core.traces.tracks import Tracks, new_track
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import AuditWarning, InputError
 from vtlib.fleet.columns import check_columns, sample_columns
@@ -56,7 +57,7 @@ class Released(Anonymiser):
 
     name = "released"
     _not_settings = ("source", "raw", "key", "name", "options")
-    _stands_alone = True
+    _traits = Traits(on_fixes=True, needs_nodes=False, final=True)
 
     def __init__(
         self,
@@ -149,7 +150,7 @@ class Released(Anonymiser):
     def _public(self) -> Mechanism:
         return self._for_attacks
 
-    def _teaching_trips(self) -> Trips:
+    def _training_trips(self) -> Trips:
         """Those in the file, which may hold few of the vehicles or of the days."""
         train = self.history.parts[0]
         held = np.zeros(len(train), bool)
@@ -169,18 +170,18 @@ class Released(Anonymiser):
     def send(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
         raise InputError("A released file cannot be run on other fixes. It can only be audited.")
 
-    def _release(self, trips: Trips, rng: np.random.Generator) -> Release:
-        found = {name: self._rows[name] for name in trips.tracks if name in self._rows}
-        frames = {
-            name: pd.DataFrame(rows).assign(time=times_of(rows["time_s"]))
-            for name, rows in found.items()
-        }
-        return Release.of(frames, rng)
+    def _send_tracks(self, trips: Trips, rng: np.random.Generator) -> dict[str, Batch]:
+        sent = {}
+        for name in filter(self._rows.__contains__, trips.tracks):
+            rows = self._rows[name][np.argsort(self._rows[name]["time_s"], kind="stable")]
+            track = new_track(rows["time_s"], rows["lat"], rows["lon"])
+            sent[name] = Batch.of_track(track).renamed(rows["pseudonym"])
+        return sent
 
     def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
         return {"released_lag_s": self._lag_s}
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         reason = "A file shows what was sent, and not what would have been sent from elsewhere."
         if self._columns:
             reason += f" Its other columns were not tested: {listed(self.untested_columns)}."

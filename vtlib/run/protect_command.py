@@ -8,6 +8,8 @@ import click
 from vtlib.errors import AuditWarning, InputError
 from vtlib.run.options import input_path, reader_options
 
+_INTERVAL = "At most one report in so many seconds: by default 20. With 0, every fix."
+
 
 @click.command()
 @click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
@@ -15,6 +17,8 @@ from vtlib.run.options import input_path, reader_options
 @click.option("--eps", "eps_per_km", metavar="PER_KM", type=float, multiple=True)
 @click.option("--roads", metavar="PATH", help="For a mechanism that works on the roads.")
 @click.option("--history", metavar="PATH", multiple=True, help="Other GPS, for one that learns.")
+@click.option("--interval", "interval_s", metavar="S", type=float, help=_INTERVAL)
+@click.option("--send-parked", is_flag=True, default=None, help="Go on reporting while parked.")
 @click.option("--seed", metavar="N", type=int, help="For tests only: it undoes the protection.")
 @click.option("--out", metavar="FILE", help="The protected fixes: .csv or .parquet.")
 @click.option("--key", metavar="FILE", help="Write whose each pseudonym is to this private .csv.")
@@ -26,6 +30,8 @@ def protect(
     eps_per_km: tuple[float, ...],
     roads: str | None,
     history: tuple[str, ...],
+    interval_s: float | None,
+    send_parked: bool | None,
     seed: int | None,
     out: str | None,
     key: str | None,
@@ -37,9 +43,9 @@ def protect(
     SPEC is one setting, such as 'drift(rho=0.9)+round', or a file that --save wrote. With --save,
     --traces and --out can be left out.
     """
-    from vtlib.fleet.protect.batch import protect as apply
     from vtlib.fleet.protect.files import checked_target, checked_targets
     from vtlib.fleet.protect.protector import Protector, input_files
+    from vtlib.fleet.protect.whole_file import protect as apply
     from vtlib.run.places import locate
 
     if len(specs) > 1:
@@ -54,6 +60,8 @@ def protect(
         "eps_per_km": list(eps_per_km) or None,
         "roads": roads and found(roads),
         "history": list(map(found, history)) or None,
+        "interval_s": interval_s,
+        "send_parked": send_parked,
     }
     sources, mechanism = list(map(found, traces)), specs[0]
     with warnings.catch_warnings(action="always", category=AuditWarning):

@@ -11,7 +11,6 @@ from vtlib.core.attacks.names import ATTACKS, make_attack
 from vtlib.core.attacks.vehitrack.phase1 import FEW_NODES
 from vtlib.core.beliefs import coverage
 from vtlib.core.evaluation.measures import error_km
-from vtlib.core.mechanisms.names import make_mechanism
 from vtlib.core.models.speeds import hour_of, hourly_times_s
 
 STEPS = 120
@@ -64,7 +63,9 @@ def test_a_process_that_never_saw_the_targets_gives_the_same_estimates(
 @pytest.mark.parametrize("defence", ["laplace+transprotect", "decoy"])
 def test_a_defence_keeps_no_trace_of_what_it_hid(fleet, defence, aware):
     history, targets = fleet
-    used, fresh = (make_mechanism(defence, eps_per_km=10, steps=20).fit(history) for _ in "ab")
+    used, fresh = (
+        vt.mechanisms_of(defence, 10, defaults={"steps": 20})[0].fit(history) for _ in "ab"
+    )
     reports = used.obfuscate(targets, 0)
     for name in ATTACKS:
         fitted = (make_attack(name, aware=aware, steps=12).fit(history, m) for m in (used, fresh))
@@ -150,7 +151,7 @@ def test_the_live_smoother_cannot_see_later_reports(fleet, laplace, reports, att
 
 def test_the_more_an_attacker_knows_of_transprotect_the_closer_it_gets(fleet):
     history, targets = fleet
-    defence = make_mechanism("paper-laplace+transprotect", eps_per_km=5, steps=20).fit(history)
+    defence = vt.mechanisms_of("paper-laplace+transprotect(steps=20)", 5)[0].fit(history)
     reports, sets = defence.obfuscate(targets, 0), defence.candidates(targets)
     told = GivenCandidates().fit(history, defence).given(sets)
     attacks = [told, *(vt.Smoother(aware=aware).fit(history, defence) for aware in (True, False))]

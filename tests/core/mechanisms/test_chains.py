@@ -52,7 +52,7 @@ def test_a_users_link_voids_the_guarantee_and_the_cache(fleet):
         assert chain.fit(fleet[0]).guarantee().status == "unknown"
         assert chain.modules() is None
     assert laplace._history is None
-    assert "vtlib.defences.deployed" in (laplace + "round").modules()
+    assert "vtlib.defences.grids" in (laplace + "round").modules()
 
 
 def test_settings_are_flat_and_tell_chains_apart():

@@ -7,16 +7,16 @@ from scipy.stats import chi2, chi2_contingency
 import vtlib as vt
 from vtlib.core.mechanisms.laplace import planar_laplace
 from vtlib.core.mechanisms.likelihood import BLUR_KM, around
-from vtlib.core.mechanisms.names import MECHANISMS, make_mechanism
 from vtlib.core.models.prior import prior_of
 from vtlib.core.models.service import Service
 from vtlib.core.roads.geo import haversine_km, to_plane_km
 
-EXACT = [name for name in MECHANISMS if "+" not in name]
+EXACT = ["laplace", "paper-laplace", "lp", "remapped-laplace", "decoy"]
+MECHANISMS = [*EXACT, *(f"{base}+transprotect" for base in EXACT[:3])]
 
 
 def fitted(name, history, eps_per_km=6):
-    return make_mechanism(name, eps_per_km=eps_per_km, steps=20).fit(history)
+    return vt.mechanisms_of(name, eps_per_km, defaults={"steps": 20})[0].fit(history)
 
 
 def full_matrix(mechanism, earlier=()):
@@ -81,7 +81,7 @@ def test_a_seed_repeats_and_no_seed_does_not(fleet, name):
 @pytest.mark.parametrize("name", MECHANISMS)
 def test_epsilon_is_checked_on_construction(name, eps):
     with pytest.raises(vt.InputError, match="eps_per_km"):
-        make_mechanism(name, eps_per_km=eps)
+        vt.mechanisms_of(name, [eps])
 
 
 def distances(roads):

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
-from vtlib.core.mechanisms.names import MECHANISMS, make_mechanism
-from vtlib.core.mechanisms.spec import files_of, mechanisms_of
-from vtlib.core.mechanisms.spec_text import parse, split_specs
+from vtlib.core.mechanisms.spec import files_of, mechanisms_of, spec_of
+from vtlib.core.names import MECHANISMS
+from vtlib.core.spec_text import parse, split_specs
 from vtlib.errors import InputError
 
 MINE = """
@@ -50,12 +50,17 @@ def mine(tmp_path):
     return folder / "mine.py"
 
 
-@pytest.mark.parametrize("name", MECHANISMS)
-def test_an_old_name_keeps_its_meaning_and_its_noise(name):
-    given = {"k": 7, "alpha": 30, "steps": 20}
-    [new], old = mechanisms_of(name, 5, defaults=given), make_mechanism(name, eps_per_km=5, **given)
-    assert type(new) is type(old)
-    assert new.identity() == old.identity() and new._stream_label() == old._stream_label()
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(name for name in MECHANISMS if name not in ("filter", "transprotect")),
+        *("lp+transprotect(k=7, predict=False)", "trim+drift(rho=0.25)+filter+offset(per=vehicle)"),
+    ],
+)
+def test_a_setting_s_own_spec_makes_it_again(spec):
+    [first] = mechanisms_of(spec, 5.5)
+    [again] = mechanisms_of(spec_of(first))
+    assert type(again) is type(first) and again.identity() == first.identity()
 
 
 def test_lists_and_eps_sweep_and_a_mechanism_without_eps_is_made_once():

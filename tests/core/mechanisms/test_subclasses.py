@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 import vtlib as vt
 
@@ -143,3 +144,31 @@ def test_a_stated_likelihood_is_exact_and_checked(fleet):
     wrong = type("Wrong", (Grid,), {"report_probability": lambda self, report: [0.5]})
     with pytest.raises(vt.InputError, match="one for each true node"):
         vt.evaluate(*fleet, wrong(), "bayes")
+
+
+class Ring(vt.Mechanism):
+    """It draws from one ring of nearest nodes, and states another."""
+
+    def __init__(self, drawn, stated, side=0):
+        self.drawn, self.stated, self.side = drawn, stated, side
+
+    def fit(self, history):
+        xy_km = history.roads.xy_km
+        self._nearest = KDTree(xy_km).query(xy_km, k=60)[1]
+        return super().fit(history)
+
+    def report(self, node, rng):
+        ring = self._nearest[node, slice(*self.drawn)]
+        east_km = self.roads.xy_km[ring, 0] - self.roads.xy_km[node, 0]
+        weight = np.exp(self.side * np.sign(east_km))
+        return rng.choice(ring, p=weight / weight.sum())
+
+    def report_probability(self, report):
+        return (self._nearest[:, slice(*self.stated)] == report).mean(axis=1)
+
+
+def test_a_stated_likelihood_that_no_longer_fits_the_draws_is_refused(fleet):
+    assert vt.evaluate(*fleet, Ring((10, 40), (10, 40)), "bayes").likelihood[0] == "exact"
+    for stale in [((0, 40), (10, 40)), ((10, 30), (10, 40)), ((10, 40), (10, 40), 0.5)]:
+        with pytest.raises(vt.InputError, match="does not fit the reports that it draws"):
+            vt.evaluate(*fleet, Ring(*stale), "bayes")

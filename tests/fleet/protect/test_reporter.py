@@ -1,5 +1,7 @@
 """A stream is distributed as a file is."""
 
+import itertools
+import json
 from datetime import datetime, timedelta, timezone
 
 import numpy as np
@@ -8,10 +10,13 @@ import pytest
 from scipy import stats
 
 import vtlib as vt
-from vtlib.core.mechanisms.names import KINDS
+from vtlib.core.mechanisms.sender import OFF_MAP
+from vtlib.core.names import MECHANISMS
 from vtlib.core.roads.geo import to_plane_km
-from vtlib.fleet.protect import reporter as protect_stream
-from vtlib.fleet.protect.reporter import OFF_MAP, STALE
+from vtlib.core.traces.tracks import seconds_of
+from vtlib.fleet.protect import protector, whole_file
+from vtlib.fleet.protect import reporter as streams
+from vtlib.fleet.protect.reporter import STALE
 from vtlib.matching.cleaning import IMPOSSIBLE, tracks_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:A seed undoes", "ignore:.*within 5 m of the true")
@@ -28,6 +33,7 @@ NOISY = [
 
 
 REMEMBERING = ["drift", "clustering", "predictive", "drift+filter", "drift+filter+split"]
+REMEMBERING += ["decoy", "delta-set", "laplace+transprotect(steps=2)"]
 
 
 @pytest.fixture(scope="module")
@@ -37,38 +43,64 @@ def fixes(city):
     return vt.read_traces(made.to_frame()[:600])
 
 
+@pytest.fixture
+def same_draws(monkeypatch):
+    """A file and a stream draw the same numbers, and none of them for pseudonyms."""
+    names = map(str, itertools.count())
+    for module in (streams, whole_file):
+        monkeypatch.setattr(module, "new_pseudonym", lambda rng: next(names))
+    for module in (protector, whole_file):
+        monkeypatch.setattr(module, "generator", lambda *_: np.random.default_rng(1))
+
+
 def test_every_mechanism_is_tried_here():
     tried = {
         link.partition("(")[0] for spec in EXACT + NOISY + REMEMBERING for link in spec.split("+")
     }
-    assert tried | {"trim"} == set(KINDS)
+    assert tried | {"trim"} == set(MECHANISMS)
 
 
+@pytest.mark.parametrize("interval_s", [0, 20])
 @pytest.mark.parametrize("spec", EXACT)
-def test_the_same_rows_under_the_same_changes_of_pseudonym(spec, fixes):
+def test_the_same_rows_under_the_same_changes_of_pseudonym(spec, interval_s, fixes, same_draws):
     (track,) = tracks_of(fixes).values()
     assert len(track) == len(fixes) and track["trip"].max() > 2 and track["trip"].min() < 0
-    ready = vt.Protector(spec)
-    reporter = ready.reporter(seed=1)
-    sent = [reporter(*fix) for fix in track.tolist()]
-    streamed = pd.DataFrame(filter(None, sent))
-    if "offset" in spec:  # A stream draws its pseudonym after the first shift, and a file last.
-        streamed = streamed[streamed["time"] <= track["time_s"][track["trip"] == 0].max()]
-    made = vt.protect(fixes, ready, seed=1)
-    whole = made.rows.sort_values("time")[: len(streamed)]
+    ready = vt.Protector(spec, interval_s=interval_s, send_parked=not interval_s)
+    reporter = ready.reporter()
+    streamed = pd.DataFrame(filter(None, (reporter(*fix) for fix in track.tolist())))
+    made = vt.protect(fixes, ready)
+    whole = made.rows.sort_values("time")
     assert reporter.withheld == made.withheld
     np.testing.assert_array_equal(streamed[["lat", "lon"]], whole[["lat", "lon"]])
+    np.testing.assert_allclose(streamed["time"], seconds_of(whole["time"]), rtol=0, atol=1e-4)
     np.testing.assert_array_equal(*(pd.factorize(x["vehicle"])[0] for x in (streamed, whole)))
 
 
 @pytest.mark.parametrize("spec", REMEMBERING)
-def test_noise_with_a_memory_is_the_same_from_the_same_draws(spec, fixes, fleet, monkeypatch):
-    monkeypatch.setattr(protect_stream, "new_pseudonym", lambda rng: "p")  # It would draw too.
-    fixes = vt.read_traces(fixes.to_frame()[:120])
+def test_noise_with_a_memory_is_the_same_from_the_same_draws(spec, fixes, fleet, same_draws):
+    (track,) = tracks_of(fixes := vt.read_traces(fixes.to_frame()[:120])).values()
     ready = vt.Protector(spec, eps_per_km=8, history=fleet[0])
-    streamed = list(filter(None, map(ready.reporter(seed=1), fixes.time_s, fixes.lat, fixes.lon)))
-    whole = vt.protect(fixes, ready, seed=1).rows.sort_values("time")
+    reporter = ready.reporter()
+    streamed = list(filter(None, (reporter(*fix) for fix in track.tolist())))
+    whole = vt.protect(fixes, ready).rows.sort_values("time")
     np.testing.assert_array_equal([sent[2:] for sent in streamed], whole[["lat", "lon"]])
+
+
+@pytest.mark.parametrize("spec", EXACT + REMEMBERING)
+def test_a_restart_after_every_fix_changes_nothing(spec, fixes, fleet, monkeypatch):
+    (track,) = tracks_of(fixes).values()
+    needs = {"eps_per_km": 8, "history": fleet[0]} if spec in REMEMBERING else {}
+    ready, runs = vt.Protector(spec, **needs), []
+    for restarts in (False, True):
+        rng = np.random.default_rng(0)
+        monkeypatch.setattr(protector, "generator", lambda *_, rng=rng: rng)
+        reporter, sent = ready.reporter(), []
+        for fix in track[:100].tolist():
+            sent.append(reporter(*fix))
+            if restarts:
+                reporter = ready.reporter(state=json.dumps(reporter.state(), allow_nan=False))
+        runs.append(sent)
+    assert runs[0] == runs[1] and any(runs[0])
 
 
 def test_a_filter_carries_nothing_from_one_pseudonym_to_the_next(fleet):
@@ -81,7 +113,7 @@ def test_a_filter_carries_nothing_from_one_pseudonym_to_the_next(fleet):
 
 @pytest.mark.parametrize(("per", "n_shifts"), [("trip", 3), ("vehicle", 1)])
 def test_an_offset_lasts_as_long_as_it_should(per, n_shifts):
-    reporter = vt.Protector(f"offset(per={per})").reporter(seed=0)
+    reporter = vt.Protector(f"offset(per={per})", interval_s=0).reporter(seed=0)
     sent = [reporter(t, 48, 11, trip)[2:] for t, trip in enumerate([-1, 0, 0, -1, 1, 1, 2, -1])]
     assert len(set(sent)) == n_shifts and len(set(sent[:4])) == 1
 
@@ -120,7 +152,7 @@ def test_a_stream_withholds_and_counts_and_goes_on(city):
     reporter = vt.Protector("paper-laplace", eps_per_km=5, roads=city).reporter()
     lat, lon = city.centre
     first = reporter(100, lat, lon)
-    bad = [(100, lat, lon), (90, lat, lon), (110, lat + 1, lon), (120, 0, 0), (130, np.nan, lon)]
+    bad = [(100, lat, lon), (90, lat, lon), (125, lat + 1, lon), (126, 0, 0), (130, np.nan, lon)]
     bad += [(140, None, None), (150, 95, lon), (None, lat, lon), (pd.NaT, lat, lon)]
     assert [reporter(*fix) for fix in [*bad, (np.inf, lat, lon)]] == [None] * 10
     assert reporter.withheld == {STALE: 2, OFF_MAP: 1, IMPOSSIBLE: 7}
@@ -132,7 +164,7 @@ def test_every_kind_of_time_is_the_same_clock():
     noon, zone = datetime(2024, 5, 1, 12), timezone(timedelta(hours=2))
     alike = [noon, noon.replace(hour=14, tzinfo=zone), np.datetime64(noon), pd.Timestamp(noon)]
     for time in alike:
-        reporter = vt.Protector("round").reporter()
+        reporter = vt.Protector("round", interval_s=0).reporter()
         assert reporter(1714564799.999, 48, 11) and reporter(time, 48, 11)
         assert not reporter(np.int64(1714564800), 48, 11) and reporter(1714564800.001, 48, 11)
 
@@ -153,7 +185,7 @@ def test_a_call_that_would_weaken_the_protection_is_refused(spec, fix, message):
 
 
 def test_what_needs_the_future_is_refused_before_the_first_fix():
-    class Stronger(KINDS["round"]):
+    class Stronger(MECHANISMS["round"]):
         def send(self, fixes, rng):
             return fixes[:0]
 

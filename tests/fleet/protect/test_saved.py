@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
-from vtlib.core.mechanisms.names import KINDS
 from vtlib.core.mechanisms.spec import _keys, _wraps
+from vtlib.core.names import MECHANISMS
 from vtlib.core.store import load_arrays, pack, save_arrays, unpack
 from vtlib.fleet.protect import saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::vtlib.AuditWarning")
-SPECS = [f"laplace+{name}" if _wraps(kind) else name for name, kind in KINDS.items()]
+SPECS = [f"laplace+{name}" if _wraps(kind) else name for name, kind in MECHANISMS.items()]
 SPECS = [spec for spec in SPECS if spec not in ("lp", "laplace+transprotect")] + [
     "lp(tile_nodes=8)",
     "drift(rho=0.8)+filter+split",
@@ -28,7 +28,7 @@ def fixes(city):
 
 
 def ready_for(spec, history):
-    takes_eps = any("eps_per_km" in _keys(KINDS[x.partition("(")[0]]) for x in spec.split("+"))
+    takes_eps = any("eps_per_km" in _keys(MECHANISMS[x.partition("(")[0]]) for x in spec.split("+"))
     return vt.Protector(spec, eps_per_km=8 if takes_eps else None, history=history)
 
 

@@ -1,35 +1,75 @@
-"""Attacks by the names that commands and parameter files use."""
+"""Attacks from whatever users give: objects, names and specs."""
 
+import functools
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from vtlib.core import names, user_files
 from vtlib.core.attacks.base import Attack
-from vtlib.core.attacks.baselines import Bayes, Kalman, Report
-from vtlib.core.attacks.candidates import GivenCandidates
-from vtlib.core.attacks.hmm import HMM
-from vtlib.core.attacks.vehitrack.phase1 import VehiTrack1
-from vtlib.core.attacks.vehitrack.phase2 import VehiTrack
 from vtlib.core.models.configured import check_type, listed
-from vtlib.errors import one_of
-from vtlib.tracker.smoother import Smoother
+from vtlib.core.spec_text import Link, Locate, parse
+from vtlib.errors import InputError
 
-_CLASSES = {c.name: c for c in (Report, Kalman, Bayes, VehiTrack1, HMM, VehiTrack, Smoother)}
-ATTACKS = tuple(_CLASSES)
-
-
-def make_attack(name: str, *, aware: bool = True, steps: int | None = None) -> Attack:
-    """`steps` matters only to VehiTrack."""
-    if name == f"{Smoother.name}-live":
-        return Smoother(live=True, aware=aware)
-    if name == GivenCandidates.name:
-        return GivenCandidates()
-    if one_of("attack", name, ATTACKS) == VehiTrack.name:
-        return VehiTrack(steps=steps, aware=aware)
-    return _CLASSES[name](aware=aware)
+# Those that an audit runs by default. The other two use less than the reports, or more.
+ATTACKS = tuple(n for n in names.ATTACKS if n not in ("smoother-live", "given-candidates"))
 
 
-def attacks_of(given: Any) -> list[Attack]:
-    """One attack or several, each an object or a name."""
-    attacks = [make_attack(a) if isinstance(a, str) else a for a in listed("attacks", given)]
-    for attack in attacks:
-        check_type("An attack", attack, Attack, 'Give one such as vt.Smoother() or "smoother".')
+def attacks_of(given: Any, *, steps: int | None = None, locate: Locate = Path) -> list[Attack]:
+    """One attack or several, as a list.
+
+    Parameters
+    ----------
+    given : str, Attack, or a list of them
+        A spec is `NAME`, `NAME(key=value, ...)` or `file.py:Name(key=value, ...)`, as for a
+        mechanism. A list of values is a sweep, and a named file is run.
+    steps : int, optional
+        Of VehiTrack's training, where its spec leaves them out.
+    locate : function, optional
+        Finds a file from its name in a spec.
+    """
+    load = functools.cache(user_files.load)
+    attacks: list[Attack] = []
+    for item in listed("attacks", given):
+        if isinstance(item, str):
+            attacks += _made(_link(item, locate), load, steps)
+        else:
+            check_type("An attack", item, Attack, 'Give one such as vt.Smoother() or "smoother".')
+            attacks.append(item)
     return attacks
+
+
+def attack_files(given: Any, locate: Locate = Path) -> list[Path]:
+    """The files that these specs would run. It checks their form, and runs nothing."""
+    links = [_link(item, locate) for item in listed("attacks", given) if isinstance(item, str)]
+    return list(dict.fromkeys(link.file for link in links if link.file))
+
+
+def _link(spec: str, locate: Locate) -> Link:
+    link, *others = parse(spec, names.ATTACKS, locate, "attack")
+    if others:
+        raise InputError(f"Attacks do not chain, so {spec!r} can have no +. Name them one by one.")
+    return link
+
+
+def _made(link: Link, load: Any, steps: int | None) -> Iterator[Attack]:
+    implied: dict[str, Any] = {}
+    if link.file:
+        kind = user_files.member_of(load(link.file.resolve()), link.name, Attack, or_function=False)
+    else:
+        kind = names.ATTACKS[link.name]
+        implied = {"smoother-live": {"live": True}, "vehitrack": {"steps": steps}}.get(
+            link.name, {}
+        )
+    for values in link.settings():
+        try:
+            inspect.signature(kind).bind(**implied | values)
+        except TypeError as error:
+            keys = ", ".join(inspect.signature(kind).parameters) or "none"
+            raise InputError(f"The attack {link.name}: {error}. Its keys are: {keys}.") from None
+        yield kind(**implied | values)
+
+
+def make_attack(name: str, *, aware: bool = True, steps: int | None = None) -> Attack:  # TEMPORARY
+    return attacks_of(name if aware else f"{name}(aware=False)", steps=steps)[0]

@@ -91,7 +91,7 @@ class Sending:
             return None
         targets = self.setup.targets
         loss_km = self._loss_km(targets, targets.with_nodes(self.filtered))
-        if self.mechanism._on_fixes:  # As for the plain loss, it is asked at the real fixes.
+        if self.mechanism.traits.on_fixes:  # As for the plain loss, it is asked at the real fixes.
             loss_km = loss_km[_nearest_marked(targets.near_fix)]
         return min(loss_km, self.loss_km, key=np.mean)
 

@@ -1,48 +1,47 @@
 """What every mechanism is, and what one that only draws reports gets for free."""
 
 import copy
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from vtlib.core.cache import digest
+from vtlib.core import names
+from vtlib.core.cache import digest, stream
+from vtlib.core.mechanisms import adapters, rings
+from vtlib.core.mechanisms.adapters import Reporter
 from vtlib.core.mechanisms.estimated import EstimatedLikelihood
-from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo, stack
+from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo
+from vtlib.core.mechanisms.sender import Send, Sender, Stage
+from vtlib.core.mechanisms.stated import stated_likelihood
+from vtlib.core.mechanisms.traits import HOLDS, Guarantee, Traits, TripGuarantee
 from vtlib.core.models.configured import Configured, check_type
 from vtlib.core.models.service import Service
 from vtlib.core.ragged import take_rows
-from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.nearby import within
 from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.store import Arrays
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.reports import Release
-from vtlib.core.traces.tracks import track_frame
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive
 
-Reporter = Callable[[int], int]
 Randomness = np.random.Generator | int | None
-HOLDS = ("proved", "checked")
-OFF_MAP_KM = 0.5  # A fix this far from the roads has no node to stand for it, so it is withheld.
-
-
-class Guarantee(NamedTuple):
-    """Geo-indistinguishability for one report, given the trip so far. See `TripGuarantee`."""
-
-    status: Literal["proved", "checked", "violated", "unknown"]
-    eps_per_km: float
-    reason: str  # The argument, or the witness.
-
-
-class TripGuarantee(NamedTuple):
-    """How well all of a trip's reports together can tell it from another. NaN where none holds."""
-
-    point_eps_per_km: float  # The other differs in any one position.
-    shift_eps_per_km: float  # The other is the whole trip, shifted.
+USUAL_GAP_S = 20.0
+RANGE_SHARE = 0.99  # Of reports, which an obfuscation range holds unless the mechanism has its own.
+LEAST_PAIRED_VEHICLES = 20
+# What a built-in mechanism claims of its reports, and which other override would make that untrue.
+_CLAIMS = {
+    "guarantee": "",
+    "trip_guarantee": "guarantee",
+    "likelihood": "report_probability",
+    "ranges": "",
+}
 
 
 class Observed(NamedTuple):
@@ -55,36 +54,101 @@ class Observed(NamedTuple):
 
 
 class Mechanism(Configured):
-    """A way to turn true nodes into reported ones. `Anonymiser` is the kind on coordinates.
+    """A way to turn true positions into reports. `Anonymiser` is the kind that needs no roads.
 
-    To add your own, override `report`, or `start` if it remembers the past. Attackers then get a
-    likelihood that is estimated by running it, unless you define `report_probability` too. Set
-    `cache_key` to any JSON value that changes with its code, and its results are cached.
+    To add your own, override one of:
 
-    Built-in ones define the private twins of the public methods. Those shortcuts and claims are
-    used only while no subclass has changed how reports are made.
+    - `report`, from a true node to the reported one;
+    - `start`, if it remembers the trip so far;
+    - `send_batch`, as the built-in ones do. Its memory can then be saved, and it is fast.
+
+    The others follow from it. Attackers get a likelihood that is estimated by running it, unless
+    you define `report_probability` too. Set `cache_key` to any JSON value that changes with its
+    code, and its results are cached. A subclass that changes how a built-in mechanism makes its
+    reports loses that one's guarantee and exact likelihood, unless it defines them itself.
     """
 
     eps_per_km: float = math.nan
+    _traits = Traits()  # As the class declares them. See `traits` for what still holds.
     _run_slots = 400_000  # How much history an estimated likelihood is worth running on.
-    _on_fixes = False  # Whether it runs on the real fixes, and so cannot be tried on made-up trips.
-    _composes = False  # Whether a report depends on no earlier position, given the earlier reports.
     _run_seed = 0
     _run_service: Service | None = None
-    _under_report: Reporter | None = None
+    _spacing_s: float | None = None
+    _lag_s = 0.0  # How much later than the truth its reports are stamped.
+    _withholds = ""  # Which fixes it does not send, in words, if its name does not say.
+    _file_spec = ""  # If a spec made it from a user's file, the text that would do so again.
+    _parent_report: Reporter | None = None
     _harmless = Configured._harmless | {
-        *("eps_per_km", "fit", "unaware", "likelihood", "guarantee", "ranges"),
-        *("report_probability", "diagnostics_of", "trip_guarantee"),
+        *("eps_per_km", "fit", "unaware", "report_probability", *_CLAIMS)
     }
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in _CLAIMS.keys() & vars(cls) if cls.built_in() else ():
+            setattr(cls, name, _while_true(vars(cls)[name]))
+
+    # What it is.
+
+    @property
+    def traits(self) -> Traits:
+        """What it needs and does. Of a user's own way to report, the least is assumed."""
+        declared = self._traits
+        if self.built_in():
+            return declared
+        if self._as_built():
+            return replace(declared, own_code=True)
+        hook = self._hook()
+        return Traits(
+            on_fixes=declared.on_fixes,
+            needs_nodes=not declared.on_fixes,
+            learns=declared.learns,
+            whole_track=hook in ("send", "obfuscate"),
+            in_closure=hook == "start" or (hook == "report" and self._remembers()),
+            own_code=True,
+        )
+
+    @property
+    def _on_fixes(self) -> bool:  # TEMPORARY
+        return self._traits.on_fixes
+
+    def _as_built(self) -> bool:
+        """Whether no user's subclass has changed how its reports are made."""
+        return not self._altered()
+
+    def _remembers(self) -> bool:
+        """Whether it has a `send_batch` that depends on the past."""
+        return type(self).send_batch is not Mechanism.send_batch and self._traits.recalls > 0
+
+    @property
+    def roads(self) -> RoadNetwork:
+        """The roads that it was fitted on."""
+        return self.history.roads
+
+    @property
+    def unaware(self) -> "Mechanism":
+        """The mechanism that an attacker who does not know this defence assumes."""
+        return self
+
+    def __add__(self, other: Any) -> "Mechanism":
+        return names.chained(self, other)
+
+    def __radd__(self, other: Any) -> "Mechanism":
+        return names.chained(other, self)
+
+    # Fitting.
 
     def fit(self, history: Trips) -> Self:
         """Learn what the mechanism needs from history, and return it."""
         check_type("history", history, Trips, "Take it from vt.match(fixes, roads).split().")
+        self._forget()
+        self._history = history
+        return self
+
+    def _forget(self) -> None:
+        """Drop all that it has worked out and kept."""
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)
-        self._history = history
-        return self
 
     def _fitted(self, history: Trips, seed: int | None, service: Service | None) -> Self:
         """A fitted copy that trains under `seed` and optimises for `service`."""
@@ -93,184 +157,173 @@ class Mechanism(Configured):
         twin.fit(history)
         return twin
 
-    def _public(self) -> "Mechanism":
-        """This mechanism as an attack may hold it."""
-        return self
-
-    def _attacked(self) -> "Mechanism":
-        """The mechanism whose reports attacks are given. If not this one, they reveal more."""
-        return self
-
-    def _check_scene(self, history: Trips, targets: Trips) -> None:
-        """Refuse or warn, before any work and in the main process."""
-
     def _used_service(self) -> Service:
         return self._run_service or Service.of(self.history)
 
     def _inputs(self) -> list[Any]:
         return [self._run_service and digest(self._run_service.destinations)]
 
-    def _as_built(self, claim: str = "") -> bool:
-        """Whether a built-in parent's claim holds, or a subclass has taken it over on purpose."""
-        return not self._altered() or claim in self._overridden()
+    def _spaced(self, gap_s: float) -> Self:
+        """A copy that is given fixes at least this far apart. With 0, they come at any times."""
+        twin = copy.copy(self)
+        twin._spacing_s = gap_s
+        return twin
 
     @property
-    def roads(self) -> RoadNetwork:
-        return self.history.roads
+    def _gap_s(self) -> float:
+        """The least time between the fixes that it is given: a slot, unless a chain says else."""
+        if self._spacing_s is not None:
+            return self._spacing_s
+        if self._traits.on_fixes:
+            return 0.0
+        return USUAL_GAP_S if self._history is None else self._history.interval_s
 
-    @property
-    def unaware(self) -> "Mechanism":
-        """The mechanism that an attacker who does not know this defence assumes."""
-        return self
+    # Making reports. `send_batch` does the work, and all the rest go through a `Sender`.
+
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        """What to send for the next fixes of one vehicle.
+
+        It must give the same, in distribution, however the fixes are cut into batches.
+
+        Parameters
+        ----------
+        fixes : Batch
+            One or more fixes: the arrays `time_s`, `lat`, `lon`, `trip` and, on nodes, `nodes`.
+        memory : dict
+            Empty at first, and the same one with each later batch of this vehicle. Keep numbers,
+            text, lists and arrays in it, and a stream's state can be saved.
+        rng : numpy.random.Generator
+            The source of all randomness.
+
+        Returns
+        -------
+        Batch
+            Such as `fixes.at(lat, lon)`, `fixes.at_nodes(self.roads, nodes)` or `fixes[kept]`.
+        """
+        wanted = "send(fixes, rng)" if self._traits.on_fixes else "report(node, rng), start(rng)"
+        raise InputError(f"{self.name} must define {wanted} or send_batch(fixes, memory, rng).")
+
+    def begin(self, rng: Randomness = None, state: list[Any] | None = None) -> Sender:
+        """A sender for one vehicle: a new one, or one that goes on from another's `state()`."""
+        return Sender(self._stages(), np.random.default_rng(rng), state)
+
+    def _hook(self, passed: Collection[str] = ()) -> str:
+        """The method that makes its reports: a user's override, unless that has been `passed`."""
+        own = self._overridden().difference(passed)
+        hooks = ["send"] if self._traits.on_fixes else ["start", "report", "obfuscate"]
+        return next((name for name in hooks if name in own), "send_batch")
+
+    def _stages(self, passed: Collection[str] = ()) -> list[Stage]:
+        """Its links, in the order in which they run."""
+        is_own = "send_batch" in self._overridden()
+        sends: dict[str, Callable[..., Batch]] = {
+            "send_batch": adapters.by_send_batch if is_own else type(self).send_batch,
+            "report": adapters.by_start,
+            "start": adapters.by_start,
+            "obfuscate": adapters.by_obfuscate,
+            "send": adapters.by_send,
+        }
+        send: Send = partial(sends[self._hook(passed)], self)
+        cause = self._withholds or f"fixes that {self.name} does not send"
+        return [Stage(self, self.traits, send, cause)]
 
     def report(self, node: int, rng: np.random.Generator) -> int:
         """The node to report when the vehicle is at `node`."""
-        if self._under_report is None:
-            raise InputError(
-                f"{self.name} draws no report on its own. Define report, or call start."
-            )
-        return self._under_report(node)
+        if self._parent_report is not None:
+            return self._parent_report(node)
+        if self._remembers():
+            raise InputError(f"{self.name} remembers the trip, so it has no report. Call start.")
+        return self._node_by_node(rng)(node)
 
     def start(self, rng: Randomness = None) -> Reporter:
         """Begin a trip. Call the result with each true node in turn to get its report."""
         generator = np.random.default_rng(rng)
-        reporter = self._start(generator)
-        if "report" not in self._overridden() or type(self)._start is Mechanism._start:
-            return reporter
-        # The subclass has the last word, and its `super().report` goes on with this trip.
-        on_trip = copy.copy(self)
-        on_trip._under_report = reporter
+        if "report" not in self._overridden():
+            return self._node_by_node(generator)
+        on_trip = self
+        if self._remembers():  # The subclass's `super().report` must go on with this trip.
+            on_trip = copy.copy(self)
+            on_trip._parent_report = self._node_by_node(generator)
         return lambda node: on_trip.report(node, generator)
 
-    def _start(self, rng: np.random.Generator) -> Reporter:
-        return lambda node: self.report(node, rng)
+    def _node_by_node(self, rng: np.random.Generator) -> Reporter:
+        if self._traits.on_fixes:
+            raise InputError(f"{self.name} works on coordinates, not nodes. Call send or release.")
+        stages = self._stages(passed=["obfuscate", "start", "report"])
+        return adapters.node_by_node(Sender(stages, rng), self.history)
+
+    def send(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        """The rows that a vehicle would send: `time`, `lat`, `lon`, and `pseudonym` if it changes.
+
+        `fixes` is in order of time, with `time` (UTC), `lat`, `lon` and `trip`, which counts the
+        vehicle's trips from 0 and is -1 while it is parked.
+        """
+        return adapters.table_through(Sender(self._stages(passed=["send"]), rng), fixes)
 
     def obfuscate(self, trips: Trips, rng: Randomness = None) -> Trips:
-        """Reports for whole trips, distributed as those of `start`."""
+        """Reports for whole trips, slot for slot."""
         self._check_roads(trips)
         generator = np.random.default_rng(rng)
-        if {"report", "start"} & self._overridden() and not self._on_fixes:
-            return trips.with_nodes(Mechanism._draw(self, trips, generator))
-        return self._obfuscate(trips, generator)
-
-    def _obfuscate(self, trips: Trips, rng: np.random.Generator) -> Trips:
-        return trips.with_nodes(self._draw(trips, rng))
-
-    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
-        reports: list[Any] = []
-        for nodes in np.split(trips.node, trips.offsets[1:-1]):
-            reports += map(self.start(rng), nodes.tolist())
-        return np.array(reports) if reports else trips.node
-
-    def _observe(self, trips: Trips, rng: np.random.Generator) -> Observed:
-        served = self.obfuscate(trips, rng)
-        if not isinstance(served, Trips) or served.n_slots != trips.n_slots:
-            raise InputError(f"{self.name}.obfuscate must return trips.with_nodes(nodes).")
-        reports = replace(served, trip=np.arange(len(served)), dropped={}, tracks={})
-        names, code = np.unique(served.vehicle, return_inverse=True)
-        pseudonyms = np.char.add("p", rng.permutation(len(names)).astype(str))
-        reports = replace(reports, vehicle=pseudonyms[code], fix_gap_s=0 * served.fix_gap_s)
-        return Observed(reports, trips, served, float(served.sent.mean()))
+        if self._traits.on_fixes:
+            trips = trips.with_tracks()
+            return self._release(trips, generator).at_slots(trips, self._lag_s)
+        sender = Sender(self._stages(passed=["obfuscate"]), generator)
+        return sender(Batch.of_slots(trips)).to_slots()
 
     def release(self, trips: Trips, rng: Randomness = None) -> Release:
         """Run on all the real fixes of these trips' vehicles: the `Reports`, and their key."""
         return self._release(trips.with_tracks(), np.random.default_rng(rng))
 
     def _release(self, trips: Trips, rng: np.random.Generator) -> Release:
-        sent = {name: self._sent(track_frame(track), rng) for name, track in trips.tracks.items()}
-        return Release.of(sent, rng)
+        return Release.of(self._send_tracks(trips, rng), rng)
 
-    def _sent(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        """The rows that it sends for one vehicle's fixes, at the fixes' own times."""
-        kind = type(self) if self._as_built() else Mechanism
-        return kind._send_fixes(self, fixes, rng)
+    def _send_tracks(self, trips: Trips, rng: np.random.Generator) -> dict[str, Batch]:
+        """What each of these trips' vehicles sends for its real fixes."""
+        tracks = trips.tracks.items()
+        return {vehicle: self.begin(rng)(Batch.of_track(track)) for vehicle, track in tracks}
 
-    def _send_fixes(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        roads = self.roads
-        away_km, node = roads.tree.query(to_plane_km(roads.centre, fixes["lat"], fixes["lon"]))
-        longest_km = np.maximum.reduceat(roads.length_m, roads.indptr[:-1]) / 1000
-        on_map = away_km <= OFF_MAP_KM + longest_km[node] / 2
-        fixes, node = fixes[on_map], node[on_map]
-        if not len(fixes):
-            return fixes
-        legs = np.split(node, np.flatnonzero(np.diff(fixes["trip"])) + 1)
-        trips = Trips.from_nodes(roads, legs, interval_s=self.history.interval_s)
-        reports = self.obfuscate(trips, rng)
-        lat, lon = reports.lat_lon
-        return fixes.assign(lat=lat, lon=lon)[reports.sent]
+    # Being evaluated.
 
-    def __add__(self, other: Any) -> "Mechanism":
-        from vtlib.core.mechanisms.chain import chained
+    def _public(self) -> "Mechanism":
+        """This mechanism as an attack may hold it."""
+        return self
 
-        return chained(self, other)
+    def _attacked(self) -> "Mechanism":
+        """The mechanism whose reports attacks are given: this one, or its first stages."""
+        return self
 
-    def __radd__(self, other: Any) -> "Mechanism":
-        from vtlib.core.mechanisms.chain import chained
+    def _check_scene(self, history: Trips, targets: Trips) -> None:
+        """Refuse or warn, before any work and in the main process."""
 
-        return chained(other, self)
+    def _observe(self, trips: Trips, rng: np.random.Generator) -> Observed:
+        """Run on these trips, for an attacker and for the service."""
+        attacked = self._attacked()
+        later = self._stages()[len(attacked._stages()) :]
+        if not self._traits.on_fixes or "obfuscate" in self._overridden():
+            reports = adapters.checked_reports(self.name, attacked.obfuscate(trips, rng), trips)
+            served = Sender(later, rng)(Batch.of_slots(reports)).to_slots() if later else reports
+            return Observed(_under_pseudonyms(reports, rng), trips, served, served.sent.mean())
+        trips = trips.with_tracks()
+        sent = attacked._send_tracks(trips, rng)
+        seen = final = Release.of(sent, rng)
+        if later:
+            final = Release.of({name: Sender(later, rng)(sent[name]) for name in sent}, rng)
+        share = len(final.reports) / sum(map(len, trips.tracks.values()))
+        return Observed(seen.at_slots(trips, self._lag_s), *final.as_served(trips), min(share, 1))
 
-    def _outcomes(self, trips: Trips, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Possible reports and their weights, as (slots, any). One draw a slot is always valid."""
-        return self.obfuscate(trips, rng).node[:, None], np.ones((trips.n_slots, 1))
+    def _training_trips(self) -> Trips:
+        return self.history.parts[0]
 
-    def report_probability(self, report: int) -> np.ndarray:
-        """The probability of reporting node `report` from each true node. It is optional."""
-        raise InputError(f"{self.name} does not define report_probability. Call likelihood.")
-
-    def likelihood(self, reports: Trips) -> Likelihood:
-        """What each report says about the true node. It depends on the reports alone."""
-        if "report_probability" in self._overridden():
-            return self._stated(reports.node)
-        if self._as_built("likelihood"):
-            return self._likelihood(reports)
-        return self._learned_likelihood(reports)
-
-    def _likelihood(self, reports: Trips) -> Likelihood:
-        return self._learned_likelihood(reports)
-
-    def _learned_likelihood(self, reports: Trips) -> Likelihood:
-        return self._estimated(reports.node)
-
-    @cached_property
-    def _estimated(self) -> EstimatedLikelihood:
-        kind = type(self) if self._as_built() else Mechanism
-        return EstimatedLikelihood.of(self, partial(kind._outcomes, self), self._run_slots)
-
-    @cached_property
-    def _stated(self) -> RowMemo:
-        def row(report: int) -> tuple[np.ndarray, np.ndarray]:
-            chance = np.asarray(self.report_probability(report), float)
-            if chance.shape != (self.roads.n_nodes,) or not ((chance >= 0) & (chance <= 1)).all():
-                raise InputError(
-                    f"{self.name}.report_probability must return {self.roads.n_nodes} numbers from "
-                    "0 to 1, one for each true node."
-                )
-            nodes = np.flatnonzero(chance > 1e-6 * chance.max())
-            return nodes, chance[nodes]
-
-        return RowMemo(lambda reported: stack([row(report) for report in reported.tolist()]))
-
-    def guarantee(self) -> Guarantee:
-        return (type(self) if self._as_built("guarantee") else Mechanism)._guarantee(self)
-
-    def _guarantee(self) -> Guarantee:
-        return Guarantee("unknown", math.nan, "The mechanism states no guarantee.")
-
-    def trip_guarantee(self, duration_s: float = 600) -> TripGuarantee:
-        """The guarantee of a trip this long. On real fixes, a shift's depends on their number."""
-        n_reports = math.ceil(positive("duration_s", duration_s) / self.history.interval_s)
-        return self._over(math.nan if self._on_fixes else n_reports)
-
-    def _over(self, n_reports: float) -> TripGuarantee:
-        """For that many slots or, if it is NaN, for real fixes at any times."""
-        ours = self._as_built() and "guarantee" not in self._overridden()
-        if ours and self.guarantee().status in HOLDS:
-            return self._trip_guarantee(n_reports)
-        return TripGuarantee(math.nan, math.nan)
-
-    def _trip_guarantee(self, n_reports: float) -> TripGuarantee:
-        eps = self.guarantee().eps_per_km if self._composes else math.nan
-        return TripGuarantee(eps, n_reports * eps)
+    def _pairs(self, n_slots: int, rng: np.random.Generator) -> tuple[Trips, Trips]:
+        """About `n_slots` slots of history's training vehicles, and their reports."""
+        train = self._training_trips()
+        if self._traits.on_fixes:  # It runs on all of a vehicle's fixes, so take few vehicles.
+            vehicles = rng.permutation(np.unique(train.vehicle))
+            rank = pd.Index(vehicles).get_indexer(train.vehicle)
+            enough = np.searchsorted(np.cumsum(np.bincount(rank, train.lengths)), n_slots)
+            train = train[rank <= max(enough, LEAST_PAIRED_VEHICLES)]
+        truth = train.sample(n_slots, rng)
+        return truth, self.obfuscate(truth, rng)
 
     def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
         """Further columns for the results: by name, a number, or one a slot to be averaged."""
@@ -280,37 +333,103 @@ class Mechanism(Configured):
         """What a party to the protocol learns at each slot beside the report."""
         raise InputError(f"{self.name} has no candidate sets. Use that attack with TransProtect.")
 
+    # What it claims. These defaults hold for any mechanism.
+
+    def report_probability(self, report: int) -> np.ndarray:
+        """The probability of reporting node `report` from each true node. It is optional."""
+        raise InputError(f"{self.name} does not define report_probability. Call likelihood.")
+
+    def likelihood(self, reports: Trips) -> Likelihood:
+        """What each report says about the true node. It depends on the reports alone."""
+        if "report_probability" in self._overridden():
+            return self._stated(reports.node)
+        if self._traits.on_fixes:
+            return rings.ring_likelihood(self._rings, reports)
+        return self._estimated(reports.node)
+
+    @cached_property
+    def _stated(self) -> RowMemo:
+        return stated_likelihood(self)
+
+    @cached_property
+    def _rings(self) -> Arrays:
+        def build() -> Arrays:
+            return rings.fit_rings(*self._pairs(rings.PAIRED_SLOTS, stream(0, "rings")))
+
+        return self.learn("rings", None, __name__, build)
+
+    @cached_property
+    def _estimated(self) -> EstimatedLikelihood:
+        kind = type(self) if self._as_built() else Mechanism
+        return EstimatedLikelihood.of(self, partial(kind._outcomes, self), self._run_slots)
+
+    def _outcomes(self, trips: Trips, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Possible reports and their weights, as (slots, any). One draw a slot is always valid."""
+        return self.obfuscate(trips, rng).node[:, None], np.ones((trips.n_slots, 1))
+
+    def guarantee(self) -> Guarantee:
+        """What is known to hold for one report, and why."""
+        return Guarantee("unknown", math.nan, "The mechanism states no guarantee.")
+
+    def trip_guarantee(self, duration_s: float = 600) -> TripGuarantee:
+        """The guarantee of a trip this long. On real fixes, a shift's depends on their number."""
+        n_reports = self._n_reports(duration_s)
+        if not self.traits.composes or "guarantee" in self._overridden():
+            return TripGuarantee()
+        status, eps_per_km, _ = self.guarantee()
+        eps_per_km = eps_per_km if status in HOLDS else math.nan
+        return TripGuarantee(eps_per_km, n_reports * eps_per_km)
+
+    def _n_reports(self, duration_s: float) -> float:
+        """The most reports in that time, or NaN if fixes may come at any rate."""
+        duration_s = positive("duration_s", duration_s)
+        return math.ceil(duration_s / self._gap_s) if self._gap_s else math.nan
+
     def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
-        """Each true slot's obfuscation range as ragged rows: by default, 99% of reports."""
-        return (type(self) if self._as_built("ranges") else Mechanism)._ranges(self, trips, reports)
-
-    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+        """Each true slot's obfuscation range, as offsets into an array of nodes."""
         shifts_km = self.roads.distance_km(trips.node, reports.node)
-        return self._discs(trips, float(np.quantile(shifts_km, 0.99)))
+        return discs_around(trips, float(np.quantile(shifts_km, RANGE_SHARE)))
 
-    def _discs(self, trips: Trips, radius_km: float) -> tuple[np.ndarray, np.ndarray]:
-        distinct, row = np.unique(trips.node, return_inverse=True)
-        offsets, nodes = within(self.roads, distinct, radius_km)
-        offsets, index = take_rows(offsets, row)
-        return offsets, nodes[index]
+
+def _while_true(claim: Callable[..., Any]) -> Callable[..., Any]:
+    """A built-in mechanism's claim, which gives way to the default once a subclass has voided it.
+
+    A subclass that overrides the claim and calls `super()` takes it over on purpose.
+    """
+    name = claim.__name__
+
+    @functools.wraps(claim)
+    def checked(self: Mechanism, *arguments: Any, **options: Any) -> Any:
+        own = self._overridden()
+        holds = _CLAIMS[name] not in own and (name in own or self._as_built())
+        return (claim if holds else getattr(Mechanism, name))(self, *arguments, **options)
+
+    return checked
+
+
+def _under_pseudonyms(reports: Trips, rng: np.random.Generator) -> Trips:
+    """The reports with nothing left that names a vehicle or a trip, or times a true fix."""
+    vehicles, code = np.unique(reports.vehicle, return_inverse=True)
+    pseudonyms = np.char.add("p", rng.permutation(len(vehicles)).astype(str))
+    return replace(
+        reports,
+        vehicle=pseudonyms[code],
+        trip=np.arange(len(reports)),
+        fix_gap_s=np.zeros_like(reports.fix_gap_s),
+        dropped={},
+        tracks={},
+    )
+
+
+def discs_around(trips: Trips, radius_km: float) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes within a radius of each slot's node, as offsets into an array of nodes."""
+    distinct, row = np.unique(trips.node, return_inverse=True)
+    offsets, nodes = within(trips.roads, distinct, radius_km)
+    offsets, index = take_rows(offsets, row)
+    return offsets, nodes[index]
 
 
 def draw_rows(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One column for each row, with probability in proportion to its weight."""
     cumulative = np.cumsum(weights, axis=1)
     return np.argmax(cumulative > rng.random((len(weights), 1)) * cumulative[:, -1:], axis=1)
-
-
-def witness(roads: RoadNetwork, can: int, cannot: int, report: int) -> str:
-    """A violation in words: no ε bounds the ratio of a positive probability to zero."""
-    return (
-        f"node {can} can report node {report}, but node {cannot}, "
-        f"{1000 * roads.distance_km(can, cannot):.0f} m away, never does"
-    )
-
-
-def border_witness(roads: RoadNetwork, can_report: np.ndarray, report: int) -> str:
-    """The witness of the closest two neighbours of which only one can make a report."""
-    edges = np.flatnonzero(can_report[roads.tail] & ~can_report[roads.head])
-    edge = edges[np.argmin(roads.distance_km(roads.tail[edges], roads.head[edges]))]
-    return witness(roads, roads.tail[edge], roads.head[edge], report)

@@ -3,17 +3,19 @@
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
-from vtlib.core.mechanisms.base import Guarantee, Mechanism, border_witness
+from vtlib.core.mechanisms.base import Mechanism, discs_around
+from vtlib.core.mechanisms.guarantees import border_witness
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, RowMemo, Rows, around
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.mechanisms.voronoi import Cells, cell_mass, voronoi_cells
 from vtlib.core.ragged import groups, owners
-from vtlib.core.roads.geo import move, to_plane_km
+from vtlib.core.roads.geo import move
 from vtlib.core.roads.nearby import apart_km, within
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import positive
 
@@ -32,11 +34,15 @@ class Laplace(Mechanism):
     Each report is ε-geo-indistinguishable. As with any noise drawn in floating point, that holds up
     to rounding; snapping to nodes hides the low bits that attacks on rounding read. Given real
     positions and not nodes, as in an audit, it sends the noisy point itself, as deployed ones do.
+
+    Parameters
+    ----------
+    eps_per_km : float
+        The privacy budget ε. The noise is 2/ε km long on average.
     """
 
     name = "laplace"
-    _on_points = True  # Its variants only make sense on nodes.
-    _forgetful = _composes = True  # A report depends on no earlier one.
+    _traits = Traits(needs_nodes=False, recalls=0, composes=True)
 
     def __init__(self, *, eps_per_km: float) -> None:
         self.eps_per_km = positive("eps_per_km", eps_per_km)
@@ -45,25 +51,10 @@ class Laplace(Mechanism):
         lat, lon = self.roads.lat[nodes], self.roads.lon[nodes]
         return self.roads.nearest(*planar_laplace(lat, lon, self.eps_per_km, rng))
 
-    def report(self, node: int, rng: np.random.Generator) -> int:
-        return int(self._noisy(np.array([node]), rng)[0])
-
-    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
-        return self._noisy(trips.node, rng)
-
-    def _obfuscate(self, trips: Trips, rng: np.random.Generator) -> Trips:
-        if trips.placed_km is None or not self._on_points:
-            return super()._obfuscate(trips, rng)
-        noisy = planar_laplace(*trips.lat_lon, self.eps_per_km, rng)
-        return trips.with_positions(to_plane_km(trips.roads.centre, *noisy))
-
-    def _send_fixes(self, fixes: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        if not self._on_points:
-            return super()._send_fixes(fixes, rng)
-        lat, lon = planar_laplace(
-            fixes["lat"].to_numpy(), fixes["lon"].to_numpy(), self.eps_per_km, rng
-        )
-        return fixes.assign(lat=lat, lon=lon)
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        if fixes.snapped or self._traits.needs_nodes:
+            return fixes.at_nodes(self.roads, self._noisy(fixes.nodes, rng))
+        return fixes.at(*planar_laplace(fixes.lat, fixes.lon, self.eps_per_km, rng))
 
     def over(self, nodes: np.ndarray) -> np.ndarray:
         """The matrix of this mechanism's kernel when it may only report one of `nodes`."""
@@ -93,8 +84,8 @@ class Laplace(Mechanism):
     def _memo(self) -> RowMemo:
         return RowMemo(self._rows)
 
-    def _likelihood(self, reports: Trips) -> Likelihood:
-        if reports.placed_km is None or not self._on_points:
+    def likelihood(self, reports: Trips) -> Likelihood:
+        if reports.placed_km is None or self._traits.needs_nodes:
             return self._memo(reports.node)
         eps = self.eps_per_km
         # A node stands for a stretch of road, which blunts the density's peak.
@@ -102,7 +93,7 @@ class Laplace(Mechanism):
             reports, 10 / eps, lambda km: np.exp(-eps * np.hypot(km, BLUR_KM)), exact=True
         )
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         return Guarantee(
             "proved",
             self.eps_per_km,
@@ -116,10 +107,17 @@ class PaperLaplace(Laplace):
 
     Λ is the network's diameter in km, so reports are nearly uniform over the range whatever ε is.
     Cutting the range breaks geo-indistinguishability.
+
+    Parameters
+    ----------
+    eps_per_km : float
+        The paper's ε.
+    range_km : float
+        The obfuscation range: no report is farther than this from the truth.
     """
 
     name = "paper-laplace"
-    _on_points = False
+    _traits = Traits(recalls=0, composes=True)
 
     def __init__(self, *, eps_per_km: float, range_km: float = 1.0) -> None:
         super().__init__(eps_per_km=eps_per_km)
@@ -159,10 +157,10 @@ class PaperLaplace(Laplace):
         offsets, true, weight = self._in_range(reported)
         return offsets, true, weight / self._totals[true]
 
-    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
-        return self._discs(trips, self.range_km)
+    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+        return discs_around(trips, self.range_km)
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         roads = self.roads
         if self.diameter_km <= self.range_km:
             reason = "The range covers the network, so the kernel is nowhere cut."

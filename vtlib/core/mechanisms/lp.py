@@ -7,11 +7,14 @@ import numpy as np
 
 from vtlib.algorithms.geoind import check_geo_ind
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS, solve_lp
-from vtlib.core.mechanisms.base import Guarantee, Mechanism, border_witness, draw_rows
+from vtlib.core.mechanisms.base import Mechanism, draw_rows
+from vtlib.core.mechanisms.guarantees import border_witness
 from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo, Rows, stack
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.prior import prior_of
 from vtlib.core.progress import bar
 from vtlib.core.ragged import groups
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive, whole
 
@@ -31,10 +34,18 @@ class LP(Mechanism):
 
     Within a tile, nodes up to `gamma_km` apart are ε-geo-indistinguishable. A report reveals its
     tile, so across a border nothing holds.
+
+    Parameters
+    ----------
+    eps_per_km : float
+        The privacy budget ε.
+    tile_nodes : int
+        The most nodes in a tile. Solving takes much longer as it grows.
+    gamma_km : float
+        The paper's γ: only nodes this close to each other are constrained.
     """
 
     name = "lp"
-    _forgetful = True
 
     def __init__(
         self, *, eps_per_km: float, tile_nodes: int = 40, gamma_km: float = math.inf
@@ -42,7 +53,7 @@ class LP(Mechanism):
         self.eps_per_km = positive("eps_per_km", eps_per_km)
         self.tile_nodes = whole("tile_nodes", tile_nodes, 2)
         self.gamma_km = gamma_km if gamma_km == math.inf else positive("gamma_km", gamma_km)
-        self._composes = gamma_km == math.inf
+        self._traits = Traits(learns=("prior", "service"), recalls=0, composes=gamma_km == math.inf)
         if tile_nodes > MAX_LOCATIONS:
             raise InputError(
                 f"tile_nodes can be at most {MAX_LOCATIONS}, not {tile_nodes}. For a guarantee "
@@ -88,17 +99,14 @@ class LP(Mechanism):
         nodes = self.tiles[self.tile_of[node]]
         return nodes, self.matrix(self.tile_of[node]), int(np.searchsorted(nodes, node))
 
-    def report(self, node: int, rng: np.random.Generator) -> int:
-        nodes, matrix, at = self._place(node)
-        return int(nodes[draw_rows(matrix[[at]], rng)[0]])
-
-    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
-        reports = np.empty(trips.n_slots, np.int32)
-        for tile, slots in bar(list(groups(self.tile_of[trips.node])), "Solving tiles"):
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        true, reports = fixes.nodes, np.empty(len(fixes), np.int32)
+        by_tile = list(groups(self.tile_of[true]))
+        for tile, at in by_tile if fixes.slots is None else bar(by_tile, "Solving tiles"):
             nodes = self.tiles[tile]
-            rows = self.matrix(tile)[np.searchsorted(nodes, trips.node[slots])]
-            reports[slots] = nodes[draw_rows(rows, rng)]
-        return reports
+            rows = self.matrix(tile)[np.searchsorted(nodes, true[at])]
+            reports[at] = nodes[draw_rows(rows, rng)]
+        return fixes.at_nodes(self.roads, reports)
 
     def _rows(self, reported: np.ndarray) -> Rows:
         columns = [(nodes, matrix[:, at]) for nodes, matrix, at in map(self._place, reported)]
@@ -108,14 +116,14 @@ class LP(Mechanism):
     def _memo(self) -> RowMemo:
         return RowMemo(self._rows)
 
-    def _likelihood(self, reports: Trips) -> Likelihood:
+    def likelihood(self, reports: Trips) -> Likelihood:
         return self._memo(reports.node)
 
-    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         rows = [(nodes, matrix[at]) for nodes, matrix, at in map(self._place, trips.node)]
         return stack([(nodes[row > 1e-9], row[row > 1e-9]) for nodes, row in rows])[:2]
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         tile = int(self.tile_of[np.argmax(prior_of(self.history))])
         nodes, matrix = self.tiles[tile], self.matrix(tile)
         if len(self.tiles) > 1:

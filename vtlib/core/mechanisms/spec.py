@@ -3,25 +3,22 @@
 import functools
 import inspect
 import itertools
-import sys
-import traceback
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from vtlib.core import user_files
 from vtlib.core.mechanisms.anonymiser import FromFunction
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.chain import as_mechanism, joined, links_of
-from vtlib.core.mechanisms.names import KINDS
-from vtlib.core.mechanisms.spec_text import Link, Locate, parse
+from vtlib.core.mechanisms.chain import Chain, as_mechanism, joined, links_of
 from vtlib.core.mechanisms.transprotect import TransProtect
-from vtlib.core.models.configured import listed
+from vtlib.core.models.configured import Configured, listed
+from vtlib.core.names import MECHANISMS
+from vtlib.core.spec_text import Link, Locate, limited, parse, written
 from vtlib.errors import InputError, one_of, positive
 
 EPS = "eps_per_km"
-MOST_SETTINGS = 10_000
 
 
 def mechanisms_of(
@@ -36,17 +33,22 @@ def mechanisms_of(
     A spec is `NAME`, `NAME(key=value, ...)` or `file.py:Name(key=value, ...)`, and `A+B` applies A
     and then B. A list of values is a sweep. Values are never run as code, but a named file is.
 
-    Args:
-        eps_per_km: One or several, for each spec that takes one and leaves it out.
-        defaults: The values of `transprotect`'s keys where a spec leaves them out.
-        locate: Finds a file from its name in a spec.
+    Parameters
+    ----------
+    given : str, Mechanism, function, or a list of them
+    eps_per_km : float or list of float, optional
+        For each spec that takes an ε and leaves it out.
+    defaults : mapping, optional
+        The values of `transprotect`'s keys where a spec leaves them out.
+    locate : function, optional
+        Finds a file from its name in a spec.
     """
     sweep = [] if eps_per_km is None else [positive(EPS, e) for e in listed(EPS, eps_per_km)]
-    load = functools.cache(_load)
+    load = functools.cache(user_files.load)
     found: list[Mechanism] = []
     for item in listed("mechanisms", given):
         if isinstance(item, str):
-            found += _made(parse(item, KINDS, locate), load, sweep, defaults or {}, [])
+            found += _made(parse(item, MECHANISMS, locate), load, sweep, defaults or {}, [])
         else:
             found.append(as_mechanism(item))
     return found
@@ -55,16 +57,43 @@ def mechanisms_of(
 def files_of(given: Any, locate: Locate = Path) -> list[Path]:
     """The files that these specs would run."""
     specs = [item for item in listed("mechanisms", given) if isinstance(item, str)]
-    files = (link.file for spec in specs for link in parse(spec, KINDS, locate))
+    files = (link.file for spec in specs for link in parse(spec, MECHANISMS, locate))
     return list(dict.fromkeys(file for file in files if file))
 
 
-def only_one(spec: str, after: Mechanism | None = None) -> Mechanism:
-    """The mechanism of a spec that sweeps nothing, chained to the one that it comes `after`."""
-    found = list(_made(parse(spec, KINDS, Path), _load, [], {}, links_of(after) if after else []))
+def chained(first: Any, second: Any) -> Mechanism:
+    """`first`, then `second`. Each is a mechanism, a function of fixes, or a spec of one."""
+    earlier = links_of(_only_one(first, []) if isinstance(first, str) else as_mechanism(first))
+    if isinstance(second, str):
+        return _only_one(second, earlier)
+    return joined([*earlier, *links_of(as_mechanism(second))])
+
+
+def _only_one(spec: str, earlier: list[Mechanism]) -> Mechanism:
+    """The mechanism of a spec that sweeps nothing, chained to the `earlier` links."""
+    found = list(_made(parse(spec, MECHANISMS, Path), user_files.load, [], {}, earlier))
     if len(found) > 1:
         raise InputError(f"{spec!r} is a sweep, and + takes one mechanism. Use vt.mechanisms_of.")
     return found[0]
+
+
+def spec_of(mechanism: Mechanism) -> str:
+    """The spec that makes this one setting again. It is empty if no spec can."""
+    specs = []
+    if isinstance(mechanism, Chain):
+        specs = list(map(spec_of, mechanism._shown_links()))
+    elif isinstance(mechanism, TransProtect):
+        specs = [spec_of(mechanism.base)]
+    name = type(mechanism).name
+    if mechanism._file_spec:
+        specs = [mechanism._file_spec]
+    elif name in MECHANISMS and MECHANISMS[name] is type(mechanism):
+        settings = Configured.settings(mechanism)  # Its constructor's own arguments.
+        settings.pop("base", None)
+        specs.append(written(name, settings))
+    elif not isinstance(mechanism, Chain):
+        return ""
+    return "+".join(specs) if all(specs) else ""
 
 
 def _made(
@@ -74,7 +103,7 @@ def _made(
     defaults: Mapping[str, Any],
     earlier: list[Mechanism],
 ) -> Iterator[Mechanism]:
-    makers = [_maker(link, load) if link.file else KINDS[link.name] for link in links]
+    makers = [_maker(link, load) for link in links]
     keys = list(map(_keys, makers))
     open_eps = [
         EPS in own and EPS not in link.values for link, own in zip(links, keys, strict=True)
@@ -86,11 +115,13 @@ def _made(
             filled = dict(defaults) if maker is TransProtect else {}
             filled |= {EPS: eps} if is_open and eps else {}
             _check_keys(link, own, filled, dict(zip((x.name for x in links), keys, strict=True)))
-            grids.append([filled | values for values in _grid(link)])
-        for settings in _limited(itertools.product(*grids)):
+            grids.append([filled | values for values in link.settings()])
+        for settings in limited(itertools.product(*grids)):
             chain = list(earlier)
             for link, maker, values in zip(links, makers, settings, strict=True):
                 chain = _extended(chain, link.name, maker, values)
+                if link.file and not (isinstance(maker, type) and _wraps(maker)):
+                    chain[-1]._file_spec = written(f"{link.file}:{link.name}", values)
             yield joined(chain)
 
 
@@ -147,66 +178,7 @@ def _check_keys(
             raise InputError(f"{link.name} needs {key}. Write {link.name}({key}=...){mend}.")
 
 
-def _grid(link: Link) -> list[dict[str, Any]]:
-    axes = []
-    for key, value in link.values.items():
-        if value == []:
-            raise InputError(f"{link.name}'s {key} is an empty list. Give one or more values.")
-        values = value if isinstance(value, list) else [value]
-        axes.append([v for i, v in enumerate(values) if v not in values[:i]])
-    return [dict(zip(link.values, row, strict=True)) for row in _limited(itertools.product(*axes))]
-
-
-def _limited(settings: Iterator[Any]) -> list[Any]:
-    if len(found := list(itertools.islice(settings, MOST_SETTINGS + 1))) > MOST_SETTINGS:
-        raise InputError(f"A spec sweeps over {MOST_SETTINGS:,} settings. Shorten its lists.")
-    return found
-
-
 def _maker(link: Link, load: Callable[[Path], ModuleType]) -> Any:
-    assert link.file
-    module = load(link.file.resolve())
-    fit = {
-        name: value
-        for name, value in vars(module).items()
-        if (issubclass(value, Mechanism) if isinstance(value, type) else callable(value))
-    }
-    if link.name in fit:
-        return fit[link.name]
-    own = [name for name in fit if getattr(fit[name], "__module__", "") == module.__name__]
-    if link.name in vars(module) or not own:
-        raise InputError(
-            f"{link.file.name} must define {link.name} as a subclass of vt.Mechanism or "
-            "vt.Anonymiser, or as a function of one vehicle's fixes."
-        )
-    return one_of(f"mechanism in {link.file.name}", link.name, own)
-
-
-def _load(path: Path) -> ModuleType:
-    """Run a user's file. Neither it nor the modules beside it are left importable.
-
-    So cloudpickle sends their code by value, to workers that lack the files.
-    """
-    module = ModuleType(f"user_file_{uuid.uuid4().hex}")
-    module.__file__, before = str(path), set(sys.modules)
-    sys.modules[module.__name__] = module  # A dataclass looks its module up while it is defined.
-    sys.path.append(str(path.parent))
-    try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        where = "".join(lines[-1:])
-        raise InputError(
-            f"Running {path} failed{where}: {type(error).__name__}: {error}"
-        ) from error
-    finally:
-        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(path.parent)))
-        for name in set(sys.modules) - before:
-            top, file = name.partition(".")[0], getattr(sys.modules[name], "__file__", None) or ""
-            beside = (
-                Path(file) == path.with_name(f"{top}.py") or path.parent / top in Path(file).parents
-            )
-            if name == module.__name__ or (beside and top not in before):
-                del sys.modules[name]
-    return module
+    if link.file is None:
+        return MECHANISMS[link.name]
+    return user_files.member_of(load(link.file.resolve()), link.name, Mechanism, or_function=True)

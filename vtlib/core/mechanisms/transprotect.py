@@ -7,53 +7,62 @@ from typing import Any, Self
 
 import numpy as np
 
+from vtlib.algorithms import heap_filter
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS
 from vtlib.core.cache import digest
-from vtlib.core.mechanisms import top_k
-from vtlib.core.mechanisms.base import (
-    Guarantee,
-    Mechanism,
-    Reporter,
-    draw_rows,
-    witness,
-)
+from vtlib.core.mechanisms.base import Mechanism, draw_rows
+from vtlib.core.mechanisms.guarantees import witness
 from vtlib.core.mechanisms.laplace import Laplace, PaperLaplace
 from vtlib.core.mechanisms.lp import LP
-from vtlib.core.models.learned import learned
+from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.predictor.model import Predictor
 from vtlib.core.models.prior import prior_of
 from vtlib.core.progress import bar
+from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive, whole
 
 MEMO_ENTRIES = 20_000_000  # Of all the matrices remembered.
+PAST_SLOTS = 64  # Of a trip, which a stream keeps. The predictor looks back less far.
 
 
 def predictor_of(history: Trips, steps: int | None = None, seed: int = 0) -> Predictor:
+    """The transformer that is trained on this history, once."""
+
     def build() -> dict[str, np.ndarray]:
         return Predictor.fit(*history.parts, prior_of(history), steps=steps, seed=seed).to_arrays()
 
-    modules, roads = [Predictor.__module__, prior_of.__module__], history.roads
-    return learned(
-        history,
-        "predictor",
-        [steps, seed],
-        modules,
-        build,
-        lambda a: Predictor.from_arrays(a, roads),
-    )
+    load = functools.partial(Predictor.from_arrays, roads=history.roads)
+    modules = [Predictor.__module__, prior_of.__module__]
+    return history.models.cached("predictor", build, load, modules=modules, settings=[steps, seed])
 
 
 class TransProtect(Mechanism):
     """Run `base` over the `k` nodes of highest h + α/Δc.
 
-    h is a transformer's prediction from the true past, and Δc the utility loss. `predict=False`
-    sets h to 0, as a control. `predictor` takes a downloaded model; otherwise one is trained on
-    history for at most `steps` steps, under `seed` or else that of `evaluate`. The candidates
+    h is a transformer's prediction from the true past, and Δc the utility loss. The candidates
     depend on the truth, so the base's guarantee is lost.
+
+    Parameters
+    ----------
+    base : Laplace, PaperLaplace or LP
+        The mechanism that picks among the candidates.
+    k : int
+        How many candidates there are.
+    alpha : float
+        The weight α of a low utility loss, against that of a likely location.
+    predict : bool
+        False sets h to 0, as a control.
+    steps : int, optional
+        The most steps for which the transformer is trained on history.
+    predictor : Predictor, optional
+        A trained model, to use in place of training one.
+    seed : int, optional
+        For the training. By default it is that of `evaluate`.
     """
 
     name = "transprotect"
+    _traits = Traits(learns=("prior", "service"))  # And its predictor.
     _not_settings = ("predictor", "seed")
 
     def __init__(
@@ -106,25 +115,30 @@ class TransProtect(Mechanism):
         return self._given or predictor_of(self.history, self.steps, self._training_seed)
 
     @cached_property
-    def _ranking(self) -> top_k.Ranking:
+    def _ranking(self) -> heap_filter.Ranking:
         prior = self.predictor.prior if self.predict else prior_of(self.history)
-        return top_k.ranking(self._used_service().cost_km, prior, self.k, self.alpha)
+        return heap_filter.ranking(self._used_service().cost_km, prior, self.k, self.alpha)
 
-    def _top(self, true: Any, offsets: Any, node: Any, probability: Any, rest: Any) -> np.ndarray:
-        rows = np.asarray(offsets, np.int64), np.asarray(node, np.int32)
-        shares = np.asarray(probability, float), np.asarray(rest, float)
-        return top_k.candidates(self._ranking, np.asarray(true, np.int32), *rows, *shares)
+    def _candidates(
+        self, node: np.ndarray, step: np.ndarray, first: int, predict: bool = True
+    ) -> np.ndarray:
+        """The candidates of the slots from `first` on. Those before it are their trip's past."""
+        true = node[first:].astype(np.int32)
+        rows: Any = np.zeros(len(true) + 1), [], [], np.zeros(len(true))
+        if predict and self.predict:
+            rows = self.predictor.scores_from(node.astype(np.int32), step, first)
+        kinds = np.int64, np.int32, float, float
+        typed = (np.asarray(part, kind) for part, kind in zip(rows, kinds, strict=True))
+        return heap_filter.candidates(self._ranking, true, *typed)
 
     def candidates(self, trips: Trips, *, predict: bool = True) -> np.ndarray:
         """Each true slot's candidates, best first, as (slots, k). `predict=False` sets h to 0."""
         self._check_roads(trips)
-        if predict and self.predict:
-            return self._top(trips.node, *self.predictor.scores(trips))
-        return self._top(trips.node, np.zeros(trips.n_slots + 1), [], [], np.zeros(trips.n_slots))
+        return self._candidates(trips.node, trips.step, 0, predict)
 
     def cheapest(self, node: int) -> np.ndarray:
         """The reports of least utility loss for a true node, in order."""
-        return top_k.cheapest_reports(self._ranking, node)
+        return heap_filter.cheapest_reports(self._ranking, node)
 
     @cached_property
     def _solve(self) -> Callable[[bytes], np.ndarray]:
@@ -139,29 +153,23 @@ class TransProtect(Mechanism):
     def _weights(self, true: np.ndarray, sets: np.ndarray) -> np.ndarray:
         if isinstance(self.base, Laplace):
             return self.base.kernel(true, sets)
-        rows = bar(zip(true, sets, strict=True), "Solving LPs", len(true))
+        rows = zip(true, sets, strict=True)
+        rows = bar(rows, "Solving LPs", len(true)) if len(true) > 1 else rows
         return np.array([self.matrix(nodes)[nodes.searchsorted(x)] for x, nodes in rows])
 
     def _outcomes(self, trips: Trips, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         sets = np.sort(self.candidates(trips), axis=1)
         return sets, self._weights(trips.node, sets).reshape(sets.shape)
 
-    def _draw(self, trips: Trips, rng: np.random.Generator) -> np.ndarray:
-        sets, weights = self._outcomes(trips, rng)
-        return sets[np.arange(len(sets)), draw_rows(weights, rng)]
-
-    def _start(self, rng: np.random.Generator) -> Reporter:
-        stepper = self.predictor.start() if self.predict else None
-
-        def reporter(node: int) -> int:
-            true = np.array([range(self.roads.n_nodes)[node]])
-            nodes, probability, rest = stepper.scores() if stepper else (true[:0], true[:0], 0.0)
-            sets = np.sort(self._top(true, [0, len(nodes)], nodes, probability, [rest]))
-            if stepper:
-                stepper.advance(node)
-            return int(sets[0, draw_rows(self._weights(true, sets), rng)[0]])
-
-        return reporter
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        step = fixes.steps(memory)
+        past = memory.get("past", fixes.nodes[:0]) if step[0] else fixes.nodes[:0]
+        node = np.r_[past, fixes.nodes]
+        step = np.r_[step[0] - len(past) : step[0], step]
+        memory["past"] = node[-min(step[-1] + 1, PAST_SLOTS) :]
+        sets = np.sort(self._candidates(node, step, len(past)), axis=1)
+        chosen = draw_rows(self._weights(fixes.nodes, sets), rng)
+        return fixes.at_nodes(self.roads, sets[np.arange(len(sets)), chosen])
 
     def _disclosed(self, trips: Trips) -> np.ndarray:
         return np.sort(self.candidates(trips), axis=1)
@@ -172,11 +180,11 @@ class TransProtect(Mechanism):
             "h_changed_share": 1 - (sets[:, :, None] == plain[:, None]).any(axis=2).mean(axis=1)
         }
 
-    def _ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
+    def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         sets = self.candidates(trips)
         return np.arange(len(sets) + 1) * sets.shape[1], sets.ravel()
 
-    def _guarantee(self) -> Guarantee:
+    def guarantee(self) -> Guarantee:
         """Look for a witness among the first reports of trips that start at the busiest nodes."""
         roads = self.roads
         for node in np.argsort(-prior_of(self.history))[:200]:

@@ -9,15 +9,17 @@ import pandas as pd
 
 from vtlib.core.ragged import groups
 from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.tracks import (
     TRACK,
     Tracks,
     nearest_in_time,
     new_track,
-    seconds_of,
     times_of,
 )
 from vtlib.core.traces.trips import Trips
+
+STAMP_S = 0.001  # Times are sent to the millisecond at most.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,14 +51,12 @@ class Release(NamedTuple):
     key: dict[str, str]  # From pseudonym to vehicle.
 
     @classmethod
-    def of(cls, sent: Mapping[str, pd.DataFrame], rng: np.random.Generator) -> "Release":
-        """From each vehicle's rows. Pseudonyms are drawn anew, and in a random order."""
+    def of(cls, sent: Mapping[str, Batch], rng: np.random.Generator) -> "Release":
+        """From what each vehicle sent. Pseudonyms are drawn anew, and in a random order."""
         found = []
         for vehicle, rows in sent.items():
-            track = new_track(seconds_of(rows["time"]), rows["lat"], rows["lon"])
-            code = pd.factorize(rows["pseudonym"])[0] if "pseudonym" in rows else track["trip"]
-            order = np.argsort(track["time_s"], kind="stable")
-            found += [(vehicle, track[order[at]]) for _, at in groups(code[order])]
+            track = new_track(rows.time_s, rows.lat, rows.lon)
+            found += [(vehicle, track[at]) for _, at in groups(rows.pseudonym_codes())]
         named = {f"p{n}": found[i] for n, i in enumerate(rng.permutation(len(found)))}
         tracks = {name: track for name, (_, track) in named.items()}
         return cls(Reports(tracks), {name: vehicle for name, (vehicle, _) in named.items()})
@@ -104,20 +104,28 @@ class Release(NamedTuple):
         )
 
     def as_served(self, trips: Trips) -> tuple[Trips, Trips]:
-        """At the real fix nearest to each slot: where the vehicle was, and the report then at hand.
+        """At a real fix near each slot: where the vehicle was, and the report then at hand.
 
-        A service goes on using the last report through a silence. So sending every fix unchanged
-        loses nothing, however sparse the fixes are.
+        Where a report falls in the slot, the fix is the one that it was made from: the first at or
+        after its stamp. Elsewhere the service goes on using the last report. So sending every fix
+        unchanged loses nothing, however sparse the fixes are.
         """
         time_s, merged, roads = trips.time_s, self.by_vehicle(), trips.roads
+        half_s = trips.interval_s / 2
         true, served = np.zeros((2, trips.n_slots, 2))
         for vehicle, slots in trips.slots_by_vehicle():
             track = trips.tracks[vehicle]
-            fixes = track[nearest_in_time(track["time_s"], time_s[slots])]
-            true[slots] = to_plane_km(roads.centre, fixes["lat"], fixes["lon"])
+            fix_s = track["time_s"]
+            asked = nearest_in_time(fix_s, time_s[slots])
             if vehicle in merged:
                 rows = merged[vehicle][0]
-                at = nearest_in_time(rows["time_s"], fixes["time_s"])
-                at -= (rows["time_s"][at] > fixes["time_s"] + trips.interval_s / 2) & (at > 0)
+                at = nearest_in_time(rows["time_s"], fix_s[asked])
+                at -= (rows["time_s"][at] > fix_s[asked] + half_s) & (at > 0)
                 served[slots] = to_plane_km(roads.centre, rows["lat"][at], rows["lon"][at])
+                stamp_s = rows["time_s"][at]
+                origin = np.minimum(fix_s.searchsorted(stamp_s - STAMP_S), len(track) - 1)
+                fresh = np.abs(stamp_s - fix_s[asked]) <= half_s
+                fresh &= np.abs(fix_s[origin] - stamp_s) < trips.interval_s
+                asked = np.where(fresh, origin, asked)
+            true[slots] = to_plane_km(roads.centre, track["lat"][asked], track["lon"][asked])
         return trips.with_positions(true), trips.with_positions(served)

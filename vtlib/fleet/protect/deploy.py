@@ -21,7 +21,7 @@ from vtlib.core.roads.subdivide import subdivide
 from vtlib.core.traces.splitting import VALIDATION_PREFIX
 from vtlib.core.traces.trips import Trips, join
 from vtlib.errors import AuditWarning
-from vtlib.fleet.protect.saved import NoHistory, models_of, parts_of
+from vtlib.fleet.protect.saved import NoHistory, parts_of
 from vtlib.matching.fleet import simulate_trips
 
 SHARED_BY = 5  # The fewest vehicles at a node that is learned from: a usual least cell count.
@@ -47,7 +47,7 @@ def fit_for_deployment(
     service : Service, optional
         A user's own destinations. Never pass `Service.of(history)`, which holds true trip ends.
     """
-    if any(map(models_of, parts_of(mechanism))):
+    if any(part.traits.learns for part in parts_of(mechanism)):
         history = shared_history(history)
     return mechanism._fitted(history, seed, service)
 

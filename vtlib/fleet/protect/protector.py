@@ -3,38 +3,57 @@
 import os
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vtlib.core.mechanisms.base import Guarantee, Mechanism
-from vtlib.core.mechanisms.chain import links_of
-from vtlib.core.mechanisms.guarantees import of_chain
+from vtlib.core.cache import digest
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import files_of, mechanisms_of
-from vtlib.core.mechanisms.stream import stages_of
+from vtlib.core.mechanisms.traits import Guarantee
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import cut_into_pieces
 from vtlib.core.roads.subdivide import subdivide
-from vtlib.core.store import load_arrays, save_arrays
+from vtlib.core.store import load_arrays, pack, save_arrays, unpack
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import AuditWarning, InputError
+from vtlib.fleet.as_sent import INTERVAL_S, as_sent
 from vtlib.fleet.protect import saved
 from vtlib.fleet.protect.deploy import fit_for_deployment, on_evenly_cut_roads
 from vtlib.fleet.protect.files import PathLike, checked_target
 from vtlib.fleet.protect.overlap import SAVED_EVERY_MIN, Sketch
-from vtlib.fleet.protect.reporter import Reporter, generator
+from vtlib.fleet.protect.probe import refuse_missing_noise
+from vtlib.fleet.protect.randomness import generator
+from vtlib.fleet.protect.reporter import Reporter
 from vtlib.readers.traces.read import read_traces, trace_files
+
+
+class _Fitted(NamedTuple):
+    mechanism: Mechanism
+    sketches: list[Sketch]  # Of its history, finest first. The last is saved.
+    interval_s: float = INTERVAL_S
+    send_parked: bool = False
 
 
 class Protector:
     """One setting of a mechanism, with the roads and history that it needs, if any.
 
-    Args:
-        mechanism: A spec, a mechanism, a function of one vehicle's fixes, or a saved `.npz` file.
-        eps_per_km: For a spec that takes one and leaves it out.
-        roads: A `RoadNetwork`, or whatever `read_roads` takes.
-        history: `Trips`, or other traces than those to protect, read with `options`.
+    Parameters
+    ----------
+    mechanism : str, Mechanism, function or path
+        A spec, a mechanism, a function of one vehicle's fixes, or a saved `.npz` file.
+    eps_per_km : float, optional
+        For a spec that takes one and leaves it out.
+    roads : RoadNetwork, or whatever `read_roads` takes
+    history : Trips, or whatever `read_traces` takes
+        Other traces than those to protect. They are read with the further `options`.
+    interval_s : float, default 20
+        At most one report in each slot this long, of a clock that all vehicles share, stamped
+        with the slot's start. 0 sends every fix at its own time.
+    send_parked : bool, default False
+        Without it, a vehicle that has stood for three minutes sends nothing until it moves.
+        A saved file or another `Protector` keeps its own value of this and of `interval_s`.
     """
 
     def __init__(
@@ -44,6 +63,8 @@ class Protector:
         eps_per_km: Any = None,
         roads: Any = None,
         history: Any = None,
+        interval_s: float | None = None,
+        send_parked: bool | None = None,
         **options: Any,
     ) -> None:
         self._inputs = input_files(mechanism, roads, history)
@@ -53,39 +74,62 @@ class Protector:
                     "This mechanism is fitted already, so leave out eps_per_km (--eps), roads "
                     "(--roads) and history (--history)."
                 )
-            if isinstance(mechanism, Protector):
-                ready, sketches = mechanism.mechanism, mechanism._sketches
-            else:
-                ready, sketches = _load(mechanism)
+            fitted = mechanism._fitted if isinstance(mechanism, Protector) else _load(mechanism)
         else:
-            ready, sketches = _fitted(_the_one(mechanism, eps_per_km), roads, history, options)
-        self.mechanism: Mechanism = ready
-        self._sketches: list[Sketch] = sketches  # Of history, finest first. The last is saved.
+            fitted = _fitted(_the_one(mechanism, eps_per_km), roads, history, options)
+        self.mechanism: Mechanism = fitted.mechanism
+        self.interval_s: float = fitted.interval_s if interval_s is None else interval_s
+        self.send_parked: bool = fitted.send_parked if send_parked is None else send_parked
+        self._as_sent = as_sent(self.mechanism, self.interval_s, self.send_parked)
+        self._fitted: _Fitted = fitted._replace(
+            interval_s=float(self.interval_s), send_parked=bool(self.send_parked)
+        )
+        if not isinstance(mechanism, Protector):
+            refuse_missing_noise(self.mechanism)
+        self._setting = _setting_of(self._fitted)
 
     def refuse_overlap(self, fixes: Fixes) -> None:
         """Raise `InputError` if the mechanism learned from some of these very fixes."""
-        if self._sketches:
-            self._sketches[0].refuse_overlap(fixes)
+        if self._fitted.sketches:
+            self._fitted.sketches[0].refuse_overlap(fixes)
 
     def guarantee(self) -> Guarantee:
-        """What holds on real fixes, which can be less than on an audit's slots."""
-        whole = self.mechanism
-        return whole.guarantee() if whole._on_fixes else of_chain(links_of(whole), on_fixes=True)
+        """What holds for the rows that it sends. An audit of this setting states the same."""
+        return self._as_sent.guarantee()
 
-    def reporter(self, seed: int | None = None) -> Reporter:
-        """Begin one vehicle's stream. Call the result with each `time, lat, lon` in turn."""
-        return Reporter(stages_of(self.mechanism), generator(seed))
+    def reporter(self, seed: int | None = None, *, state: Any = None) -> Reporter:
+        """Begin one vehicle's stream. Call the result with each `time, lat, lon` in turn.
+
+        Parameters
+        ----------
+        seed : int, optional
+            For tests only, as it undoes the protection.
+        state : dict or str, optional
+            Go on from what an earlier reporter's `state()` gave, or from that as JSON text.
+        """
+        rng = generator(seed, self._setting, str(state))
+        return Reporter(self._as_sent, self._setting, rng, state)
 
     def save(self, path: PathLike) -> None:
         """Write a new .npz file, with mode 600. Its models hold only what many vehicles share."""
         path = checked_target("save (--save)", path, (".npz",), self._inputs)
-        arrays = saved.to_arrays(self.mechanism)
-        if self._sketches:
-            arrays |= {f"sketch.{name}": a for name, a in self._sketches[-1]._asdict().items()}
+        mechanism, sketches, *gates = self._fitted
+        arrays = saved.to_arrays(mechanism) | {"gates.settings": pack(gates)}
+        if sketches:
+            arrays |= {f"sketch.{name}": array for name, array in sketches[-1]._asdict().items()}
         save_arrays(path, saved.KIND, arrays, new=True)
 
     def __repr__(self) -> str:
         return f"<Protector: {self.mechanism!r}>"
+
+
+def _setting_of(fitted: _Fitted) -> str:
+    """A hash of the settings and the map, which is the same after a restart or a save."""
+    mechanism, _, *gates = fitted
+    parts = list(saved.parts_of(mechanism))
+    on_roads = any(part.built_in() and saved.needs_roads(part) for part in parts)
+    labels = [[part.name, part._stream_label()] for part in parts]
+    return digest(labels, gates, on_roads and mechanism.roads.fingerprint)
 
 
 def input_files(mechanism: Any, roads: Any, *traces: Any) -> list[Path]:
@@ -116,12 +160,14 @@ def _is_saved(given: Any) -> bool:
     )
 
 
-def _load(path: PathLike) -> tuple[Mechanism, list[Sketch]]:
+def _load(path: PathLike) -> _Fitted:
     arrays = load_arrays(os.path.expanduser(path), saved.KIND)
     try:
         mechanism = saved.from_arrays(arrays)
+        gates = unpack(arrays["gates.settings"]) if "gates.settings" in arrays else []
         if "sketch.bits" in arrays:
-            return mechanism, [Sketch(arrays["sketch.bits"], arrays["sketch.every_min"])]
+            sketch = Sketch(arrays["sketch.bits"], arrays["sketch.every_min"])
+            return _Fitted(mechanism, [sketch], *gates)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (KeyError, TypeError, ValueError) as error:
@@ -133,7 +179,7 @@ def _load(path: PathLike) -> tuple[Mechanism, list[Sketch]]:
             AuditWarning,
             stacklevel=3,
         )
-    return mechanism, []
+    return _Fitted(mechanism, [], *gates)
 
 
 def _the_one(given: Any, eps_per_km: Any) -> Mechanism:
@@ -143,7 +189,7 @@ def _the_one(given: Any, eps_per_km: Any) -> Mechanism:
             f"That is a sweep of {1 + len(others)} settings, and a release takes one. Choose "
             "among them with an audit."
         )
-    if getattr(mechanism, "_stands_alone", False):
+    if mechanism.traits.final:
         raise InputError(f"{mechanism.name} is a file that was sent, and protects nothing else.")
     # An ε that is typed and then ignored would pass for a guarantee.
     used = [part.eps_per_km for part in saved.parts_of(mechanism)]
@@ -155,19 +201,17 @@ def _the_one(given: Any, eps_per_km: Any) -> Mechanism:
     return mechanism
 
 
-def _fitted(
-    mechanism: Mechanism, roads: Any, history: Any, options: dict[str, Any]
-) -> tuple[Mechanism, list[Sketch]]:
+def _fitted(mechanism: Mechanism, roads: Any, history: Any, options: dict[str, Any]) -> _Fitted:
     """The mechanism as it is deployed, and sketches of the history that it learned from."""
     parts = list(saved.parts_of(mechanism))
     on_roads, learning = (list(filter(f, parts)) for f in (saved.needs_roads, saved.needs_history))
     given = roads is not None or history is not None
     if not given and mechanism._history is not None:
         if isinstance(mechanism._history, saved.NoHistory):
-            return mechanism, []
+            return _Fitted(mechanism, [])
         history = mechanism._history  # It is fitted anew, as it may have learned from all of it.
     elif not on_roads and (not given or all(part.built_in() for part in parts)):
-        return mechanism, []
+        return _Fitted(mechanism, [])
     if learning and history is None:
         raise InputError(
             f"{learning[0].name} learns how vehicles drive. Give roads (--roads), and history "
@@ -184,7 +228,7 @@ def _fitted(
         history = on_evenly_cut_roads(history)
     sketches = [Sketch.of(history), Sketch.of(history, SAVED_EVERY_MIN)] if learning else []
     ready = fit_for_deployment(mechanism, history, mechanism._run_seed, mechanism._run_service)
-    return ready, sketches
+    return _Fitted(ready, sketches)
 
 
 def _history_on(roads: Any, traces: Any, options: dict[str, Any]) -> Trips:

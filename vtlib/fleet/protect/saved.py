@@ -8,16 +8,16 @@ import numpy as np
 
 from vtlib.core.cache import digest
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.chain import OnFixes, OnSlots, joined
-from vtlib.core.mechanisms.names import KINDS
-from vtlib.core.mechanisms.stream import on_nodes
+from vtlib.core.mechanisms.chain import Chain, joined
 from vtlib.core.mechanisms.transprotect import TransProtect
+from vtlib.core.models import mobility
 from vtlib.core.models.configured import Configured
-from vtlib.core.models.mobility import Chain, chain_of
+from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.moves import Moves, moves_of
 from vtlib.core.models.predictor.model import Predictor
 from vtlib.core.models.prior import prior_of
 from vtlib.core.models.service import Service
+from vtlib.core.names import MECHANISMS
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
@@ -25,14 +25,6 @@ from vtlib.defences.filtered import Filtered
 from vtlib.errors import InputError
 
 KIND, VERSION = "mechanism", 1
-MODELS = {  # What each mechanism learns from history. No more than that is saved.
-    "lp": ("prior", "service"),
-    "remapped-laplace": ("prior", "service"),
-    "decoy": ("prior", "mobility"),
-    "delta-set": ("prior", "moves"),
-    "filter": ("prior", "mobility", "service"),
-    "transprotect": ("prior", "service"),  # And its predictor.
-}
 
 
 class NoHistory(Trips):
@@ -54,8 +46,8 @@ class NoHistory(Trips):
 
 def parts_of(mechanism: Mechanism) -> Iterator[Mechanism]:
     """Every mechanism inside this one, and itself unless it is a mere chain."""
-    if type(mechanism) in (OnFixes, OnSlots):
-        for link in mechanism.links:  # type: ignore[attr-defined]
+    if type(mechanism) is Chain:
+        for link in mechanism.links:
             yield from parts_of(link)
         return
     if isinstance(base := getattr(mechanism, "base", None), Mechanism):
@@ -63,25 +55,19 @@ def parts_of(mechanism: Mechanism) -> Iterator[Mechanism]:
     yield mechanism
 
 
-def models_of(part: Mechanism) -> tuple[str, ...]:
-    """Those of its nearest built-in class."""
-    names = {kind: name for name, kind in KINDS.items()}
-    return next((MODELS.get(names[kind], ()) for kind in type(part).__mro__ if kind in names), ())
-
-
 def needs_history(part: Mechanism) -> bool:
-    return bool(models_of(part)) or "fit" in part._overridden()
+    return bool(part.traits.learns) or "fit" in part._overridden()
 
 
 def needs_roads(part: Mechanism) -> bool:
-    return on_nodes(part) or needs_history(part)
+    return part.traits.needs_nodes or needs_history(part)
 
 
 def to_arrays(mechanism: Mechanism) -> Arrays:
     notes: dict[str, Any] = {"version": VERSION, "mechanism": _described(mechanism)}
     parts, groups = list(parts_of(mechanism)), dict[str, Any]()
     if any(map(needs_roads, parts)):
-        history, wanted = mechanism.history, {name for part in parts for name in models_of(part)}
+        history, wanted = mechanism.history, {name for part in parts for name in part.traits.learns}
         build = {
             "prior": lambda: {"share": prior_of(history)},
             "service": lambda: _as_arrays(mechanism._used_service()),
@@ -134,7 +120,7 @@ def from_arrays(arrays: Arrays) -> Mechanism:
     history = NoHistory.on(roads, digest(*arrays.values()), **notes["slots"])
     if "prior" in groups:
         history.models.put("prior", groups["prior"]["share"])
-    for name, kind in (("service", Service), ("moves", Moves), ("mobility", Chain)):
+    for name, kind in (("service", Service), ("moves", Moves), ("mobility", mobility.Chain)):
         if name in groups:
             history.models.put(name, kind(**groups[name]))
     stored = (groups.get(f"predictor{n}") for n in range(len(arrays)))
@@ -148,9 +134,9 @@ def _as_arrays(service: Service) -> dict[str, np.ndarray]:
 
 def _described(mechanism: Mechanism) -> Any:
     """A chain is a list, and any other mechanism its name and settings."""
-    if type(mechanism) in (OnFixes, OnSlots):
-        return [_described(link) for link in mechanism.links]  # type: ignore[attr-defined]
-    if KINDS.get(type(mechanism).name) is not type(mechanism):
+    if type(mechanism) is Chain:
+        return [_described(link) for link in mechanism.links]
+    if MECHANISMS.get(type(mechanism).name) is not type(mechanism):
         raise InputError(
             f"{mechanism.name} is your own code, and a saved file holds no code. Name its file in "
             "the spec each time, as in mine.py:Mine."
@@ -163,7 +149,7 @@ def _described(mechanism: Mechanism) -> Any:
 def _built(described: Any, predictors: Iterator[Any]) -> Mechanism:
     if isinstance(described, list) and described:  # An empty chain would send the truth.
         return joined([_built(link, predictors) for link in described])
-    kind: Any = KINDS[described["name"]]
+    kind: Any = MECHANISMS[described["name"]]
     base = [_built(described["base"], predictors)] if "base" in described else []
     given = {"predictor": next(predictors)} if kind is TransProtect else {}
     return kind(*base, **described["settings"], **given)

@@ -21,6 +21,7 @@ from vtlib.core.progress import bar
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import one_of, positive, whole
+from vtlib.fleet.as_sent import as_sent
 from vtlib.fleet.risks.cases import MOST_SIGHTINGS, Cases
 from vtlib.fleet.risks.trial import RiskTrial
 from vtlib.tracker.smoother import Smoother
@@ -63,6 +64,7 @@ def risks(
     scheduler: str | None = None,
     service: Any = None,
     radius_km: float = 0.2,
+    send_parked: bool = False,
 ) -> pd.DataFrame:
     """Run each mechanism on the real fixes of the targets' vehicles, and attack what it sends.
 
@@ -75,6 +77,9 @@ def risks(
         `rejoined`.
     radius_km
         A place counts as found if it is guessed within this distance.
+    send_parked
+        Each mechanism sends what `protect` would: at most one report in each of history's slots
+        and, without this, nothing once the vehicle has stood for three minutes.
 
     Returns
     -------
@@ -87,13 +92,14 @@ def risks(
     radius_km, mechanisms = positive("radius_km", radius_km), mechanisms_of(mechanisms)
     seed = None if seed is None else whole("seed", seed, 0)
     _check(history, targets, service)
+    mechanisms = [as_sent(each, history.interval_s, send_parked) for each in mechanisms]
     for mechanism in mechanisms:
         mechanism._check_scene(history, targets)
     families = [family for family, own in FAMILIES.items() if wanted.intersection(own)]
     setup = Setup(history, targets, service if isinstance(service, Service) else None)
     tasks = [Task(mechanism, families, seed, radius_km) for mechanism in mechanisms]
     rows = [
-        setting_of(task.mechanism) | row | {"radius_km": radius_km}
+        setting_of(task.mechanism) | row | {"radius_km": radius_km, "send_parked": send_parked}
         for task, found in zip(tasks, cases_of(setup, tasks, jobs, scheduler), strict=True)
         for name in RISKS
         if name in wanted

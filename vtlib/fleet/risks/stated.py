@@ -7,7 +7,6 @@ import numpy as np
 
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.stream import on_nodes
 from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.reports import ReportIndex
@@ -26,7 +25,7 @@ def stated_features(
     They say how far each node falls short of the likeliest: on all of a segment's reports, on its
     first, and on its last taken as the first of a trip.
     """
-    if not on_nodes(public):
+    if not public.traits.needs_nodes:
         return np.empty((*nodes.shape, 0), np.float32)
     logs = np.zeros((*nodes.shape, 3), np.float32)
     for start in range(0, len(segments), SEGMENTS_AT_ONCE):

@@ -7,7 +7,7 @@ from made_up_results import row
 from made_up_risks import risk_row
 
 import vtlib as vt
-from vtlib.core.mechanisms.names import KINDS
+from vtlib.core.names import MECHANISMS
 from vtlib.fleet.audit import wording
 from vtlib.fleet.audit.report import sentences
 from vtlib.fleet.audit.report.mechanisms import DOES, describe
@@ -119,8 +119,8 @@ def sentences_of(given):
 
 
 def test_every_mechanism_is_explained_with_its_values():
-    assert DOES.keys() == KINDS.keys()
-    for name in KINDS:
+    assert DOES.keys() == MECHANISMS.keys()
+    for name in MECHANISMS:
         wraps = name in ("transprotect", "filter")
         (said,) = sentences_of(f"laplace+{name}" if wraps else name)
         assert "a set amount" not in said and said.count("; then it ") == wraps

@@ -55,7 +55,7 @@ def trained_weights(mechanism: Mechanism, steps: int, seed: int, start: Arrays |
     """
     history, rng = mechanism.history, stream(seed, "vehitrack", mechanism._stream_label())
     enough_slots = min(THIN_SLOTS, steps * SLOTS_PER_STEP // 4)
-    trips = _topped_up(history, 0 if mechanism._on_fixes else enough_slots)
+    trips = _topped_up(history, 0 if mechanism.traits.on_fixes else enough_slots)
     learning_rate = LEARNING_RATE
     if start is not None:
         steps, learning_rate = math.ceil(steps / WARM_SPEEDUP), WARM_LEARNING_RATE

@@ -132,7 +132,11 @@ class Predictor:
     def scores(self, trips: Trips) -> Scores:
         """The distribution of each slot's node, given the earlier slots of its trip."""
         _check_roads(trips, self.roads)
-        lengths, *rows = self._scorer.rows(trips.node, trips.step)
+        return self.scores_from(trips.node, trips.step)
+
+    def scores_from(self, node: np.ndarray, step: np.ndarray, first: int = 0) -> Scores:
+        """As `scores`, for slots from `first` on. `step` is each slot's position in its trip."""
+        lengths, *rows = self._scorer.rows(node, step, first)
         return Scores(offsets_of(lengths), *rows)
 
     def start(self) -> "Stepper":

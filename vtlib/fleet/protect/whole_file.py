@@ -10,24 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vtlib.core.mechanisms.base import Guarantee, Mechanism
-from vtlib.core.mechanisms.stream import filters_points, nearest_nodes, on_nodes, stages_of
+from vtlib.core.mechanisms.sender import OFF_MAP
+from vtlib.core.mechanisms.traits import HOLDS, Guarantee
 from vtlib.core.progress import bar
 from vtlib.core.ragged import groups
 from vtlib.core.roads.geo import haversine_km
+from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.fixes import Fixes
-from vtlib.core.traces.tracks import PARKED, nearest_in_time, seconds_of, times_of
-from vtlib.errors import AuditWarning, InputError
+from vtlib.core.traces.tracks import PARKED, nearest_in_time, times_of
+from vtlib.defences.filtered import NOISE_OFF_MAP
+from vtlib.errors import AuditWarning, InputError, whole
 from vtlib.fleet.protect.files import PathLike, checked_targets, write
+from vtlib.fleet.protect.probe import UNMOVED_KM
 from vtlib.fleet.protect.protector import Protector, fixes_of, input_files
-from vtlib.fleet.protect.reporter import (
-    NOISE_OFF_MAP,
-    OFF_MAP,
-    generator,
-    new_pseudonym,
-    rounded,
-    silence_of,
-)
+from vtlib.fleet.protect.randomness import generator, new_pseudonym, rounded
 from vtlib.matching.cleaning import (
     IMPOSSIBLE,
     JUMP_SLACK_M,
@@ -38,12 +34,10 @@ from vtlib.matching.cleaning import (
 )
 from vtlib.readers.traces.doubts import LARGE_LOSS
 
-UNMOVED_KM = 0.005  # Closer than GPS itself can tell.
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Protected:
-    """Only `rows` is for the recipient."""
+    """What `protect` made. Only `rows` is for the recipient."""
 
     rows: pd.DataFrame  # vehicle (the pseudonym), time, lat and lon, by pseudonym and time.
     key: dict[str, str]  # From pseudonym to vehicle.
@@ -53,7 +47,7 @@ class Protected:
 
     def __repr__(self) -> str:
         status, eps_per_km, reason = self.guarantee[:3]
-        holds = status in ("proved", "checked") and not math.isnan(eps_per_km)
+        holds = status in HOLDS and not math.isnan(eps_per_km)
         zoneless = self.rows["time"].dt.tz is None
         lines = [
             f"{len(self.rows):,} rows under {len(self.key):,} pseudonyms, "
@@ -75,39 +69,55 @@ def protect(
     eps_per_km: Any = None,
     roads: Any = None,
     history: Any = None,
+    interval_s: float | None = None,
+    send_parked: bool | None = None,
     seed: int | None = None,
     **options: Any,
 ) -> Protected:
-    """Run a mechanism on every vehicle's fixes, at their own times.
+    """Run a mechanism on every vehicle's fixes, and give the rows that may be sent.
 
-    Args:
-        traces: `Fixes`, or whatever `read_traces` takes, with its `options`.
-        mechanism: A `Protector`, or what one takes, with `eps_per_km`, `roads` and `history`.
-        out: Write the rows to this .csv or .parquet file.
-        key: Write the key to this .csv file, which only its owner can read.
-        seed: For tests only, as it undoes the protection.
+    Parameters
+    ----------
+    traces : Fixes, or whatever `read_traces` takes
+        It is read with the further `options`.
+    mechanism : Protector, or what one takes
+        With `eps_per_km`, `roads`, `history`, `interval_s` and `send_parked` as for a `Protector`.
+        By default a vehicle reports at most every 20 s, and not while it is parked.
+    out : path, optional
+        Write the rows to this new .csv or .parquet file.
+    key : path, optional
+        Write the key to this new .csv file, which only its owner can read.
+    seed : int, optional
+        For tests only, as it undoes the protection.
     """
     inputs = input_files(mechanism, roads, history, traces)
     out, key = checked_targets(out, key, inputs, traces, history)
-    rng = generator(seed)
-    ready = Protector(mechanism, eps_per_km=eps_per_km, roads=roads, history=history, **options)
-    fixes, links = fixes_of(traces, options), stages_of(ready.mechanism)
+    if seed is not None:
+        whole("seed", seed, 0)
+    fitting = {"eps_per_km": eps_per_km, "roads": roads, "history": history}
+    ready = Protector(
+        mechanism, interval_s=interval_s, send_parked=send_parked, **fitting, **options
+    )
+    fixes = fixes_of(traces, options)
     ready.refuse_overlap(fixes)
+    order = sort_order(fixes)
+    content = () if seed is None else (fixes.time_s[order], fixes.lat[order], fixes.lon[order])
+    rng = generator(seed, ready._setting, *content)
+
     withheld, pieces, names = Counter(fixes.dropped), {}, {}
     n_rows, n_unmoved, total_km = 0, 0, 0.0
-    for vehicle, true in _by_vehicle(fixes, withheld):
-        if not len(sent := _sent(links, true, rng, withheld)):
-            continue
-        time_s = seconds_of(sent["time"])
-        lat, lon = rounded(sent["lat"].to_numpy(float), sent["lon"].to_numpy(float))
-        code = pd.factorize(sent["pseudonym"])[0] if "pseudonym" in sent else np.zeros(len(sent))
-        for _, at in groups(code.astype(int) + 1):
+    for vehicle, true in _by_vehicle(fixes, order, withheld):
+        sender = ready._as_sent.begin(rng)
+        sent = sender(true)
+        withheld.update(sender.withheld)
+        lat, lon = rounded(sent.lat, sent.lon)
+        for _, at in groups(sent.pseudonym_codes()):
             name = new_pseudonym(rng)
-            pieces[name], names[name] = (time_s[at], lat[at], lon[at]), vehicle
-        then = true.iloc[nearest_in_time(seconds_of(true["time"]), time_s)]
-        shift_km = haversine_km(then["lat"].to_numpy(), then["lon"].to_numpy(), lat, lon)
+            pieces[name], names[name] = (sent.time_s[at], lat[at], lon[at]), vehicle
+        shift_km = haversine_km(true.lat[sent.source], true.lon[sent.source], lat, lon)
         n_rows, total_km = n_rows + len(sent), total_km + shift_km.sum()
         n_unmoved += int(np.count_nonzero(shift_km < UNMOVED_KM))
+    del order, content
     counts = dict((+withheld).most_common())
     if not n_rows:
         causes = "; ".join(f"{count:,} {cause}" for cause, count in counts.items())
@@ -126,13 +136,14 @@ def protect(
     return made
 
 
-def _by_vehicle(fixes: Fixes, withheld: Counter[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+def _by_vehicle(
+    fixes: Fixes, order: np.ndarray, withheld: Counter[str]
+) -> Iterator[tuple[str, Batch]]:
     """Each vehicle's fixes as a mechanism takes them.
 
     An impossible jump stays in, marked as parked, and of two fixes at one time the first is kept.
     To choose either by position would let the silences speak of the truth.
     """
-    order = sort_order(fixes)
     order = order[(possible(fixes.lat, fixes.lon) & np.isfinite(fixes.time_s))[order]]
     withheld[IMPOSSIBLE] += len(fixes) - len(order)
     if not len(order):
@@ -147,24 +158,10 @@ def _by_vehicle(fixes: Fixes, withheld: Counter[str]) -> Iterator[tuple[str, pd.
         clean = track[nearest_in_time(track["time_s"], time_s)]
         same = haversine_km(clean["lat"], clean["lon"], lat, lon) <= JUMP_SLACK_M / 1000
         trip = np.where(same, clean["trip"], PARKED)
-        frame = pd.DataFrame({"time": times_of(time_s), "lat": lat, "lon": lon, "trip": trip})
+        batch = Batch(np.round(time_s, 3), lat, lon, trip, np.arange(len(rows)))
         if fixes.pseudonym is not None:  # What the input keeps apart stays apart.
-            frame["pseudonym"] = fixes.pseudonym[rows]
-        yield name, frame
-
-
-def _sent(
-    links: list[Mechanism], rows: pd.DataFrame, rng: np.random.Generator, withheld: Counter[str]
-) -> pd.DataFrame:
-    for link in links:
-        if on_nodes(link) and len(rows):
-            on_map = nearest_nodes(link.roads, rows["lat"], rows["lon"]) >= 0
-            withheld[OFF_MAP] += int((~on_map).sum())
-            rows = rows[on_map]
-        if given := len(rows):
-            rows = link._filtered_rows(rows) if filters_points(link) else link._sent(rows, rng)  # type: ignore[attr-defined]
-            withheld[silence_of(link)] += max(given - len(rows), 0)
-    return rows
+            batch = batch.renamed(pd.factorize(fixes.pseudonym[rows])[0])
+        yield name, batch
 
 
 def _table(pieces: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.DataFrame:

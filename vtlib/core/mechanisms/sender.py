@@ -1,0 +1,100 @@
+"""The sender: one vehicle's fixes go in, and what it sends comes out.
+
+An experiment, an audit, a protected file and a live stream all make their reports here.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vtlib.core.mechanisms.traits import Traits
+from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.network import RoadNetwork
+from vtlib.core.traces.batch import Batch, Memory
+from vtlib.errors import InputError
+
+OFF_MAP_KM = 0.5  # A fix this far from every node has none to stand for it, so it is withheld.
+OFF_MAP = f"fixes over {OFF_MAP_KM:g} km from the map"
+Send = Callable[[Batch, Memory, np.random.Generator], Batch]
+
+
+class Stage(NamedTuple):
+    """One link of a mechanism, ready to run."""
+
+    mechanism: Any  # The `Mechanism` that it belongs to.
+    traits: Traits
+    send: Send
+    withholds: str  # The cause under which the fixes that it does not send are counted.
+
+
+class Sender:
+    """Stages in a row, each with its memory of one vehicle. Call it with each batch in turn.
+
+    Attributes
+    ----------
+    withheld : Counter
+        How many fixes were not sent, by cause.
+    """
+
+    def __init__(
+        self, stages: Sequence[Stage], rng: np.random.Generator, state: list[Any] | None = None
+    ) -> None:
+        self.stages, self.rng = stages, rng
+        self.withheld: Counter[str] = Counter()
+        self._memories: list[Memory] = [{} for _ in stages]
+        if state is not None:
+            self._memories = json.loads(json.dumps(state), object_hook=_from_json)
+
+    def __call__(self, fixes: Batch) -> Batch:
+        for stage, memory in zip(self.stages, self._memories, strict=True):
+            if stage.traits.needs_nodes and fixes.node is None:
+                fixes = self._counted(fixes, on_the_map(fixes, stage.mechanism.roads), OFF_MAP)
+            if not len(fixes):
+                break
+            fixes = self._counted(fixes, stage.send(fixes, memory, self.rng), stage.withholds)
+        return fixes
+
+    def _counted(self, given: Batch, kept: Batch, cause: str) -> Batch:
+        if (n_withheld := len(given) - len(kept)) > 0:
+            self.withheld[cause] += n_withheld
+        return kept
+
+    def state(self) -> list[Any]:
+        """Each stage's memory as JSON values. Keys that start with `_` are caches, and left out."""
+        state = []
+        for stage, memory in zip(self.stages, self._memories, strict=True):
+            kept = {key: value for key, value in memory.items() if not key.startswith("_")}
+            try:
+                if stage.traits.in_closure:
+                    raise TypeError("the function that start returns is a closure")
+                state.append(json.loads(json.dumps(kept, default=_to_json)))
+            except TypeError as error:
+                raise InputError(
+                    f"The memory of {stage.mechanism.name} cannot be saved: {error}. Define "
+                    "send_batch, and keep numbers, text, lists and arrays in its memory."
+                ) from None
+        return state
+
+
+def on_the_map(fixes: Batch, roads: RoadNetwork) -> Batch:
+    """The fixes that are on the map, each with its nearest node. Slots are never withheld."""
+    away_km, node = roads.tree.query(to_plane_km(roads.centre, fixes.lat, fixes.lon))
+    fixes = replace(fixes, node=node.astype(np.int32))
+    return fixes if fixes.slots is not None else fixes[away_km <= OFF_MAP_KM]
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return {"array": value.tolist(), "dtype": value.dtype.name}
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _from_json(value: dict[str, Any]) -> Any:
+    is_array = value.keys() == {"array", "dtype"}
+    return np.array(value["array"], value["dtype"]) if is_array else value

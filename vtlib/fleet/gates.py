@@ -1,0 +1,115 @@
+"""Two links that come before any mechanism that is deployed. They decide when a vehicle reports."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vtlib.compiled import kernel
+from vtlib.core.traces.batch import Batch, Memory
+from vtlib.core.traces.stops import STOP_RADIUS_M, STOP_S
+from vtlib.defences.remembering import apart_km
+from vtlib.defences.unchanged import NO_NOISE, Noiseless
+from vtlib.errors import positive
+
+STANDING_KM = STOP_RADIUS_M / 1000
+LEAVING_KM = 2 * STANDING_KM  # Wider, so that GPS jitter seldom passes for a start.
+SURE_S = 60.0  # A vehicle that stays away this long has really left.
+
+
+class OnClock(Noiseless):
+    """The first fix of each slot of a clock that all vehicles share, stamped with the slot's start.
+
+    Denser reports would let the noise be averaged out. And a logger's own phase, to the
+    millisecond, would link a vehicle's pseudonyms.
+    """
+
+    name = "the clock"
+    _traits = replace(NO_NOISE, silent=True)
+    _withholds = "fixes in a slot that has its report"
+
+    def __init__(self, *, interval_s: float) -> None:
+        self.interval_s = positive("interval_s", interval_s)
+
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        # The last two slots are kept, since a fix with a wrong time can come between two of a slot.
+        recent = memory.setdefault("slots", [])
+        slot = fixes.time_s // self.interval_s
+        first = np.empty(len(fixes), bool)
+        first[0] = slot[0] not in recent
+        first[1:] = slot[1:] != slot[:-1]
+        if slot[-1] not in recent:
+            memory["slots"] = [*recent[-1:], slot[-1]]
+        sent = fixes[first]
+        sent.time_s = slot[first] * self.interval_s
+        return sent
+
+
+class WhileMoving(Noiseless):
+    """Nothing once the vehicle has stood for three minutes, until it moves.
+
+    The mean of a parked vehicle's reports would find it to within metres, whatever the noise. The
+    rule looks at no later fix, so a file and a stream fall silent alike.
+    """
+
+    name = "the parking rule"
+    _traits = replace(NO_NOISE, silent=True)
+    _withholds = "fixes while parked"
+
+    def __init__(self) -> None:
+        """It has no settings."""
+
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        if not memory:
+            memory.update(place=np.zeros(8), rest=np.zeros(6))
+        parked = _parked(memory["place"], memory["rest"], fixes.time_s, fixes.lat, fixes.lon)
+        return fixes[~parked] if parked.any() else fixes
+
+
+@kernel()
+def _parked(
+    place: np.ndarray, rest: np.ndarray, time_s: np.ndarray, lat: np.ndarray, lon: np.ndarray
+) -> np.ndarray:
+    """Which fixes are of a parked vehicle. It reads and updates `place` and `rest`.
+
+    A fix far from the place of rest is sent at once, as the vehicle may be leaving. If it comes
+    straight back, that was GPS error, and from then on it must stay away for `SURE_S` first.
+    """
+    rest_lat, rest_lon, resting, away, away_since_s, wary = rest
+    parked = np.zeros(len(time_s), np.bool_)
+    for i in range(len(time_s)):
+        if _standing_s(place, time_s[i], lat[i], lon[i]) >= STOP_S:
+            rest_lat, rest_lon, resting = place[0], place[1], 1.0
+        if not resting:
+            continue
+        if apart_km(rest_lat, rest_lon, lat[i], lon[i]) <= LEAVING_KM:
+            parked[i], wary, away = True, max(wary, away), 0.0
+            continue
+        if not away:
+            away, away_since_s = 1.0, time_s[i]
+        if abs(time_s[i] - away_since_s) >= SURE_S:
+            resting = away = wary = 0.0
+        parked[i] = wary > 0
+    rest[:] = rest_lat, rest_lon, resting, away, away_since_s, wary
+    return parked
+
+
+@kernel()
+def _standing_s(place: np.ndarray, time_s: float, lat: float, lon: float) -> float:
+    """How long the fixes have stayed around their mean, which `place` holds. 0 for a stray one.
+
+    One stray fix may be GPS error, so it takes two in a row to begin a new place.
+    """
+    mean_lat, mean_lon, count, since_s, strayed, last_s, last_lat, last_lon = place
+    if count and apart_km(mean_lat, mean_lon, lat, lon) <= STANDING_KM:
+        count, strayed = count + 1, 0.0
+        mean_lat += (lat - mean_lat) / count
+        mean_lon += ((lon - mean_lon + 180) % 360 - 180) / count
+    elif count and not strayed:
+        strayed = 1.0
+    else:
+        came_with_the_last = count > 0 and apart_km(last_lat, last_lon, lat, lon) <= STANDING_KM
+        since_s = last_s if came_with_the_last else time_s
+        mean_lat, mean_lon, count, strayed = lat, lon, 1.0, 0.0
+    since_s = min(since_s, time_s)  # A clock can step back.
+    place[:] = mean_lat, mean_lon, count, since_s, strayed, time_s, lat, lon
+    return 0.0 if strayed else time_s - since_s
