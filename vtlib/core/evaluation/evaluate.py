@@ -11,6 +11,7 @@ from vtlib.core.attacks.names import attacks_of
 from vtlib.core.cache import Entry, digest
 from vtlib.core.evaluation.cell import Cell, Setup, run_cell, with_awareness
 from vtlib.core.evaluation.frame import Results
+from vtlib.core.evaluation.frontier import OverconfidenceWarning
 from vtlib.core.evaluation.pool import run_tasks
 from vtlib.core.evaluation.rows import LEAST_COVERAGE
 from vtlib.core.evaluation.trial import Loss, Sending, Trial
@@ -20,7 +21,7 @@ from vtlib.core.models.configured import Configured, check_type, listed
 from vtlib.core.models.service import Service
 from vtlib.core.progress import bar
 from vtlib.core.traces.trips import Trips
-from vtlib.errors import AuditWarning, InputError, whole
+from vtlib.errors import InputError, whole
 
 SERVICE_FILTER = "smoother-live"
 
@@ -187,6 +188,6 @@ def _warn_of_overconfidence(results: Results) -> None:
             f"{trial.attack.name} is overconfident against {trial.sending.mechanism!r}: its 90% "
             f"sets held the truth {held:.0%} of the time on validation vehicles, which is under "
             f"{LEAST_COVERAGE:.0%}. It has the wrong model, so its error may overstate privacy.",
-            AuditWarning,
+            OverconfidenceWarning,
             stacklevel=4,
         )

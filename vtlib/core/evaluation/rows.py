@@ -11,6 +11,7 @@ from vtlib.core.evaluation.cell import COLUMN
 from vtlib.core.evaluation.measures import Bootstrap, Estimate, summarise_errors
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.spec import spec_of
 from vtlib.core.models.configured import Configured
 from vtlib.core.store import unpack
 
@@ -68,6 +69,7 @@ def with_settings(row: dict[str, Any], mechanism: Mechanism, attack: Attack) -> 
     values, spelt = _settings(mechanism)
     column = {n: f"mechanism_{n}" if n in row else n for n in values if n not in _OWN_COLUMNS}
     row = row | {"setting_columns": " ".join(column[name] for name, _ in spelt)}
+    row["spec"] = spec_of(mechanism)
     row |= {column[name]: values[name] for name in column}
     for name, value in _settings(attack)[0].items():
         if name not in ("aware", "live"):
