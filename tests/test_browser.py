@@ -157,9 +157,11 @@ def test_the_audit_runs_and_its_report_opens_with_one_click(lab, project):
     report.wait_for_load_state()
     assert "/files/outputs/audit/report.html" in report.url
     assert "laplace" in report.locator("body").inner_text()
-    report.get_by_role("link", name="The map").click()
-    report.locator("canvas").first.wait_for(state="attached", timeout=120_000)  # The map runs.
     report.close()
+    with lab.page.context.expect_page(timeout=120_000) as opened:
+        lab.page.get_by_role("link", name="the map").click()
+    opened.value.locator("canvas").first.wait_for(state="attached", timeout=120_000)  # It runs.
+    opened.value.close()
     assert (project / "outputs" / "audit" / "results.csv").exists()
 
     last = len(lab.cells()) - 1

@@ -36,10 +36,9 @@ from vtlib.readers.traces.read import read_traces
 from vtlib.run import manifest
 from vtlib.run.audit_facts import facts_of
 from vtlib.run.audit_folder import Written, write_folder
-from vtlib.run.audit_params import FLOOR, LIMITS, NOTHING, AuditParams
+from vtlib.run.audit_params import FLOOR, LIMITS, NOTHING, AuditParams, read_released
 from vtlib.run.parameters_cell import read_parameters, reread
 from vtlib.run.params import as_list
-from vtlib.run.places import locate
 from vtlib.run.scene import Scene, load_scene, trace_paths
 from vtlib.tracker.smoother import Smoother
 
@@ -247,27 +246,3 @@ def warn_of_dense_fixes(targets: Trips) -> None:
             AuditWarning,
             stacklevel=3,
         )
-
-
-def read_released(params: AuditParams) -> Released:
-    """The released file, which is laid out as the traces are, or else needs no such options."""
-    path = locate(params.released or "")
-    if params.key or params.released_options is not None:  # With a key, the layout is protect's.
-        return Released(
-            path, key=params.key and locate(params.key), **params.released_options or {}
-        )
-    shared = {key: value for key, value in params.reader_options.items() if value is not None}
-    shared.pop("fare_column", None)
-    if shared.get("vehicle_column") in ("file", "folder", "sheet", "path") and path.is_file():
-        del shared["vehicle_column"]
-    try:
-        return Released(path, **shared)
-    except InputError as error:
-        if shared.keys() <= {"timezone"}:
-            raise
-        with contextlib.suppress(InputError):
-            return Released(path, timezone=params.timezone)
-        raise InputError(
-            f"{error} The released file was read with the options of the traces. "
-            "Give it its own in released_options."
-        ) from None

@@ -78,7 +78,7 @@ def _errors_alone(tracks: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, repr=False)
 class Written:
-    """An audit's output folder. In a notebook it shows as a link to the report."""
+    """An audit's output folder. In a notebook it shows as links to its pages."""
 
     folder: Path
 
@@ -87,21 +87,24 @@ class Written:
 
     def _repr_html_(self) -> str:
         if TERMINAL in os.environ:  # The command saves this notebook inside the folder.
-            return f"<p>{_link('../report.html')}.</p>"
-        report = self.folder.resolve() / "report.html"
-        path = f"<code>{html.escape(str(report))}</code>"
-        if not report.is_relative_to(_served_folder()):
+            return f"<p>{self._links('..')}.</p>"
+        folder = self.folder.resolve()
+        path = f"<code>{html.escape(str(folder / 'report.html'))}</code>"
+        if not folder.is_relative_to(_served_folder()):
             return f"<p>The report is {path}. Open it in a browser.</p>"
-        relative = Path(os.path.relpath(report, notebook_dir().resolve()))
-        return f"<p>{_link(relative.as_posix())}, or find it at {path}.</p>"
+        relative = Path(os.path.relpath(folder, notebook_dir().resolve()))
+        return f"<p>{self._links(relative.as_posix())}. The report is {path}.</p>"
 
-
-def _link(path: str) -> str:
-    # Left to JupyterLab, the click would open its own viewer, in which the map's link is dead.
-    return (
-        f'<a href="{urllib.parse.quote(path)}" target="_blank" '
-        'onclick="event.stopImmediatePropagation()"><b>Open the report</b></a>'
-    )
+    def _links(self, address: str) -> str:
+        """Jupyter refuses links between the files that it serves, so the map has its own."""
+        pages = {"report.html": "Open the report", "map.html": "the map"}
+        # Left to JupyterLab, a click would open its own viewer, which runs no script.
+        return " or ".join(
+            f'<a href="{urllib.parse.quote(address)}/{name}" target="_blank" '
+            f'onclick="event.stopImmediatePropagation()"><b>{words}</b></a>'
+            for name, words in pages.items()
+            if (self.folder / name).exists()
+        )
 
 
 def _served_folder() -> Path:

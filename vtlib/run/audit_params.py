@@ -1,5 +1,6 @@
 """The parameters of an audit. docs/commands.md describes each."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from vtlib.core.mechanisms.spec_text import split_specs
 from vtlib.core.models.configured import listed
 from vtlib.errors import InputError, one_of
 from vtlib.fleet.audit.limits import Limits
+from vtlib.fleet.released import Released
 from vtlib.fleet.risks.measure import RISKS
 from vtlib.readers.traces.read import trace_files
 from vtlib.run.params import (
@@ -202,3 +204,27 @@ class AuditParams(SceneParams):
     @property
     def out_name(self) -> str:
         return "audit"  # Not the study's own folder, even with its parameter file.
+
+
+def read_released(params: AuditParams) -> Released:
+    """The released file, which is laid out as the traces are, or else needs no such options."""
+    path = locate(params.released or "")
+    if params.key or params.released_options is not None:  # With a key, the layout is protect's.
+        return Released(
+            path, key=params.key and locate(params.key), **params.released_options or {}
+        )
+    shared = {key: value for key, value in params.reader_options.items() if value is not None}
+    shared.pop("fare_column", None)
+    if shared.get("vehicle_column") in ("file", "folder", "sheet", "path") and path.is_file():
+        del shared["vehicle_column"]
+    try:
+        return Released(path, **shared)
+    except InputError as error:
+        if shared.keys() <= {"timezone"}:
+            raise
+        with contextlib.suppress(InputError):
+            return Released(path, timezone=params.timezone)
+        raise InputError(
+            f"{error} The released file was read with the options of the traces. "
+            "Give it its own in released_options."
+        ) from None

@@ -168,8 +168,6 @@ def _risks(page: _Page, tracks: Tracks, risks: list[str]) -> None:
 
 
 def _released(page: _Page, params: AuditParams, fixes: Fixes) -> None:
-    from vtlib.run.audit import read_released
-
     with page.section("Released file"):
         released = read_released(params)
         released.check(fixes)

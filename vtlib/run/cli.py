@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from vtlib.errors import InputError
+from vtlib.run.check_command import check
 from vtlib.run.options import given, reader_options, running_options
 from vtlib.run.protect_command import protect
 
@@ -166,4 +167,5 @@ def init(folder: Path) -> None:
     click.echo(f"Copied {len(copied)} files. Open them with: jupyter lab {quoted}")
 
 
+main.add_command(check)
 main.add_command(protect)

@@ -13,8 +13,19 @@ def explore(
 ) -> Explorer:
     """A map on which to choose a setting and a trip, and step through the attacker's belief.
 
-    It shows as a notebook cell's last value, and `.save(path)` writes a page that needs no network.
-    `trips` are positions in the targets. By default there are five, from the most closely tracked
-    to the least. The map holds their true positions, but no vehicle id or date.
+    Parameters
+    ----------
+    results : DataFrame
+        What `evaluate` returned, or some of its rows.
+    trips : int or list of int, optional
+        Positions in the targets. By default five that span the errors under the first setting.
+    credit : str, optional
+        A line that names the source of the roads.
+
+    Returns
+    -------
+    Explorer
+        It shows as a notebook cell's last value, and `.save(path)` writes a page that needs no
+        network. It holds the trips' true positions, but no vehicle id or date.
     """
     return Explorer(map_data(results, trips, credit=credit))

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from vtlib.core.evaluation.cell import attacked
 from vtlib.core.evaluation.frame import Results
-from vtlib.core.evaluation.frontier import strongest
+from vtlib.core.evaluation.frontier import report_only_rows, strongest
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.models.configured import check_type, listed
 from vtlib.core.traces.trips import Trips
@@ -21,6 +21,8 @@ from vtlib.plot.names import attack_name, dagger, setting_name, setting_names
 MOST_SLOTS = 120  # Of one trip.
 MOST_PIECES = 60_000  # Of street.
 MOST_DOTS, DOTS_A_SLOT = 100_000, (12, 80)  # Of belief. A dot is about 10 bytes.
+_FIRST_CELL_M, _CELL_GROWTH = 30.0, 1.3  # Of the grid on which too many dots merge.
+_SIMPLIFY_M = 2  # How far a street may move to save points.
 HELD = 0.9  # The share of a belief that its dots hold.
 PICTURE_SLOTS = 40  # Of a still picture, in which more would hide the streets.
 _QUANTILES = (0.5, 0, 1, 0.25, 0.75)  # Of the trips' errors. The map opens on the typical one.
@@ -40,18 +42,13 @@ def map_data(
     if front.empty:
         raise InputError("The results have no row whose attack sees reports alone.")
     front.index = setting_names(front)
+    targets = {_trial(results, row).truth.fingerprint for _, row in front.iterrows()}
+    if len(targets) > 1 or not front.index.is_unique:
+        raise InputError("The rows had different targets. Select those of one call of evaluate.")
     names = setting_names(results)
     order = sorted(names[names.isin(front.index)].unique(), key=lambda name: name != first)
-    if (
-        not front.index.is_unique
-        or len({t[0].truth.fingerprint for t in results._each_trials()}) > 1
-    ):
-        raise InputError("The rows had different targets. Select those of one call of evaluate.")
 
-    def trial_of(row: pd.Series) -> Trial:
-        return results[results["row_id"] == row["row_id"]].iloc[:1].trial()
-
-    opening = trial_of(front.loc[order[0]])
+    opening = _trial(results, front.loc[order[0]])
     truth = opening.truth
     if trips is None:
         chosen = _spread_of_trips(truth, opening.errors_km)
@@ -60,24 +57,6 @@ def map_data(
     spans = [truth.offsets[i] + np.arange(min(truth.lengths[i], MOST_SLOTS)) for i in chosen]
     slots = np.concatenate(spans)
     n_dots = int(np.clip(MOST_DOTS // (len(slots) * len(order)), *DOTS_A_SLOT))
-
-    settings = []
-    for name in order:
-        best, own = front.loc[name], results[names == name]
-        trial = trial_of(best)
-        believers = own[own["coverage_90"].notna() & (own["attack"] != "given-candidates")]
-        believer, dots = None, {}
-        if len(believers):
-            row = believers.sort_values(["aware", "eie_km"], ascending=[False, True]).iloc[0]
-            believer, dots = attack_name(row) + dagger(row), _dots(trial_of(row), slots, n_dots)
-        reported_km = np.where(trial.reports.sent[:, None], trial.reports.xy_km, np.nan)
-        shown = [
-            seen(reported_km[span], trial.estimates.xy_km[span])
-            | {"belief": [dots[slot] for slot in span] if dots else None}
-            for span in spans
-        ]
-        about = {"name": name + dagger(best), "attack": attack_name(best), "believer": believer}
-        settings.append(about | {"trips": shown})
     return {
         "streets": lines(_near(streets_km(truth.roads), truth.xy_km[slots])),
         "interval_s": truth.interval_s,
@@ -86,12 +65,37 @@ def map_data(
             {
                 "name": name,
                 "true": metres(truth.xy_km[span]),
-                "cut": bool(truth.lengths[i] > len(span)),
+                "cut": bool(truth.lengths[trip] > len(span)),
             }
-            for (i, name), span in zip(chosen.items(), spans, strict=True)
+            for (trip, name), span in zip(chosen.items(), spans, strict=True)
         ],
-        "settings": settings,
+        "settings": [
+            _setting(results[names == name], front.loc[name], spans, n_dots) for name in order
+        ],
     }
+
+
+def _trial(results: pd.DataFrame, row: pd.Series) -> Trial:
+    return results[results["row_id"] == row["row_id"]].iloc[:1].trial()
+
+
+def _setting(
+    attacks: pd.DataFrame, best: pd.Series, spans: Sequence[np.ndarray], n_dots: int
+) -> Json:
+    """One setting's reports, its `best` attack's guesses and a belief, over each span of slots."""
+    trial = _trial(attacks, best)
+    reported_km = np.where(trial.reports.sent[:, None], trial.reports.xy_km, np.nan)
+    trips = [_layers(reported_km[span], trial.estimates.xy_km[span]) for span in spans]
+    believers = report_only_rows(attacks).dropna(subset="coverage_90")
+    believer = None
+    if len(believers):
+        row = believers.sort_values(["aware", "eie_km"], ascending=[False, True]).iloc[0]
+        believer = attack_name(row) + dagger(row)
+        dots = _dots(_trial(attacks, row), np.concatenate(spans), n_dots)
+        for trip, span in zip(trips, spans, strict=True):
+            trip["belief"] = [dots[slot] for slot in span]
+    name = setting_name(best) + dagger(best)
+    return {"name": name, "attack": attack_name(best), "believer": believer, "trips": trips}
 
 
 def map_of_one_trip(
@@ -109,7 +113,7 @@ def map_of_one_trip(
         "interval_s": float(best["interval_s"]),
         "credit": None,
         "trips": [trip],
-        "settings": [about | {"trips": [seen(reported_km, estimated_km)]}],
+        "settings": [about | {"trips": [_layers(reported_km, estimated_km)]}],
     }
 
 
@@ -128,10 +132,11 @@ def street_pieces_km(street_lines: Sequence[list[int]]) -> np.ndarray:
 
 
 def metres(xy_km: np.ndarray) -> list[list[int] | None]:
+    """Points as JSON, with None for one that is missing."""
     return [None if np.isnan(x) else [round(1000 * x), round(1000 * y)] for x, y in xy_km.tolist()]
 
 
-def seen(reported_km: np.ndarray, estimated_km: np.ndarray) -> Json:
+def _layers(reported_km: np.ndarray, estimated_km: np.ndarray) -> Json:
     return {"reported": metres(reported_km), "estimated": metres(estimated_km), "belief": None}
 
 
@@ -140,7 +145,7 @@ def lines(streets: np.ndarray) -> list[list[int]]:
     if not len(streets):
         return []
     pieces = shapely.multilinestrings(np.round(1000 * streets.astype(float)))
-    merged = shapely.simplify(shapely.get_parts(shapely.line_merge(pieces)), 2)
+    merged = shapely.simplify(shapely.get_parts(shapely.line_merge(pieces)), _SIMPLIFY_M)
     points = (shapely.get_coordinates(line).astype(int) for line in merged)
     return [np.diff(line, axis=0, prepend=0).ravel().tolist() for line in points]
 
@@ -188,10 +193,11 @@ def dots_of(xy_m: np.ndarray, probability: np.ndarray, most: int) -> np.ndarray:
     order = np.argsort(-probability, kind="stable")
     order = order[: np.searchsorted(np.cumsum(probability[order]), HELD) + 1]
     xy_m, probability = xy_m[order], probability[order].astype(float)
-    group, cell_m = np.arange(len(order)), 30.0
+    group, cell_m = np.arange(len(order)), _FIRST_CELL_M
     while group.max() >= most:
         column, row = ((xy_m - xy_m.min(axis=0)) // cell_m).astype(np.int64).T
-        group, cell_m = np.unique(column << 32 | row, return_inverse=True)[1], cell_m * 1.3
+        _, group = np.unique(column << 32 | row, return_inverse=True)
+        cell_m *= _CELL_GROWTH
     weight = np.bincount(group, probability)
     x, y = (np.bincount(group, probability * axis) / weight for axis in xy_m.T)
     return np.round(np.c_[x, y, np.maximum(1000 * weight, 1)]).astype(int)
