@@ -20,7 +20,7 @@ from vtlib.matching.cleaning import plane_m, possible, sort_order, tracks_of, wh
 from vtlib.matching.match import match
 from vtlib.matching.matcher import Matcher
 from vtlib.readers.cells import listed, shown
-from vtlib.run.audit_params import AuditParams
+from vtlib.run.audit_params import AuditParams, read_released
 from vtlib.run.scene import check_fleet_size, load_fixes, load_roads, trace_paths, unread_files
 
 # Matching takes most of the time, so only so many runs of a vehicle's fixes are matched.
