@@ -148,15 +148,8 @@ def to_pairs(cells: pa.Array) -> tuple[Floats, Floats]:
         points = shapely.from_wkb(cells.to_numpy(zero_copy_only=False), on_invalid="ignore")
         points[shapely.is_empty(points)] = None
         return shapely.get_x(points), shapely.get_y(points)
-    try:  # the commonest spelling, several times faster without a regular expression
-        if pc.all(pc.starts_with(cells, "POINT("), skip_nulls=False).as_py():
-            parts = pc.split_pattern(pc.ascii_trim(cells, "POINT()"), " ")
-            closed = pc.all(pc.ends_with(cells, ")")).as_py()
-            if closed and pc.all(pc.equal(pc.list_value_length(parts), 2)).as_py():
-                values = to_floats(parts.flatten())
-                return values[::2], values[1::2]
-    except pa.ArrowNotImplementedError:
-        pass
+    if is_text(cells) and (numbers := _plain_pairs(cells)) is not None:
+        return numbers[::2], numbers[1::2]
     number = r"[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
     pair = rf"(?P<a>{number})[\s,;]+(?P<b>{number})(?:\s+{number})?"
     text = to_text(cells)
@@ -164,3 +157,17 @@ def to_pairs(cells: pa.Array) -> tuple[Floats, Floats]:
     cut_short = flags(pc.match_substring_regex(text, r"\([^)]*$"))
     a, b = (np.where(cut_short, np.nan, to_floats(part)) for part in found.flatten())
     return a, b
+
+
+def _plain_pairs(text: pa.Array) -> Floats | None:
+    """The numbers in turn, if all cells are 'POINT(a b)' or all 'a,b'. It is many times faster."""
+    separator = ","
+    if pc.all(pc.starts_with(text, "POINT("), skip_nulls=False).as_py():
+        if not pc.all(pc.ends_with(text, ")")).as_py():
+            return None
+        text, separator = pc.ascii_trim(text, "POINT()"), " "
+    parts = pc.split_pattern(text, separator)
+    if not pc.all(pc.equal(pc.list_value_length(parts), 2), skip_nulls=False).as_py():
+        return None
+    numbers = to_floats(parts.flatten())
+    return None if separator == "," and np.isnan(numbers).any() else numbers

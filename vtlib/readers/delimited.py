@@ -40,9 +40,8 @@ def read_delimited(member: Member, is_header: HeaderTest, title_lines: int = 0) 
     if re.search(rb"[\1-\6]", first[:1024]):
         raise not_text(member.label)
     lines = [line.decode() for line in first.split(b"\n", HEAD_ROWS)[:HEAD_ROWS]]
-    heads = {sep: [_split(line, sep) for line in lines] for sep in _SEPARATORS}
-    separator = _choose_separator(heads, is_header)
-    start, header, width = find_start(heads[separator], is_header)
+    separator, head = _choose_separator(lines, is_header)
+    start, header, width = find_start(head, is_header)
     check_width(member.label, width)
     body = b"".join(first.split(b"\n", start)[start:])
     chunks = _chunks(chain([body], blocks), separator, width, title_lines + start + 1, member.label)
@@ -83,6 +82,8 @@ def _last_break(block: bytes) -> int:
     """Where the last whole record of a block ends."""
     # A final CR is left over, as its LF may be in the next block.
     end = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
+    if b'"' not in block:
+        return end
     cut, quotes = end, block.count(b'"', 0, end)
     for _ in range(_LINES_IN_A_CELL):
         if quotes % 2 == 0:
@@ -96,16 +97,21 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
 
 
-def _choose_separator(heads: dict[str, list[list[str]]], is_header: HeaderTest) -> str:
-    def fit(separator: str) -> tuple[bool, bool, bool]:
-        head = heads[separator]
+def _choose_separator(lines: list[str], is_header: HeaderTest) -> tuple[str, list[list[str]]]:
+    """The separator that best gives a header and even rows, and the lines split by it."""
+    present = [sep for sep in _SEPARATORS if any(sep in line for line in lines)]
+    first_absent = next((sep for sep in _SEPARATORS if sep not in present), None)  # One column.
+    tried = []
+    for separator in (sep for sep in _SEPARATORS if sep in (*present, first_absent)):
+        head = [_split(line, separator) for line in lines]
         width, n_rows = usual_width(head)
         regular = width >= 3 and 2 * n_rows > sum(any(row) for row in head)
         # A title in prose can look like a header split at spaces, so its width must fit too.
         named = any(is_header(row) and (separator != " " or len(row) == width) for row in head)
-        return named, regular, width > 1
-
-    return max(_SEPARATORS, key=fit)
+        if named and regular:
+            return separator, head
+        tried.append(((named, regular, width > 1), separator, head))
+    return max(tried, key=lambda one: one[0])[1:]
 
 
 def _chunks(
@@ -118,7 +124,7 @@ def _chunks(
         if chunk is None or _swallows_lines(chunk, block, separator):
             chunk = _parse_ragged(block, separator, width, line, label)
         yield chunk
-        line += block.count(b"\n")
+        line += block.count(b"\n") if b'"' in block else len(chunk)
 
 
 def _parse_regular(block: bytes, separator: str, width: int, line: int) -> Chunk | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import warnings
@@ -17,6 +18,7 @@ import pyarrow as pa
 from vtlib.core import limits
 from vtlib.errors import InputError
 from vtlib.readers.archives import JSON_SUFFIXES, WORKBOOK_SUFFIXES, Member, check_unpacked, parsing
+from vtlib.readers.cells import to_text
 from vtlib.readers.delimited import read_delimited
 from vtlib.readers.nested import Score, flatten, json_frames
 from vtlib.readers.table import (
@@ -84,18 +86,13 @@ def _as_arrow(values: Any) -> pa.Array:
         import shapely
 
         return pa.array(shapely.to_wkb(values.to_numpy()), pa.binary())
-    if values.dtype != object or _holds_bytes(values):
-        # Not other objects: Arrow would give times in mixed zones the zone of the first.
-        try:
-            return _flat(pa.array(values, from_pandas=True))
-        except pa.ArrowException:
-            pass
+    holds = pd.api.types.infer_dtype(values) if values.dtype == object else "one type"
+    # Not other objects: Arrow would give times in mixed zones the zone of the first.
+    if holds in ("one type", "string", "bytes", "floating"):
+        with contextlib.suppress(pa.ArrowException, UnicodeError):
+            cells = _flat(pa.array(values, from_pandas=True))
+            return to_text(cells) if holds == "floating" else cells  # Like the other chunks.
     return pa.array([_cell(v) for v in values.tolist()], "str", mask=values.isna().to_numpy())
-
-
-def _holds_bytes(values: pd.Series) -> bool:
-    """As shapes in WKB do."""
-    return pd.api.types.infer_dtype(values) == "bytes"
 
 
 def _flat(cells: Any) -> pa.Array:

@@ -82,7 +82,7 @@ def find_start(head: list[list[str]], is_header: HeaderTest) -> tuple[int, list[
 
 def usual_width(rows: list[list[str]]) -> tuple[int, int]:
     """The commonest number of cells in a row that is not blank, and how many rows have it."""
-    widths = Counter(len(row) for row in rows if _n_filled(row))
+    widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
     return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
 
 

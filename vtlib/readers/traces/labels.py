@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from vtlib.readers.cells import flags, to_text
+from vtlib.readers.cells import flags, is_text, to_text
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     """Row i holds the text `values[codes[i]]`, which is blank if it has none."""
 
@@ -23,8 +23,10 @@ class Labels:
 
     @classmethod
     def of(cls, cells: pa.Array) -> Labels:
-        encoded = to_text(cells).dictionary_encode()
-        return cls(encoded.dictionary, encoded.indices.to_numpy())
+        """A value may be listed twice, if cells differ only in spaces, until `concatenate`."""
+        is_clean = is_text(cells) and not cells.null_count
+        encoded = (cells if is_clean else to_text(cells)).dictionary_encode()
+        return cls(to_text(encoded.dictionary), encoded.indices.to_numpy())
 
     @classmethod
     def repeat(cls, value: str, n_rows: int) -> Labels:
@@ -53,6 +55,15 @@ class Labels:
             return self
         return Labels(self.values.filter(used), (np.cumsum(used, dtype=np.int32) - 1)[self.codes])
 
+    @property
+    def blank(self) -> NDArray[np.bool_]:
+        """Which values are blank."""
+        return flags(pc.equal(self.values, ""))
+
+    def share(self, marked: NDArray[np.bool_]) -> float:
+        """The share of the rows that hold a marked value."""
+        return float(marked[self.codes].mean()) if marked.any() else 0.0
+
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         """Which values a regular expression is found in."""
         return flags(pc.match_substring_regex(self.values, pattern))
@@ -60,10 +71,6 @@ class Labels:
     def pair_codes(self, other: Labels) -> NDArray[np.int64]:
         """A number for each row, which differs where either column does."""
         return self.codes.astype(np.int64) * len(other.values) + other.codes
-
-    def pairs(self, other: Labels) -> tuple[np.ndarray, np.ndarray]:
-        """The codes of the values that occur together in the two columns, each pair once."""
-        return np.divmod(pd.unique(self.pair_codes(other)), len(other.values))
 
     def within(self, prefix: Labels) -> Labels:
         """Ids such as hill/101, from these and a prefix. A blank id stays blank."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,7 @@ _TOWERS = ("cell", "cellular", "cellid", "cell_id", "tower", "cell_tower", "lbs"
 _NOT_REPORTED = 0.95  # If a mark is on this share of a vehicle's fixes, it is a placeholder.
 
 
+@lru_cache(maxsize=4096)
 def kind_of(title: str) -> str | None:
     """What a column says of a fix's quality, by its name. None if it says nothing."""
     return next((kind for kind, name in _KINDS.items() if re.fullmatch(name, plain(title))), None)

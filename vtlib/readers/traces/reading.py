@@ -84,10 +84,10 @@ class Reading:
     def _layout_of(self, table: Table, chunk: Chunk, options: Options) -> Layout:
         layout = self.layout = find_layout(table, chunk, options, self.layout)
         header = tuple(layout.header)
-        if not options.vehicle_column:
+        if not options.vehicle_column and table.row_word != TRACK_POINT:
             spare = id_columns(chunk, layout)
             spare = {title: i for title, i in spare.items() if not quality.kind_of(title)}
-            layout = replace(layout, other_ids={} if table.row_word == TRACK_POINT else spare)
+            layout = replace(layout, other_ids=spare)
         is_new = header not in self.time_columns
         if is_new:  # Files with one header are read alike.
             self.time_columns[header] = self._time_column(table, chunk, layout, options)
@@ -129,7 +129,7 @@ class Reading:
         time_s, local = self._take("seconds", of_stamps=True), self._take("local", of_stamps=True)
         lat, lon, fare = self._take("lat"), self._take("lon"), self._take("fare")
         ids = self._vehicles(time_s, lat, lon)
-        unusable = {"fixes without a vehicle id": ids.matching("^$")[ids.codes]}
+        unusable = {"fixes without a vehicle id": ids.blank[ids.codes]}
         unusable |= self._to_utc(time_s, local, ids.codes)
         unusable |= self._poor_fixes(ids.codes)
         keep = self._count_dropped(unusable)

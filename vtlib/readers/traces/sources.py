@@ -45,7 +45,9 @@ def trace_tables(
             chunks = _chunks(_track_points(events, dropped), 5)
             header = ["time", "lat", "lon", "trip", "track"]
             by_track = "track" if options.vehicle_column == "track" else None
-            own_options = Options(vehicle_column=by_track, as_sent=options.as_sent)
+            own_options = Options(
+                vehicle_column=by_track, time_column="time", as_sent=options.as_sent
+            )
             yield Table(member.label, header, chunks, TRACK_POINT), own_options
         elif kind == "fcd-export":
             chunks = _chunks(_floating_cars(events, root, dropped), 4)

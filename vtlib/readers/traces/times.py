@@ -218,6 +218,8 @@ def _are_numbers(cells: pa.Array) -> bool:
     if not is_text(cells):
         return not pa.types.is_temporal(cells.type)
     sample = to_text(cells.take(np.arange(0, len(cells), max(1, len(cells) // 50))))
+    if flags(pc.match_substring(sample, ":")).all():
+        return False
     numbers = np.count_nonzero(~np.isnan(to_floats(sample)))
     return bool(2 * numbers > np.count_nonzero(flags(pc.match_substring_regex(sample, r"\d"))))
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from vtlib.errors import InputError
 from vtlib.readers.cells import Floats, listed, plain, shown
@@ -26,6 +27,7 @@ SHARED_FOR_SURE = 0.25  # Of an id's fixes, the share that are jumps. Bad GPS ma
 FEW_JUMPS = 5  # So many tell nothing.
 _SHARED_PERHAPS = 0.05
 _MENDED = 0.2  # A column explains the jumps if it leaves under this share of them.
+_FEW_BLANKS = 0.01
 _SAMPLE_FIXES = 50_000
 _WINDOW_S = 600  # The sample is of whole windows, as fixes far apart in time never jump.
 _LASTING_ROWS = 10  # Numbers that change more often than this are measurements.
@@ -76,6 +78,7 @@ class VehicleChoice:
     lon: Floats
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _known_shares: dict[Labels, np.ndarray] = field(default_factory=dict)
 
     def weigh(self, others: Mapping[str, Labels], *, may_refuse: bool) -> None:
         """Take another column, or add one, where the data calls for it. Warn of other doubts.
@@ -96,13 +99,16 @@ class VehicleChoice:
             if self._explains_jumps(others[title]):
                 self._settle_shared_ids(title, others[title], may_refuse)
                 return
-        for title in others.keys() - PLACES:
-            self._compare_with(title, others[title])
-        self._check_for_trips({t: labels for t, labels in others.items() if t not in PLACES})
+        columns = {title: labels for title, labels in others.items() if title not in PLACES}
+        for title, labels in columns.items():
+            self._compare_with(title, labels)
+        self._check_for_trips(columns)
 
     def check_rounding(self) -> None:
         """Warn of ids that a spreadsheet has rounded, and refuse them if vehicles did merge."""
         rounded = self.ids.matching(_ROUNDED)
+        if not rounded.any():
+            return
         with_exponent = rounded & self.ids.matching("[eE]")
         if not with_exponent.any() and not rounded.all():  # Some true ids end in zeros.
             return
@@ -122,22 +128,19 @@ class VehicleChoice:
     def _fault_mended_by(self, title: str, rival: Labels) -> str | None:
         """Why a column with another usual name is better than the present one, if it is."""
         n_parts = self._n_parts(rival)
-        if n_parts.max() < 2 and not self._share(self.ids, "^$"):
-            return None
-        if self._share(rival, "^$") > max(self._share(self.ids, _PLACEHOLDER), 0.01):
-            return None
-        if self._share(self.ids, "^$") > 0.5 >= self._share(rival, "^$"):
+        if self.ids.share(self.ids.blank) > 0.5 >= rival.share(rival.blank):
             return "which is mostly blank"
         if _is_person(title) or n_parts.max() < 2:
             return None
+        stands_in = self.ids.matching(_PLACEHOLDER)
+        if rival.share(rival.blank) > max(self.ids.share(stands_in), _FEW_BLANKS):
+            return None
         if (n_parts[self.ids.matching(_ROUNDED)] > 1).any():
             return "whose ids were rounded"
-        stands_in = self.ids.matching(_PLACEHOLDER) | (
-            len(n_parts) == 1 and _is_person(self._title)
-        )
-        stands_in &= n_parts > 1
+        is_only_driver = len(n_parts) == 1 and _is_person(self._title)
+        stands_in = (stands_in | is_only_driver) & (n_parts > 1)
         # 0 may also be the first of the vehicles, whose tracker was replaced.
-        if stands_in.any() and (_is_person(self._title) or stands_in[self.ids.codes].mean() > 0.5):
+        if stands_in.any() and (_is_person(self._title) or self.ids.share(stands_in) > 0.5):
             value = self.ids.values.filter(stands_in)[0]
             return f"where {shown(value)} stands for several vehicles"
         if self._explains_jumps(rival) and self._jump_shares(rival).max() <= _SHARED_PERHAPS:
@@ -165,9 +168,11 @@ class VehicleChoice:
 
     def _compare_with(self, title: str, other: Labels) -> None:
         """Say so if another column groups the fixes otherwise, in a way that may be right."""
+        if _is_person(title) or len(other.values) == 1:
+            return
         n_parts = self._n_parts(other)
         n_ids, n_values, n_pairs = len(n_parts), len(other.values), int(n_parts.sum())
-        if _is_person(title) or n_values == 1 or n_ids == n_values == n_pairs:
+        if n_ids == n_values == n_pairs:
             return
         if names.is_named(title, names.VEHICLE):
             doubt = (
@@ -178,7 +183,7 @@ class VehicleChoice:
             (self.warnings if is_likely else self.notes).append(doubt)
             return
         # Like fleets, its values each hold several ids, and few ids are in more than one.
-        like_fleets = n_values < n_ids and n_pairs < 1.5 * n_ids and self._lasts(other)
+        like_fleets = n_values < n_ids < n_pairs < 1.5 * n_ids and self._lasts(other)
         like_vehicles = n_ids == 1 and names.like_id(title)
         if n_pairs > n_ids and (_is_organisation(title) or like_fleets or like_vehicles):
             example = shown(self.ids.values[int(n_parts.argmax())])
@@ -218,11 +223,10 @@ class VehicleChoice:
 
     def _n_parts(self, other: Labels) -> np.ndarray:
         """For each id, how many values of another column it occurs with."""
-        return np.bincount(self.ids.pairs(other)[0], minlength=len(self.ids.values))
-
-    @staticmethod
-    def _share(labels: Labels, pattern: str) -> float:
-        return float(labels.matching(pattern)[labels.codes].mean())
+        pairs = self.ids.pair_codes(other)
+        changes = np.r_[True, pairs[1:] != pairs[:-1]]  # Mostly few, and then this saves time.
+        own_codes = pd.unique(pairs[changes]) // len(other.values)
+        return np.bincount(own_codes, minlength=len(self.ids.values))
 
     @cached_property
     def _sample(self) -> np.ndarray:
@@ -236,19 +240,20 @@ class VehicleChoice:
 
     def _jump_shares(self, ids: Labels) -> np.ndarray:
         """For each id, the share of its fixes that are jumps."""
-        codes, n_ids = ids.codes[self._sample], len(ids.values)
-        n_jumps = np.bincount(codes[self._jumps(codes)], minlength=n_ids)
-        n_jumps[(n_jumps <= FEW_JUMPS) | ids.matching("^$")] = 0
-        return n_jumps / np.maximum(np.bincount(codes, minlength=n_ids), 1)
+        if ids not in self._known_shares:
+            codes, n_ids = ids.codes[self._sample], len(ids.values)
+            n_jumps = np.bincount(codes[self._jumps(codes)], minlength=n_ids)
+            n_jumps[(n_jumps <= FEW_JUMPS) | ids.blank] = 0
+            self._known_shares[ids] = n_jumps / np.maximum(np.bincount(codes, minlength=n_ids), 1)
+        return self._known_shares[ids]
 
     def _explains_jumps(self, other: Labels) -> bool:
         """Whether some ids keep jumping, and stop if another column splits them."""
-        ids, other = self.ids[self._sample], other[self._sample]
-        if len(ids.pairs(other)[0]) == len(ids.compact().values):
-            return False
-        jumping = (self._jump_shares(self.ids) > _SHARED_PERHAPS)[ids.codes]
+        jumping = self._jump_shares(self.ids) > _SHARED_PERHAPS
         if not jumping.any():
             return False
+        ids, other = self.ids[self._sample], other[self._sample]
+        jumping = jumping[ids.codes]
         before = jumping[self._jumps(ids.codes)].sum()
         after = jumping[self._jumps(ids.pair_codes(other))].sum()
         return bool(after < _MENDED * before)
