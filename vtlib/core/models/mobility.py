@@ -225,7 +225,8 @@ def _count_arcs(trips: Trips, states: _States, move: np.ndarray) -> tuple[_Arcs,
     n, order, longest = trips.roads.n_nodes, len(states.of_slot), states.of_slot[-1]
     goes_on = np.r_[move[1:], -1] >= 0
     slots, weight = np.empty(0, np.int32), np.empty(0, np.float32)  # Passed down from above.
-    backoff, by_level = np.ones(len(states.node), np.float32), []
+    backoff = np.ones(len(states.node), np.float32)
+    by_level: list[_Arcs] = []
     for k in bar(range(order)[::-1], "Learning how vehicles move"):
         level = states.level(k)
         own = np.flatnonzero(goes_on & (longest >= level.start) & (longest < level.stop))
