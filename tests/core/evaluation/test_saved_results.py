@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import vtlib as vt
-from vtlib.core.evaluation.frame import SUBSETS, load_results, with_draws
+from vtlib.core.evaluation.frame import SUBSETS, with_draws
 from vtlib.core.evaluation.results import write_parquet
 
 
@@ -21,7 +21,7 @@ def results(fleet):
 @pytest.fixture
 def loaded(results, tmp_path):
     results.save(tmp_path / "results.parquet")
-    return load_results(tmp_path / "results.parquet")
+    return vt.load_results(tmp_path / "results.parquet")
 
 
 def test_every_row_subset_and_draw_comes_back(results, loaded):
@@ -50,13 +50,13 @@ def test_the_file_has_only_the_tables_own_columns_and_draws(results, loaded, tmp
 def test_a_column_of_ones_own_is_kept_even_with_words_among_numbers(results, tmp_path):
     one = results.iloc[:1]
     pd.concat([one.assign(city="Rome"), one.assign(city=7)]).save(tmp_path / "two.parquet")
-    again = with_draws(load_results(tmp_path / "two.parquet"), ["near_fix"])
+    again = with_draws(vt.load_results(tmp_path / "two.parquet"), ["near_fix"])
     assert again["city"].tolist() == ["Rome", "7"]
 
 
 def test_the_folder_of_an_earlier_release_opens(tmp_path):
     shutil.unpack_archive(Path(__file__).parents[2] / "stored" / "format_1.zip", tmp_path)
-    loaded = load_results(tmp_path / "audit")
+    loaded = vt.load_results(tmp_path / "audit")
     shown = pd.read_csv(tmp_path / "audit" / "results.csv")
     assert sorted(with_draws(loaded, SUBSETS)["eie_km"]) == pytest.approx(sorted(shown["eie_km"]))
     assert loaded["row_id"].is_unique and len(vt.strongest(loaded))
@@ -68,4 +68,4 @@ def test_other_files_are_refused(results, tmp_path):
     write_parquet(tmp_path / "tracks.parquet", pd.DataFrame({"lat": [1.0]}))
     for name, message in [("tracks.parquet", "no results"), ("", "no results"), ("x", "missing")]:
         with pytest.raises(vt.InputError, match=message):
-            load_results(tmp_path / name)
+            vt.load_results(tmp_path / name)

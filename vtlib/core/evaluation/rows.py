@@ -67,9 +67,9 @@ def labels(mechanism: Mechanism, attack: Attack) -> dict[str, Any]:
 def with_settings(row: dict[str, Any], mechanism: Mechanism, attack: Attack) -> dict[str, Any]:
     """The row, with a column for each other setting. One whose name is taken gets a prefix."""
     values, spelt = _settings(mechanism)
+    row = row | {"spec": spec_of(mechanism)}
     column = {n: f"mechanism_{n}" if n in row else n for n in values if n not in _OWN_COLUMNS}
     row = row | {"setting_columns": " ".join(column[name] for name, _ in spelt)}
-    row["spec"] = spec_of(mechanism)
     row |= {column[name]: values[name] for name in column}
     for name, value in _settings(attack)[0].items():
         if name not in ("aware", "live"):
