@@ -109,7 +109,7 @@ def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest
     trial = RiskTrial(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
     rng = np.random.default_rng(0)
     attack = PlaceAttack(trial.public, trial.training, trial.validation, 0.2, rng)
-    assert attack.cell_km < 0.2
+    assert attack.search.cell_km < 0.2
     truth = LabelledReports.of(trial.mechanism, scene[0], scene[1].tracks, rng)
     sample = sample_events(truth, Budget(50_000, 0), rng)
     guesses = attack.run(truth.reports, sample.watched)

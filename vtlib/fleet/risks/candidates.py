@@ -11,12 +11,72 @@ from vtlib.fleet.risks.reports import apart_km
 from vtlib.fleet.risks.segments import FORMS, STAY, Segmentation
 from vtlib.fleet.risks.sites import OFF_ROAD_KM, Sites, by_road_km
 
-MOST_SITES = 150
 OWN_POINTS = 2  # Beside the sites, some points of the reports' own are candidates.
-ONWARD_S = 45.0  # The report this much further from a pause shows which way the vehicle went.
-ONWARD_KM = 0.4  # About as far as that is.
 NEARBY_STAY_S, NO_STAY_S = 600, 900  # A stay this close in time bears on a segment.
-LONGEST_DRIVE_KM = 1.4  # Searching further costs more than it tells.
+UNREPORTED = 8  # A place this many times further off than the median was never reported from,
+UNREPORTED_KM = 1.5  # if that is this far too.
+MOST_UNREPORTED = 12  # The busiest such places are candidates everywhere.
+SPEED_KM_S = 0.01  # Of city traffic, to bound a search.
+
+# A privacy zone is a circle around a trip's end in which nothing is sent, as under `trim`.
+ZONE_QUANTILE = 0.2  # Reports begin on its edge or a little beyond, so its radius is a low one.
+LEAST_ZONE_KM = 0.05
+EDGE_KM = 0.03  # How sharp the edge is, given a receiver's error.
+PASSING_REPORTS = 8  # So many reports beyond the edge are checked to stay outside.
+HEADING_SPANS_S = 60, 240
+
+
+class Effort(NamedTuple):
+    """How thorough a search is."""
+
+    most_sites: int
+    onward_s: float  # The report this much further from a pause shows which way the vehicle went.
+    longest_drive_km: float
+
+
+# Behind a zone the roads are the main evidence, and a circle's edge needs finer sites.
+USUAL_EFFORT, ZONE_EFFORT = Effort(150, 45, 1.4), Effort(300, 120, 2.5)
+
+
+class Search(NamedTuple):
+    """Where an attacker looks for a place, as it has learned from history's reports."""
+
+    sites: Sites  # At most one in each square of `cell_km`.
+    cell_km: float
+    usual_miss_km: float  # Nine in ten naive answers are nearer than this.
+    reach_km: float  # How far from the naive answer it looks.
+    unreported: np.ndarray  # Candidates at any distance, such as a depot off the map.
+    zone_km: float  # The radius of the privacy zones, or 0 if there are none.
+    effort: Effort
+
+    @classmethod
+    def fit(
+        cls, sites: Sites, true_km: np.ndarray, misses_km: list[np.ndarray], unsent_km: np.ndarray
+    ) -> "Search":
+        """Learn from some true events.
+
+        Parameters
+        ----------
+        true_km : (events, 2) float array
+            Their places.
+        misses_km
+            For each kind of event in turn, how far off the naive answers were.
+        unsent_km : (starts and ends,) float array
+            How far from each the vehicle truly was at the trip's outermost report. No noise blurs
+            that, so the zone shows behind any chain of mechanisms, and in a released file.
+        """
+        zone_km = float(np.quantile(np.r_[unsent_km, 0], ZONE_QUANTILE))
+        zone_km, effort = (zone_km, ZONE_EFFORT) if zone_km > LEAST_ZONE_KM else (0, USUAL_EFFORT)
+        # Places that are never reported from would stretch the reach, and so coarsen all the sites.
+        all_misses_km = np.concatenate(misses_km)
+        far_km = max(UNREPORTED * np.median(np.r_[all_misses_km, 0]), UNREPORTED_KM)
+        usual_km = float(max(np.quantile(np.r_[km[km < far_km], 0], 0.9) for km in misses_km))
+        reach_km = 1.3 * usual_km + OFF_ROAD_KM
+        cell_km = reach_km * float(np.sqrt(np.pi / effort.most_sites))
+        sites = sites.thinned(cell_km)
+        unreported = np.unique(sites.nearest(true_km[all_misses_km >= far_km]))
+        busiest = np.argsort(-sites.n_events[unreported], kind="stable")[:MOST_UNREPORTED]
+        return cls(sites, cell_km, usual_km, reach_km, unreported[busiest], zone_km, effort)
 
 
 class Candidates(NamedTuple):
@@ -45,19 +105,15 @@ def naive_km(segmentation: Segmentation, segments: np.ndarray, kind: int) -> np.
 
 
 def candidates_of(
-    segmentation: Segmentation,
-    segments: np.ndarray,
-    kind: int,
-    sites: Sites,
-    reach_km: float,
-    unreported: np.ndarray,
+    segmentation: Segmentation, segments: np.ndarray, kind: int, search: Search
 ) -> Candidates:
-    """The sites within reach of each segment's naive answer, and the `unreported` ones beyond."""
+    """The sites within reach of each segment's naive answer, and the unreported ones beyond."""
+    sites, reach_km, unreported = search.sites, search.reach_km, search.unreported
     centre_km = naive_km(segmentation, segments, kind)
     report_km = segmentation.reports.xy_km[segments["last" if kind == START else "first"]]
     own_km = np.stack([centre_km, report_km], axis=1)
 
-    ranks = np.arange(1, min(MOST_SITES, len(sites.xy_km)) + 1)
+    ranks = np.arange(1, min(search.effort.most_sites, len(sites.xy_km)) + 1)
     away_km, near = sites.tree.query(centre_km, ranks)
     within_reach = away_km <= reach_km
     width = within_reach.sum(axis=1).max(initial=1)
@@ -75,12 +131,11 @@ def features_of(
     segments: np.ndarray,
     candidates: Candidates,
     history: Trips,
-    sites: Sites,
-    reach_km: float,
+    search: Search,
 ) -> np.ndarray:
     """Features as (segments, candidates, features). The sites' popularity comes last."""
     reports, path_km, xy_km = segmentation.reports, segmentation.path_km, candidates.xy_km
-    first, last = segments["first"], segments["last"]
+    sites, first, last = search.sites, segments["first"], segments["last"]
     earlier, later = reports.step(first, -1), reports.step(last, 1)
 
     stay = segmentation.pauses[segmentation.nearest_stay[last]]
@@ -108,41 +163,80 @@ def features_of(
         np.where(has_stay[:, None], stay["xy_km"], segments["xy_km"]),
     ]
     nodes = sites.node[candidates.site]
-    limit_km = min(1.3 * reach_km + 0.2, LONGEST_DRIVE_KM)  # Roads are longer than straight lines.
     own_points_km = segments["xy_km"], reports.xy_km[first], reports.xy_km[last]
     of_candidate = [
         *(log_km(apart_km(xy_km, point_km[:, None])) for point_km in points_km),
         log_km(apart_km(xy_km, sites.xy_km[candidates.site])),
         apart_km(xy_km, history.roads.xy_km[nodes]) > OFF_ROAD_KM,
-        *_drives(segmentation, first, nodes, history, limit_km, back=False),
-        *_drives(segmentation, last, nodes, history, limit_km, back=True),
+        *_drives(segmentation, first, -1, nodes, history, search),
+        *_drives(segmentation, last, 1, nodes, history, search),
         *((xy_km == point_km[:, None]).all(axis=2) for point_km in own_points_km),
     ]
+    if search.zone_km:
+        of_candidate += _zone_features(segmentation, first, -1, xy_km, search.zone_km)
+        of_candidate += _zone_features(segmentation, last, 1, xy_km, search.zone_km)
     features = stacked(*(column[:, None] for column in of_segment), *of_candidate)
     return np.concatenate([features, sites.popularity[candidates.site]], axis=2)
+
+
+def _zone_features(
+    segmentation: Segmentation, at: np.ndarray, outward: int, xy_km: np.ndarray, zone_km: float
+) -> list[np.ndarray]:
+    """How well a privacy zone around each candidate explains that the reports break off `at`.
+
+    The outermost report must lie just outside the circle, and its neighbours outside too. The
+    position that was withheld next to it must lie inside. `outward` is as in `_drives`.
+    """
+    reports, path_km = segmentation.reports, segmentation.path_km
+    edge_km = path_km[at]
+
+    def away_km(point_km: np.ndarray) -> np.ndarray:
+        return apart_km(xy_km, point_km[:, None])
+
+    furthest = reports.later(at, outward * max(HEADING_SPANS_S))
+    to_edge_km = nearest_km = away_km(edge_km)
+    for n in range(1, PASSING_REPORTS + 1):
+        passing = at + outward * np.minimum(n, np.abs(furthest - at))
+        nearest_km = np.minimum(nearest_km, away_km(path_km[passing]))
+    to_withheld_km = away_km(2 * edge_km - path_km[reports.step(at, outward)])
+    columns = [
+        np.arcsinh((km - zone_km) / EDGE_KM) for km in (to_edge_km, nearest_km, to_withheld_km)
+    ]
+
+    # A vehicle mostly drives straight away from where it set out: the cosine of the turn.
+    for span_s in HEADING_SPANS_S:
+        inward_km = edge_km - path_km[reports.later(at, outward * span_s)]
+        along = ((xy_km - edge_km[:, None]) * inward_km[:, None]).sum(axis=-1)
+        columns.append(along / (to_edge_km + EDGE_KM) / (np.hypot(*inward_km.T)[:, None] + EDGE_KM))
+    return columns
 
 
 def _drives(
     segmentation: Segmentation,
     at: np.ndarray,
+    outward: int,
     nodes: np.ndarray,
     history: Trips,
-    limit_km: float,
-    *,
-    back: bool,
+    search: Search,
 ) -> list[np.ndarray]:
     """The drive on from a report to each candidate, or back from it; and how roundabout that is.
 
-    Behind a trimmed end, the true place lies on a route that passes the report without a detour
-    (after Dhondt et al. 2022).
+    `outward` is the way in time that leads away from the pause, 1 or -1. The true place lies
+    on a route that passes the report without a detour (after Dhondt et al. 2022).
     """
     roads, reports, path_km = history.roads, segmentation.reports, segmentation.path_km
-    outward = 1 if back else -1  # In time, away from the pause.
-    onward = reports.step(reports.later(at, outward * ONWARD_S), outward)
+    onward_s, back = search.effort.onward_s, outward > 0
+    # Roads are longer than straight lines.
+    limit_km = min(1.3 * search.reach_km + 0.2, search.effort.longest_drive_km)
+    onward = reports.step(reports.later(at, outward * onward_s), outward)
     here = roads.snap(path_km[at])
     near_km = by_road_km(history, here, nodes, limit_km, back=back)
     far_km = by_road_km(
-        history, roads.snap(path_km[onward]), np.c_[here, nodes], limit_km + ONWARD_KM, back=back
+        history,
+        roads.snap(path_km[onward]),
+        np.c_[here, nodes],
+        limit_km + onward_s * SPEED_KM_S,
+        back=back,
     )
     further_km = far_km[:, 1:] - far_km[:, :1]
     detour_km = np.maximum(near_km - further_km, 0)

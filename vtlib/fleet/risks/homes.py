@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
-from scipy.special import log_expit, softmax
+from scipy.special import expit
 
+from vtlib.fleet.risks.candidates import Search
 from vtlib.fleet.risks.events import KINDS
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.net import Net, fit_yes_or_no, stacked
@@ -17,49 +18,21 @@ from vtlib.fleet.risks.reports import apart_km
 from vtlib.fleet.risks.sampling import DAY_S, HOUR_S
 from vtlib.fleet.risks.segments import OPENING, STAY, Segmentation
 from vtlib.fleet.risks.sites import Sites, cells_of
-from vtlib.fleet.risks.visits import MOST_VISITS, SAME_PLACE_KM, may_be_visits
+from vtlib.fleet.risks.visits import SAME_PLACE_KM, may_be_visits
 
 MOST_SCORED = 200_000  # Visits.
 PARTS_OF_DAY = 8
-SHIFT_STEPS, BANDWIDTHS_A_WINDOW = 10, 5
+MOST_POOLED = 5000  # Of those, the most homelike.
+EM_STEPS = 6  # More would fit the visits' shared errors.
+LEAST_DENSITY = 1e-6
 CELLS_A_RADIUS = 9
-
-
-class ByPooling(NamedTuple):
-    """A way to estimate a home: from the visits around its likeliest one, under any pseudonym.
-
-    A greater `width` takes in more of its visits, and more of the neighbours'.
-    """
-
-    width: float
-
-
-class HomeScores(NamedTuple):
-    """Visits, the pseudonym of each, and the log odds that it was to a home."""
-
-    visits: np.ndarray
-    pseudonym: np.ndarray
-    odds: np.ndarray
-    near_km: float  # How far from its place a visit may seem.
-
-    def around(self, number: int, width: float) -> np.ndarray:
-        """One visit, then the most homelike within `width` times `near_km`, where they crowd."""
-        at_km, window_km = self.visits["xy_km"][number], width * self.near_km
-        near = np.flatnonzero(apart_km(self.visits["xy_km"], at_km) <= window_km)
-        xy_km, log_homelike = self.visits["xy_km"][near], log_expit(self.odds[near])
-        bandwidth_km = window_km / BANDWIDTHS_A_WINDOW
-        for _ in range(SHIFT_STEPS):  # Mean shift.
-            weight = softmax(log_homelike - (apart_km(xy_km, at_km) / bandwidth_km) ** 2 / 2)
-            at_km = weight @ xy_km
-        heaviest = near[np.argsort(-weight, kind="stable")[:MOST_VISITS]]
-        return self.visits[np.r_[number, heaviest]]
 
 
 class HomeClassifier(NamedTuple):
     """It tells a visit home from others, by its hour and by how often anyone pauses there."""
 
     sites: Sites
-    near_km: float
+    near_km: float  # How far from its place a visit may seem.
     net: Net
 
     @classmethod
@@ -67,8 +40,7 @@ class HomeClassifier(NamedTuple):
         cls,
         training: LabelledReports,
         segmentation: Segmentation,
-        sites: Sites,
-        reach_km: float,
+        search: Search,
         rng: np.random.Generator,
     ) -> "HomeClassifier | None":
         """None if each of the training vehicles keeps its pseudonym, or none has a home."""
@@ -77,7 +49,8 @@ class HomeClassifier(NamedTuple):
         home_km = np.full((len(training.tracks), 2), np.nan)
         for vehicle, xy_km in training.homes_km.items():
             home_km[vehicle] = xy_km
-        visits, near_km = _visits(segmentation), max(reach_km, SAME_PLACE_KM)
+        sites, visits = search.sites, _visits(segmentation)
+        near_km = max(search.reach_km, SAME_PLACE_KM)
         from_home_km = apart_km(visits["xy_km"], home_km[training.sender_of(visits["first"])])
         at_home, has_home = from_home_km <= near_km, np.isfinite(from_home_km)
         if not at_home.any():
@@ -85,13 +58,33 @@ class HomeClassifier(NamedTuple):
         features = _features(segmentation, visits, sites, near_km)
         return cls(sites, near_km, fit_yes_or_no(features[has_home], at_home[has_home], rng))
 
-    def score(self, segmentation: Segmentation) -> HomeScores:
-        """Score the visits of every pseudonym."""
-        visits, odds = _visits(segmentation), np.empty(0)
-        if len(visits):
-            odds = self.net(_features(segmentation, visits, self.sites, self.near_km))
-        pseudonym = segmentation.reports.pseudonym[visits["first"]]
-        return HomeScores(visits, pseudonym, odds, self.near_km)
+    def score(self, segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray]:
+        """The visits of every pseudonym, and the probability that each was to a home."""
+        visits = _visits(segmentation)
+        if not len(visits):
+            return visits, np.empty(0)
+        log_odds = self.net(_features(segmentation, visits, self.sites, self.near_km))
+        return visits, expit(log_odds.astype(float))
+
+
+def most_homelike(homelike: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
+    """The visits that are worth placing. None of the vehicles may be left out for the cost."""
+    order = np.argsort(-homelike, kind="stable")
+    _, each_vehicles_best = np.unique(vehicle[order], return_index=True)
+    return np.union1d(order[:MOST_POOLED], order[each_vehicles_best])
+
+
+def home_density(likelihood: csr_array, homelike: np.ndarray) -> np.ndarray:
+    """How many of the visits home were to each site, given their (visits, sites) likelihoods.
+
+    This is EM for a mixture's weights. Each visit alone leaves a blur or an arc of a circle, and
+    the weight gathers where those of many visits meet.
+    """
+    density = np.ones(likelihood.shape[1])
+    for _ in range(EM_STEPS):
+        explained = likelihood @ density + LEAST_DENSITY
+        density = density * (likelihood.T @ (homelike / explained)) + LEAST_DENSITY
+    return density
 
 
 def _visits(segmentation: Segmentation) -> np.ndarray:

@@ -6,22 +6,24 @@ history. Then it adds the tracker's beliefs, and the other visits under the same
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import vstack
 
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.ragged import groups
 from vtlib.core.traces.stops import STOP_S
 from vtlib.fleet.risks.candidates import (
-    MOST_SITES,
     Candidates,
+    Search,
     candidates_of,
     features_of,
     naive_km,
 )
-from vtlib.fleet.risks.events import KINDS, START, STOP
-from vtlib.fleet.risks.homes import ByPooling, HomeClassifier, HomeScores
+from vtlib.fleet.risks.events import END, KINDS, START, STOP
+from vtlib.fleet.risks.homes import HomeClassifier, home_density, most_homelike
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.net import Net, fit_choice, log_shares
 from vtlib.fleet.risks.reports import ReportIndex, apart_km
@@ -38,20 +40,17 @@ from vtlib.fleet.risks.sites import Sites
 from vtlib.fleet.risks.stated import stated_features
 from vtlib.fleet.risks.tracking import ReportBeliefs, fit_run_tracker
 from vtlib.fleet.risks.visits import (
-    TEMPER,
     ByVisits,
     RepeatVisits,
     best_point_km,
+    by_site,
     longest_visits,
-    support_of,
 )
 
 TRAINING_EVENTS = 2000  # Of each kind.
 NEGATIVES = 23  # The wrong sites that each is learned against.
 VALIDATION = Budget(driving_s=50_000, stops=60)
 LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
-UNREPORTED = 8  # A place this many times further off than the median was never reported from.
-MOST_UNREPORTED = 12  # The busiest such places are candidates everywhere.
 CLOSE_KM = 0.15  # Beyond the sites' spacing: a candidate further off is no right answer.
 SEGMENTS_AT_ONCE = 500
 NEAREST = 12  # The candidates whose mean popularity stands in for that of all.
@@ -61,9 +60,10 @@ NEAREST = 12  # The candidates whose mean popularity stands in for that of all.
 PRIOR_WEIGHTS, PRIOR_STRENGTH = np.array([1.0, 0.2, 0.0, 0.3]), 2
 ON_THE_WAY, REPORTED_STAY, SILENCE = SORTS = range(3)
 LEAST_BELIEF, LEAST_LOG_SHARE = 1e-3, -30  # No one term rules a candidate out.
+HOMELIKE_POWER = 3  # To be sure of a home, being at home matters more than being well placed.
 
-HomeMethod = ByVisits | ByPooling
-BY_POOLING = [ByPooling(0.75), ByPooling(1.3)]
+# A home is estimated from one pseudonym's visits, or by pooling those of all.
+HomeMethod = ByVisits | Literal["pooling"]
 BY_VISITS = [
     ByVisits(p, estimate) for p in (0.3, 0.0) for estimate in ("site", "visits", "followed")
 ]
@@ -105,17 +105,18 @@ class PlaceAttack:
             apart_km(naive_km(segmentation, segments, kind), true_km)
             for kind, (segments, true_km) in enumerate(examples)
         ]
-        usual_miss_km = self._choose_sites(true_km, misses_km)
+        unsent_km = _unsent_km(training, examples)
+        self.search = search = Search.fit(self.detector.sites, true_km, misses_km, unsent_km)
         self.nets = [self._fit_net(segmentation, kind, examples[kind], rng) for kind in KINDS]
 
         # Nearer, the reports say it all. Further, they are no better than the middle of the map.
         lost_km = min(np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2, LOST_KM)
         self.tracker = None
-        if radius_km / 2 < usual_miss_km and np.median(np.concatenate(misses_km)) < lost_km:
+        if radius_km / 2 < search.usual_miss_km and np.median(np.concatenate(misses_km)) < lost_km:
             usual_gap_s = self.detector.usual_gap_s
             self.tracker = fit_run_tracker(public, training, validation, usual_gap_s, rng)
 
-        self.classifier = HomeClassifier.fit(training, segmentation, self.sites, self.reach_km, rng)
+        self.classifier = HomeClassifier.fit(training, segmentation, search, rng)
         guesses = PlaceGuesses(self, segmentation, held_out.watched)
         self.weights = self._fit_weights(guesses, held_out.events, training)
         self.home_method = self._best_home_method(guesses, training)
@@ -123,11 +124,6 @@ class PlaceAttack:
     def run(self, reports: ReportIndex, watched: np.ndarray) -> "PlaceGuesses":
         """Attack the stretches whose reports are `watched`. It draws on all the others too."""
         return PlaceGuesses(self, self.detector.segment(reports), watched)
-
-    def candidates(self, segmentation: Segmentation, segments: np.ndarray, kind: int) -> Candidates:
-        """Where an event of this kind could have been in each segment."""
-        sites, unreported = self.sites, self.unreported
-        return candidates_of(segmentation, segments, kind, sites, self.reach_km, unreported)
 
     def features(
         self,
@@ -137,35 +133,20 @@ class PlaceAttack:
         columns: np.ndarray | None = None,
     ) -> np.ndarray:
         """The features of all the candidates, or of each segment's `columns` of them."""
-        nodes = self.sites.node[candidates.site]
+        nodes = self.search.sites.node[candidates.site]
         stated = stated_features(self.public, segmentation.reports, segments, nodes)
         if columns is not None:
             stated = np.take_along_axis(stated, columns[..., None], axis=1)
             candidates = candidates.only(columns)
-        sites, reach_km = self.sites, self.reach_km
-        rest = features_of(segmentation, segments, candidates, self.history, sites, reach_km)
+        rest = features_of(segmentation, segments, candidates, self.history, self.search)
         return np.concatenate([stated, rest], axis=2)
-
-    def _choose_sites(self, true_km: np.ndarray, misses_km: list[np.ndarray]) -> float:
-        """Set how far and how finely to look by the naive answer's usual miss, and return that."""
-        all_misses_km = np.concatenate(misses_km)
-        # Places that are never reported from would stretch the reach, and so coarsen all the sites.
-        unreported_km = max(UNREPORTED * np.median(np.r_[all_misses_km, 0]), LOST_KM)
-        usual_km = max(np.quantile(np.r_[km[km < unreported_km], 0], 0.9) for km in misses_km)
-        self.reach_km = float(1.3 * usual_km + 0.08)
-        self.cell_km = self.reach_km * float(np.sqrt(np.pi / MOST_SITES))
-        self.sites = self.detector.sites.thinned(self.cell_km)
-        unreported = np.unique(self.sites.nearest(true_km[all_misses_km >= unreported_km]))
-        busiest = np.argsort(-self.sites.n_events[unreported], kind="stable")
-        self.unreported = unreported[busiest[:MOST_UNREPORTED]]
-        return float(usual_km)
 
     def _fit_net(
         self, segmentation: Segmentation, kind: int, examples: Examples, rng: np.random.Generator
     ) -> Net:
         """Wrong sites that are drawn evenly give the same odds as all would (McFadden 1978)."""
         segments, true_km = examples
-        candidates = self.candidates(segmentation, segments, kind)
+        candidates = candidates_of(segmentation, segments, kind, self.search)
         answer, close = self._right_candidates(candidates, true_km)
         draw = rng.random(candidates.valid.shape) + ~candidates.valid
         draw[np.arange(len(answer)), answer] = -1  # The right one comes first.
@@ -179,7 +160,7 @@ class PlaceAttack:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The candidate nearest to each true place, and whether it is close enough to teach."""
         off_km = np.where(candidates.valid, apart_km(candidates.xy_km, true_km[:, None]), np.inf)
-        return off_km.argmin(axis=1), off_km.min(axis=1) <= self.cell_km + CLOSE_KM
+        return off_km.argmin(axis=1), off_km.min(axis=1) <= self.search.cell_km + CLOSE_KM
 
     def _fit_weights(
         self, guesses: "PlaceGuesses", events: np.ndarray, training: LabelledReports
@@ -208,7 +189,7 @@ class PlaceAttack:
 
     def _best_home_method(self, guesses: "PlaceGuesses", training: LabelledReports) -> HomeMethod:
         """That which comes nearest to the training vehicles' homes. All wide misses count alike."""
-        methods = [*BY_POOLING, *BY_VISITS] if self.classifier else [*BY_VISITS]
+        methods: list[HomeMethod] = ["pooling", *BY_VISITS] if self.classifier else [*BY_VISITS]
         homes_km = training.homes_km
         true_km = np.reshape(list(homes_km.values()), (-1, 2))
         misses_km = [
@@ -247,7 +228,7 @@ class PlaceGuesses:
     @cached_property
     def repeats(self) -> RepeatVisits:
         visits, (candidates, (_, log_likelihood)) = self._scored_visits
-        reports, sites_km = self.segmentation.reports, self.attack.sites.xy_km
+        reports, sites_km = self.segmentation.reports, self.attack.search.sites.xy_km
         return RepeatVisits.of(reports, visits, candidates, log_likelihood, sites_km)
 
     def _scored(self, segments: np.ndarray, kind: int, *, likelihood_too: bool = False) -> Scored:
@@ -257,9 +238,9 @@ class PlaceGuesses:
         popularity must count only once.
         """
         attack, net = self.attack, self.attack.nets[kind]
-        candidates = attack.candidates(self.segmentation, segments, kind)
+        candidates = candidates_of(self.segmentation, segments, kind, attack.search)
         scores = np.zeros((1 + likelihood_too, *candidates.valid.shape))
-        n_popularity = attack.sites.popularity.shape[1]
+        n_popularity = attack.search.sites.popularity.shape[1]
         for first in range(0, len(segments), SEGMENTS_AT_ONCE):
             rows = slice(first, first + SEGMENTS_AT_ONCE)
             valid = candidates.valid[rows]
@@ -276,7 +257,7 @@ class PlaceGuesses:
         candidates, (log_share, *_) = scored or self._scored(segments, kind)
         log_beliefs = np.zeros((2, *log_share.shape))
         if self.beliefs is not None:
-            blur_km = max(0.04, self.attack.cell_km / 2)
+            blur_km = max(0.04, self.attack.search.cell_km / 2)
             for side, end in enumerate(("first", "last")):
                 belief = self.beliefs.density(segments[end], candidates.xy_km, blur_km)
                 log_beliefs[side] = np.log(belief + LEAST_BELIEF)
@@ -312,23 +293,31 @@ class PlaceGuesses:
         for method in methods:
             yield self.repeats.homes(pseudonyms, method, visits_km, followed, self.attack.radius_km)
 
-    @cached_property
-    def home_scores(self) -> HomeScores:
+    def homes_by_pooling(self, whose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Homelike visits of any pseudonym: each one's pseudonym and place, and how sure it is."""
         assert self.attack.classifier is not None
-        return self.attack.classifier.score(self.segmentation)
-
-    def home_by_pooling(self, number: int, method: ByPooling) -> np.ndarray:
-        """Where one of the visits in `home_scores` was, by those around it under any pseudonym."""
-        visits = self.home_scores.around(number, method.width)
-        kinds = np.where(visits["form"] == OPENING, START, STOP)
-        support = np.zeros(len(self.attack.sites.xy_km))
-        for kind, own in groups(kinds):
-            candidates, (_, log_likelihood) = self._scored(visits[own], kind, likelihood_too=True)
-            support += support_of(candidates, log_likelihood, len(support)).sum(axis=0)
-        candidates, (log_share,) = self._scored(visits[:1], kinds[0])
-        scores = log_share + TEMPER * support[candidates.site]
-        chances = np.exp(log_shares(scores, candidates.valid))
-        return best_point_km(candidates.xy_km, chances, self.attack.radius_km)[0]
+        visits, homelike = self.attack.classifier.score(self.segmentation)
+        pseudonym = self.segmentation.reports.pseudonym[visits["first"]]
+        kept = most_homelike(homelike, whose[pseudonym])
+        is_opening = visits["form"][kept] == OPENING
+        openings, others = kept[is_opening], kept[~is_opening]
+        parts = [
+            self._scored(visits[some], kind, likelihood_too=True)
+            for some, kind in ((openings, START), (others, STOP))
+        ]
+        kept = np.r_[openings, others]
+        n_sites, radius_km = len(self.attack.search.sites.xy_km), self.attack.radius_km
+        likelihood = vstack([by_site(each, logs[1], n_sites) for each, logs in parts], format="csr")
+        prior = home_density(likelihood, homelike[kept])
+        home_km, placed = [], []
+        for candidates, (log_share, _) in parts:
+            scores = log_share + np.log(prior[candidates.site])
+            chances = np.exp(log_shares(scores, candidates.valid))
+            home_km.append(best_point_km(candidates.xy_km, chances, radius_km))
+            inside = apart_km(candidates.xy_km, home_km[-1][:, None]) <= radius_km
+            placed.append((chances * inside).sum(axis=1))
+        sureness = homelike[kept] ** HOMELIKE_POWER * np.concatenate(placed)
+        return pseudonym[kept], np.concatenate(home_km), sureness
 
 
 def surest_homes_km(
@@ -336,22 +325,18 @@ def surest_homes_km(
 ) -> Iterator[np.ndarray]:
     """By each method, the home that is given for each vehicle's surest pseudonym, or NaN.
 
-    `whose` each pseudonym is decides which answer is marked, and changes no answer.
+    `whose` each pseudonym is decides which answer is marked, and links no pseudonyms.
     """
     asked = guesses.pseudonyms[np.isin(whose[guesses.pseudonyms], vehicles)]
     by_visits = guesses.homes_by_visits(asked, [m for m in methods if isinstance(m, ByVisits)])
     for method in methods:
-        found_km = np.full((len(vehicles), 2), np.nan)
-        if isinstance(method, ByPooling):
-            for vehicle, own in groups(whose[guesses.home_scores.pseudonym]):
-                if vehicle in vehicles:
-                    surest = own[np.argmax(guesses.home_scores.odds[own])]
-                    found_km[vehicles.index(vehicle)] = guesses.home_by_pooling(surest, method)
+        if isinstance(method, ByVisits):
+            pseudonym, (home_km, sureness) = asked, next(by_visits)
         else:
-            home_km, sureness = next(by_visits)
-            for vehicle, own in groups(whose[asked]):
-                found_km[vehicles.index(vehicle)] = home_km[own[np.argmax(sureness[own])]]
-        yield found_km
+            pseudonym, home_km, sureness = guesses.homes_by_pooling(whose)
+        surest = {v: own[np.argmax(sureness[own])] for v, own in groups(whose[pseudonym])}
+        found_km = [home_km[surest[v]] if v in surest else (np.nan, np.nan) for v in vehicles]
+        yield np.reshape(found_km, (-1, 2))
 
 
 def _sort(segments: np.ndarray) -> np.ndarray:
@@ -359,6 +344,14 @@ def _sort(segments: np.ndarray) -> np.ndarray:
     holds_reports = (segments["form"] == STAY) & (segments["last"] - segments["first"] > 1)
     pause = np.where(holds_reports, REPORTED_STAY, SILENCE)
     return np.where(segments["form"] == MOVING, ON_THE_WAY, pause)
+
+
+def _unsent_km(training: LabelledReports, examples: list[Examples]) -> np.ndarray:
+    """How far the vehicle truly was from each start and end, at the trip's outermost report."""
+    (starts, start_km), (ends, end_km) = examples[START], examples[END]
+    outermost = np.r_[starts["last"], ends["first"]]
+    sent_from_km, _ = training.truth_at(np.isin(np.arange(len(training.reports)), outermost))
+    return apart_km(sent_from_km[outermost], np.r_[start_km, end_km])
 
 
 def _examples(

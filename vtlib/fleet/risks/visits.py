@@ -51,14 +51,12 @@ def longest_visits(segmentation: Segmentation, pseudonyms: np.ndarray) -> np.nda
     return pauses[np.sort(order[rank < MOST_VISITS])]
 
 
-def support_of(candidates: Candidates, log_likelihood: np.ndarray, n_sites: int) -> csr_array:
-    """As (visits, sites): the log odds that each visit gives for a site being a usual place."""
+def by_site(candidates: Candidates, log_likelihood: np.ndarray, n_sites: int) -> csr_array:
+    """The candidates' likelihoods, as (visits, sites)."""
     # The reports' own points count for the nearest site, unless that is out of reach.
     row, column = np.nonzero(candidates.valid & candidates.valid[:, [OWN_POINTS]])
     likelihood, site = np.exp(log_likelihood[row, column]), candidates.site[row, column]
-    support = csr_array((likelihood, (row, site)), shape=(len(candidates.site), n_sites))
-    support.data = np.log1p(RECURS * support.data)
-    return support
+    return csr_array((likelihood, (row, site)), shape=(len(candidates.site), n_sites))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +66,7 @@ class RepeatVisits:
     reports: ReportIndex
     visits: np.ndarray  # Segments.
     pseudonym: np.ndarray  # (visits,)
-    support: csr_array  # (visits, sites), from `support_of`.
+    support: csr_array  # (visits, sites): the log odds that each gives for a usual place there.
     totals: csr_array  # (pseudonyms, sites)
     sites_km: np.ndarray
 
@@ -81,7 +79,8 @@ class RepeatVisits:
         log_likelihood: np.ndarray,
         sites_km: np.ndarray,
     ) -> "RepeatVisits":
-        support = support_of(candidates, log_likelihood, len(sites_km))
+        support = by_site(candidates, log_likelihood, len(sites_km))
+        support.data = np.log1p(RECURS * support.data)
         pseudonym, n = reports.pseudonym[visits["first"]], len(visits)
         whose = csr_array((np.ones(n), (pseudonym, np.arange(n))), (len(reports.firsts), n))
         return cls(reports, visits, pseudonym, support, whose @ support, sites_km)
