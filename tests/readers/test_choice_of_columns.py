@@ -88,6 +88,19 @@ def test_an_id_in_two_places_at_once_is_split_or_refused(tmp_path):
         vt.read_traces(tmp_path, vehicle_column="bus+file")
 
 
+def test_one_shared_id_among_many_is_named_even_if_no_column_splits_it():
+    table = fleet([0] * 30, vehicle=[*range(29), 17])
+    with pytest.warns(AuditWarning, match="'17' in 'vehicle' keep.*jumping"):
+        vt.read_traces(table)
+    assert len(read_reports(table)[0]) == len(table)
+
+
+def test_two_spellings_of_an_id_are_one_vehicle():
+    names = ["7", "7.0", "007", "8.0", "Zoë", "Zoe\u0308"]
+    assert len(ids(fleet(range(6), vehicle=names)).split()) == 4
+    assert ids(fleet(range(4), vehicle=names[:4])) == "007 7 8.0"
+
+
 def test_rounded_ids_warn_or_are_refused():
     with pytest.warns(AuditWarning, match="rounded the ids in 'imei'.*cannot be recovered"):
         vt.read_traces(EXPORTS / "imei_rounded.csv")

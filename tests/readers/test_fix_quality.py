@@ -41,6 +41,8 @@ def test_poor_fixes_are_counted_and_make_no_stop(name, title, n_dropped, stops_m
     [
         ("horizontalAccuracy", 12, 1414),
         ("Accuracy (m)", "4,5", "900"),
+        ("accuracy", "8", "2,000"),
+        ("accuracy", "8", "1.414"),
         ("acc", None, 2000),
         ("h_acc_mm", 3000, 600_000),
         ("location.uncertainty", 20, 500),
@@ -66,6 +68,7 @@ def test_measures_of_quality(title, good, poor):
         {"accuracy": [2000, 3000] * 20},
         {"accuracy": [0, -1] * 20},
         {"hdop": [9, 25] * 20},  # In tenths.
+        {"accuracy": ["3.216", "12.500"] * 19 + ["4", "5"]},
         {"satellites": 0},
         {"satellites": [0] * 20 + [8] * 20, "vehicle": ["a"] * 20 + ["b"] * 20},
         {"speed_accuracy": [1, 900] * 20, "age": [30, 700] * 20},

@@ -21,7 +21,8 @@ from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.subdivide import roads_from_arrays, roads_to_arrays
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.fixes import Fixes
-from vtlib.core.traces.trips import MIN_VEHICLES, Trips
+from vtlib.core.traces.splitting import MIN_VEHICLES
+from vtlib.core.traces.trips import Trips
 from vtlib.errors import AuditWarning, InputError
 from vtlib.readers.archives import check_file, files_under
 from vtlib.readers.roads.download import FILE_NAME, download_roads

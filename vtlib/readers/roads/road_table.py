@@ -81,6 +81,7 @@ def to_shapes(cells: pa.Array) -> np.ndarray:
     if is_binary(cells):
         return shapely.from_wkb(cells.to_numpy(zero_copy_only=False), on_invalid="ignore")
     text = pc.replace_substring_regex(to_text(cells), r"^SRID=\d+;", "")
+    text = pc.replace_substring(text, "\u00a0", " ")
     is_hex = pc.any(pc.starts_with(text, "010")).as_py()
     read = shapely.from_wkb if is_hex else shapely.from_wkt
     return read(text.to_numpy(zero_copy_only=False), on_invalid="ignore")

@@ -55,6 +55,15 @@ class Labels:
             return self
         return Labels(self.values.filter(used), (np.cumsum(used, dtype=np.int32) - 1)[self.codes])
 
+    def one_spelling(self) -> Labels:
+        """With one value for 7 and 7.0, and for ë as one character and as two, where both occur."""
+        bare = pc.replace_substring_regex(self.values, r"^(\d+)\.0$", r"\1")
+        same = pc.utf8_normalize(bare, "NFD")
+        first = pc.index_in(same, same).to_numpy()
+        if (first == np.arange(len(first))).all():
+            return self
+        return Labels(self.values, first[self.codes]).compact()
+
     @property
     def blank(self) -> NDArray[np.bool_]:
         """Which values are blank."""

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from vtlib.readers.cells import (
@@ -18,7 +20,9 @@ from vtlib.readers.cells import (
     NO,
     YES,
     bracketed,
+    flags,
     in_words,
+    is_text,
     plain,
     shown,
     to_floats,
@@ -71,9 +75,23 @@ def read_measures(chunk: Chunk, header: Sequence[str]) -> dict[str, Measures]:
             count = to_floats(cells)
             values = (count >= 0) & (count < _FEWEST_SATELLITES)
         else:
-            values = to_floats(cells) * (_metres_per_unit(title) if kind == "error" else 1)
+            values = _amounts(cells) * (_metres_per_unit(title) if kind == "error" else 1)
         measures[title] = np.minimum(values, 1e9, dtype=np.float64).astype(np.float32)
     return measures
+
+
+def _amounts(cells: pa.Array) -> np.ndarray:
+    """Numbers. Among whole ones, 2,000 and 2.000 are two thousand."""
+    if not is_text(cells):
+        return to_floats(cells)
+    found = cells.dictionary_encode(null_encoding="encode")
+    separated = flags(pc.match_substring_regex(found.dictionary, "[.,]"))
+    grouped = flags(pc.match_substring_regex(found.dictionary, r"^[1-9]\d?[.,]\d{3}$"))
+    values, codes = to_floats(found.dictionary), found.indices.to_numpy()
+    n_whole = np.count_nonzero((~separated & (values > 0))[codes])
+    if (grouped == separated).all() and np.count_nonzero(grouped[codes]) < n_whole:
+        values = np.where(grouped, 1000 * values, values)
+    return values[codes]
 
 
 def _metres_per_unit(title: str) -> float:

@@ -167,14 +167,14 @@ class Reading:
         return Labels.concatenate(parts).compact()
 
     def _vehicles(self, time_s: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Labels:
-        ids = self._labels(lambda batch: batch.vehicle)
+        ids = self._labels(lambda batch: batch.vehicle).one_spelling()
         titles = [title for title, role in self.columns.items() if role == "vehicle"]
         if not titles:
             return ids
         choice = VehicleChoice(self.label, ids, titles[:1], time_s, lat, lon)
         others = self._other_ids()
         if self.options.vehicle_column is None:
-            choice.weigh(others, may_refuse=not self.options.as_sent)
+            choice.weigh(others, are_raw=not self.options.as_sent)
         for prefix in reversed(self.options.vehicle_parts[:-1]):
             if prefix in others:
                 choice.ids = choice.ids.within(others[prefix])

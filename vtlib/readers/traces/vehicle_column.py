@@ -80,10 +80,11 @@ class VehicleChoice:
     warnings: list[str] = field(default_factory=list)
     _known_shares: dict[Labels, np.ndarray] = field(default_factory=dict)
 
-    def weigh(self, others: Mapping[str, Labels], *, may_refuse: bool) -> None:
+    def weigh(self, others: Mapping[str, Labels], *, are_raw: bool) -> None:
         """Take another column, or add one, where the data calls for it. Warn of other doubts.
 
-        `others` are the further columns of ids, and perhaps each fix's file and folder.
+        `others` are the further columns of ids, and perhaps each fix's file and folder. Unless
+        the fixes `are_raw`, noise may make them jump.
         """
         others = dict(others)
         rivals = [title for title in others if names.is_named(title, names.VEHICLE)]
@@ -97,12 +98,14 @@ class VehicleChoice:
                 break
         for title in sorted(others, key=lambda title: not _is_organisation(title)):
             if self._explains_jumps(others[title]):
-                self._settle_shared_ids(title, others[title], may_refuse)
+                self._settle_shared_ids(title, others[title], are_raw)
                 return
         columns = {title: labels for title, labels in others.items() if title not in PLACES}
         for title, labels in columns.items():
             self._compare_with(title, labels)
         self._check_for_trips(columns)
+        if are_raw and len(self.ids.values) > 2:
+            self._check_for_shared_ids()
 
     def check_rounding(self) -> None:
         """Warn of ids that a spreadsheet has rounded, and refuse them if vehicles did merge."""
@@ -147,7 +150,7 @@ class VehicleChoice:
             return "under which a vehicle jumps between two places"
         return None
 
-    def _settle_shared_ids(self, title: str, prefix: Labels, may_refuse: bool) -> None:
+    def _settle_shared_ids(self, title: str, prefix: Labels, are_raw: bool) -> None:
         """Act on a column that tells apart vehicles which are on the road under one id."""
         shares = self._jump_shares(self.ids)
         example = shown(self.ids.values[int(shares.argmax())])
@@ -162,7 +165,7 @@ class VehicleChoice:
             f"{self.source}: the vehicle {example} in {shown(self._title)} keeps jumping between "
             f"two places, and {shown(title)} tells them apart. {self._mend_by_joining(title)}"
         )
-        if may_refuse and shares.max() > SHARED_FOR_SURE:
+        if are_raw and shares.max() > SHARED_FOR_SURE:
             raise InputError(problem)
         self.warnings.append(problem)
 
@@ -191,6 +194,16 @@ class VehicleChoice:
                 f"{self.source}: the id {example} in {shown(self._title)} occurs with several "
                 f"values of {shown(title)}, so vehicles may share it. "
                 f"{self._mend_by_joining(title)}"
+            )
+
+    def _check_for_shared_ids(self) -> None:
+        """Warn of a few ids that keep jumping. If most do, matching names the likelier causes."""
+        shared = self._jump_shares(self.ids) > SHARED_FOR_SURE
+        if shared.any() and np.unique(self.ids.codes[self._sample]).size > 2 * shared.sum():
+            self.warnings.append(
+                f"{self.source}: {listed(self.ids.values.filter(shared).to_pylist(), 3)} in "
+                f"{shown(self._title)} keep(s) jumping between two places, so vehicles may share "
+                "an id. Give each its own, or take those rows out."
             )
 
     def _check_for_trips(self, others: Mapping[str, Labels]) -> None:
