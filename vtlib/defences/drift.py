@@ -8,8 +8,9 @@ import numpy as np
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.likelihood import RHO_S, Drifting, Likelihood, Rule, around
 from vtlib.core.mechanisms.traits import Guarantee, TripGuarantee
+from vtlib.core.roads.points import shifted
 from vtlib.core.traces.trips import Trips
-from vtlib.defences.remembering import Remembering, laplace_draws, laplace_km, shifted
+from vtlib.defences.remembering import Remembering, laplace_draws, laplace_km
 from vtlib.errors import InputError, positive
 
 SHORTEST_S = 1.0  # A shorter gap counts as this one. Otherwise no ε would bound a report.

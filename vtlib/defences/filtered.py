@@ -59,7 +59,8 @@ class Filtered(Chain):
             return fixes.at_nodes(roads, self._best_of_trips(fixes.to_slots())[fixes.source])
         points_km = to_plane_km(roads.centre, fixes.lat, fixes.lon)
         on_map = roads.tree.query(points_km)[0] <= OFF_MAP_KM
-        fixes, points_km = fixes[on_map], points_km[on_map]
+        if not on_map.all():
+            fixes, points_km = fixes[on_map], points_km[on_map]
         nodes = np.empty(len(fixes), np.int32)
         for i, time_s in enumerate(fixes.time_s.tolist()):
             piece = 0 if fixes.piece is None else int(fixes.piece[i])

@@ -6,7 +6,6 @@ from vtlib.compiled import kernel
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Draw
 from vtlib.core.mechanisms.traits import Traits
-from vtlib.core.roads.geo import EARTH_RADIUS_KM
 from vtlib.core.traces.batch import Batch, Memory
 
 
@@ -28,21 +27,28 @@ class Remembering(Mechanism):
         raise NotImplementedError
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
-        rows = np.empty((len(fixes), 3))
-        rows[:, 1], rows[:, 2] = fixes.lat, fixes.lon
-        rows[0, 0] = abs(fixes.time_s[0] - memory.get("last_s", -np.inf))  # A clock can step back.
-        rows[1:, 0] = fixes.time_s[1:] - fixes.time_s[:-1]
+        rows = _with_gaps(memory.get("last_s", -np.inf), fixes.time_s, fixes.lat, fixes.lon)
         if fixes.slots is not None:
             rows[fixes.steps({}) == 0, 0] = np.inf
         if "past" not in memory:
             memory["past"] = np.zeros(4)
         memory["last_s"] = fixes.time_s[-1]
-        sent = self._noisy(memory["past"], rows, rng.random((len(fixes), self._n_uniforms)))
+        sent = self._noisy(memory["past"], rows, rng.random((len(rows), self._n_uniforms)))
         return fixes.at(sent[:, 0], sent[:, 1])
 
     @property
     def _blur_km(self) -> float:
         return 0.0 if self.history.placed_km is None else BLUR_KM
+
+
+@kernel()
+def _with_gaps(last_s: float, time_s: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """(gap_s, lat, lon) of each fix."""
+    rows = np.empty((len(time_s), 3))
+    for i in range(len(time_s)):
+        rows[i, 0] = abs(time_s[i] - last_s)  # A clock can step back.
+        rows[i, 1], rows[i, 2], last_s = lat[i], lon[i], time_s[i]
+    return rows
 
 
 def laplace_draws(eps_per_km: float) -> Draw:
@@ -60,24 +66,3 @@ def laplace_km(uniform: np.ndarray, eps_per_km: float) -> tuple[float, float]:
     """Planar Laplace noise, east and north, from three uniform draws."""
     km = -(np.log1p(-uniform[1]) + np.log1p(-uniform[2])) / eps_per_km
     return km * np.sin(2 * np.pi * uniform[0]), km * np.cos(2 * np.pi * uniform[0])
-
-
-@kernel()
-def shifted(lat: float, lon: float, east_km: float, north_km: float) -> tuple[float, float]:
-    """`roads.geo.move` for one point."""
-    phi, arc = np.radians(lat), np.hypot(east_km, north_km) / EARTH_RADIUS_KM
-    bearing = np.arctan2(east_km, north_km)
-    sin_end = np.sin(phi) * np.cos(arc) + np.cos(phi) * np.sin(arc) * np.cos(bearing)
-    turn = np.arctan2(
-        np.sin(bearing) * np.sin(arc) * np.cos(phi), np.cos(arc) - np.sin(phi) * sin_end
-    )
-    end_lat = np.degrees(np.arcsin(min(max(sin_end, -1.0), 1.0)))
-    return end_lat, (lon + np.degrees(turn) + 180) % 360 - 180
-
-
-@kernel()
-def apart_km(lat1: float, lon1: float, lat2: float, lon2: float) -> float:
-    """`roads.geo.haversine_km` for one pair of points."""
-    across = np.cos(np.radians(lat1)) * np.cos(np.radians(lat2))
-    h = np.sin(np.radians(lat2 - lat1) / 2) ** 2 + across * np.sin(np.radians(lon2 - lon1) / 2) ** 2
-    return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(min(h, 1.0)))

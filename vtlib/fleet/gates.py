@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from vtlib.compiled import kernel
+from vtlib.core.roads.points import apart_km
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.stops import STOP_RADIUS_M, STOP_S
-from vtlib.defences.remembering import apart_km
 from vtlib.defences.unchanged import NO_NOISE, Noiseless
 from vtlib.errors import positive
 
@@ -31,17 +31,11 @@ class OnClock(Noiseless):
         self.interval_s = positive("interval_s", interval_s)
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
-        # The last two slots are kept, since a fix with a wrong time can come between two of a slot.
-        recent = memory.setdefault("slots", [])
-        slot = fixes.time_s // self.interval_s
-        first = np.empty(len(fixes), bool)
-        first[0] = slot[0] not in recent
-        first[1:] = slot[1:] != slot[:-1]
-        if slot[-1] not in recent:
-            memory["slots"] = [*recent[-1:], slot[-1]]
-        sent = fixes[first]
-        sent.time_s = slot[first] * self.interval_s
-        return sent
+        if not memory:
+            memory["recent"] = np.full(2, 0.5)  # No slot has that number.
+        start_s, is_first, n_first = _first_in_slot(memory["recent"], fixes.time_s, self.interval_s)
+        stamped = fixes.at_times(start_s)
+        return stamped if n_first == len(start_s) else stamped[is_first]
 
 
 class WhileMoving(Noiseless):
@@ -62,7 +56,22 @@ class WhileMoving(Noiseless):
         if not memory:
             memory.update(place=np.zeros(8), rest=np.zeros(6))
         parked = _parked(memory["place"], memory["rest"], fixes.time_s, fixes.lat, fixes.lon)
-        return fixes[~parked] if parked.any() else fixes
+        return fixes[~parked] if np.count_nonzero(parked) else fixes
+
+
+@kernel()
+def _first_in_slot(
+    recent: np.ndarray, time_s: np.ndarray, interval_s: float
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The start of each fix's slot, which fixes are their slot's first, and how many those are.
+
+    `recent` holds the last two slots, since a fix with a wrong time can come between two of a slot.
+    """
+    slots, is_first = np.floor(time_s / interval_s), np.zeros(len(time_s), np.bool_)
+    for i, slot in enumerate(slots):
+        if slot != recent[0] and slot != recent[1]:
+            is_first[i], recent[0], recent[1] = True, recent[1], slot
+    return slots * interval_s, is_first, is_first.sum()
 
 
 @kernel()

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import vtlib as vt
+from vtlib.fleet.as_sent import as_sent
 from vtlib.fleet.key import read_key, with_key, write_key
 from vtlib.fleet.protect import files as protect_files
 from vtlib.run.cli import main
@@ -58,7 +59,7 @@ def test_the_file_holds_the_rows_and_nothing_else(name, raw, tmp_path):
 def test_the_key_is_private_and_names_every_vehicle(raw):
     before = os.umask(0)
     try:
-        assert not run(f"{NOISE} --out out.csv --key key.csv").stderr
+        assert not run(f"{NOISE} --interval 0 --send-parked --out out.csv --key key.csv").stderr
     finally:
         os.umask(before)
     assert os.name == "nt" or os.stat("key.csv").st_mode & 0o777 == 0o600
@@ -225,15 +226,15 @@ def test_a_mechanism_is_fitted_once_and_used_from_its_file(raw, city):
     assert "fitted already" in refused.stderr
 
 
-@pytest.mark.parametrize(("gap_s", "spec"), [(20, "laplace"), (8, "laplace+none")])
-def test_the_output_audits_as_the_mechanism_does(city, tmp_path, gap_s, spec):
+@pytest.mark.parametrize("gap_s", [20, 3])
+def test_the_output_audits_as_the_mechanism_does(city, tmp_path, gap_s):
     fixes = vt.simulate_fleet(
         city, n_vehicles=30, trips_per_vehicle=12, fix_interval_s=gap_s, seed=0
     )
     history, targets = vt.match(fixes, city, on_ground=True).split(100, seed=0)
     out, key = tmp_path / "out.parquet", tmp_path / "key.csv"
     vt.protect(fixes, "laplace", eps_per_km=8, seed=0, out=out, key=key)
-    both = [*vt.mechanisms_of(spec, eps_per_km=8), vt.Released(out, key=key)]
+    both = [as_sent(vt.Laplace(eps_per_km=8)), vt.Released(out, key=key)]
     by_name, as_file = vt.evaluate(history, targets, both, "smoother", seed=0).itertuples()
     assert as_file.eie_km == pytest.approx(by_name.eie_km, rel=0.15)
     assert as_file.utility_loss_km == pytest.approx(by_name.utility_loss_km, rel=0.15)

@@ -52,7 +52,7 @@ def test_the_file_is_private_and_holds_only_the_models_in_use(fleet, tmp_path):
         (tmp_path / "m.npz").unlink(missing_ok=True)
         ready_for(spec, fleet[0]).save(tmp_path / "m.npz")
         with np.load(tmp_path / "m.npz", allow_pickle=False) as archive:
-            return {name.partition(".")[0] for name in archive} - {"_header", "notes"}
+            return {name.partition(".")[0] for name in archive} - {"_header", "notes", "gates"}
 
     assert groups("laplace+round") == set() and groups("paper-laplace") == {"roads"}
     assert groups("decoy") == {"roads", "prior", "mobility", "sketch"}

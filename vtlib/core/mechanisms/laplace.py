@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
@@ -13,19 +12,19 @@ from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, RowMemo, Rows,
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.mechanisms.voronoi import Cells, cell_mass, voronoi_cells
 from vtlib.core.ragged import groups, owners
-from vtlib.core.roads.geo import move
 from vtlib.core.roads.nearby import apart_km, within
+from vtlib.core.roads.points import each_moved
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import positive
 
 
 def planar_laplace(
-    lat: ArrayLike, lon: ArrayLike, eps_per_km: float, rng: np.random.Generator
+    lat: np.ndarray, lon: np.ndarray, eps_per_km: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Shift each point in a uniform direction by a Gamma(2, 1/ε) distance, whose mean is 2/ε."""
-    shape = np.shape(lat)
-    return move(lat, lon, rng.uniform(0, 2 * np.pi, shape), rng.gamma(2, 1 / eps_per_km, shape))
+    bearing_rad = rng.uniform(0, 2 * np.pi, len(lat))
+    return each_moved(lat, lon, bearing_rad, rng.gamma(2, 1 / eps_per_km, len(lat)))
 
 
 class Laplace(Mechanism):

@@ -45,28 +45,29 @@ class Sender:
     ) -> None:
         self.stages, self.rng = stages, rng
         self.withheld: Counter[str] = Counter()
-        self._memories: list[Memory] = [{} for _ in stages]
+        memories: list[Memory] = [{} for _ in stages]
         if state is not None:
-            self._memories = json.loads(json.dumps(state), object_hook=_from_json)
+            memories = json.loads(json.dumps(state), object_hook=_from_json)
+        self._steps = list(zip(stages, memories, strict=True))
 
     def __call__(self, fixes: Batch) -> Batch:
-        for stage, memory in zip(self.stages, self._memories, strict=True):
-            if stage.traits.needs_nodes and fixes.node is None:
-                fixes = self._counted(fixes, on_the_map(fixes, stage.mechanism.roads), OFF_MAP)
-            if not len(fixes):
+        for (mechanism, traits, send, cause), memory in self._steps:
+            n_given = len(fixes.time_s)
+            if traits.needs_nodes and fixes.node is None:
+                fixes = on_the_map(fixes, mechanism.roads)
+                self.withheld += Counter({OFF_MAP: n_given - len(fixes)})
+                n_given = len(fixes)
+            if not n_given:
                 break
-            fixes = self._counted(fixes, stage.send(fixes, memory, self.rng), stage.withholds)
+            fixes = send(fixes, memory, self.rng)
+            if (n_withheld := n_given - len(fixes.time_s)) > 0:
+                self.withheld[cause] += n_withheld
         return fixes
-
-    def _counted(self, given: Batch, kept: Batch, cause: str) -> Batch:
-        if (n_withheld := len(given) - len(kept)) > 0:
-            self.withheld[cause] += n_withheld
-        return kept
 
     def state(self) -> list[Any]:
         """Each stage's memory as JSON values. Keys that start with `_` are caches, and left out."""
         state = []
-        for stage, memory in zip(self.stages, self._memories, strict=True):
+        for stage, memory in self._steps:
             kept = {key: value for key, value in memory.items() if not key.startswith("_")}
             try:
                 if stage.traits.in_closure:

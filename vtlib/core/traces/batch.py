@@ -78,6 +78,11 @@ class Batch:
         """The same rows at other coordinates."""
         return Batch(self.time_s, lat, lon, self.trip, self.source, self.piece, slots=self.slots)
 
+    def at_times(self, time_s: np.ndarray) -> "Batch":
+        """The same rows with other stamps, which must keep their order."""
+        place = self.node, self.snapped
+        return Batch(time_s, self.lat, self.lon, self.trip, self.source, self.piece, *place)
+
     def at_nodes(self, roads: RoadNetwork, node: np.ndarray) -> "Batch":
         """The same rows at these nodes."""
         moved = self.at(roads.lat[node], roads.lon[node])
