@@ -17,6 +17,7 @@ import numpy as np
 from common import city_params
 
 import vtlib as vt
+from vtlib.fleet.as_sent import as_sent
 from vtlib.run.places import data_dir
 from vtlib.run.scene import load_scene
 
@@ -55,7 +56,7 @@ def stream(history: vt.Trips, targets: vt.Trips) -> None:
 
 
 def audit(history: vt.Trips, targets: vt.Trips) -> None:
-    """By name a mechanism reports in every slot. After `+none` it runs on the real fixes."""
+    """A mechanism as an audit runs it, beside the file that `protect` makes with it."""
     fixes = vt.read_traces(data_dir() / "sf" / "traces")
     for name in ("drift", "laplace"):
         with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +64,7 @@ def audit(history: vt.Trips, targets: vt.Trips) -> None:
             with warnings.catch_warnings(action="ignore", category=vt.AuditWarning):
                 vt.protect(fixes, name, eps_per_km=EPS_PER_KM, seed=0, out=out, key=key)
             released = vt.Released(out, key=key, name=f"{name}, released")
-        ways = [*vt.mechanisms_of([name, f"{name}+none"], EPS_PER_KM), released]
+        ways = [as_sent(*vt.mechanisms_of(name, EPS_PER_KM)), released]
         results = vt.evaluate(history, targets, ways, "smoother", seed=0)
         print(results[COLUMNS].round(3).to_string(index=False), flush=True)
 

@@ -20,10 +20,13 @@ from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive
 
 NEGLIGIBLE = 1e-5  # An attacker's row leaves out nodes this much less likely than the report's own.
+REACH = 14  # It looks for them as far as the kernel, over the prior's share, is exp(-REACH).
 CUT = 0.03  # The prediction leaves out moves this much less likely than the likeliest.
 
 
 class _Model(NamedTuple):
+    """All that the kernels need of a fitted `Decoy`."""
+
     chain: Chain
     points: np.ndarray  # In space, times ε/2. Chords are never longer than haversine distances.
     prior: np.ndarray
@@ -81,7 +84,7 @@ class Decoy(Mechanism):
 
     def likelihood(self, reports: Trips) -> Likelihood:
         distinct, row = np.unique(reports.node, return_inverse=True)
-        radius_km = 2 / self.eps_per_km * (np.log(1 / self.mix) + 14)
+        radius_km = 2 / self.eps_per_km * (np.log(1 / self.mix) + REACH)
         discs = within(self.roads, distinct, radius_km)
         offsets, node, value = _likelihood(self._model, reports.step, reports.node, row, *discs)
         return Likelihood(offsets, node, value, np.arange(reports.n_slots), exact=True)
@@ -97,12 +100,14 @@ class Decoy(Mechanism):
 
 @kernel(inline="always")
 def _kernel(points: np.ndarray, a: int, b: int) -> float:
+    """exp(-ε·d / 2) between two nodes."""
     x, y, z = points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
     return np.exp(-np.sqrt(x * x + y * y + z * z))
 
 
 @kernel()
 def _prior_total(points: np.ndarray, prior: np.ndarray, totals: np.ndarray, true: int) -> float:
+    """The prior summed under a true node's kernel. It is kept in `totals` once computed."""
     if np.isnan(totals[true]):
         total = 0.0
         for node in range(len(prior)):
@@ -123,6 +128,7 @@ def _forecast(model: _Model, state: int) -> tuple[np.ndarray, np.ndarray, float]
 
 @kernel()
 def _after(chain: Chain, state: int, report: int) -> int:
+    """The mobility model's state after one more report."""
     if state >= 0:
         nodes, _, leads = predict(chain, state)
         at = np.searchsorted(nodes, report)
@@ -133,6 +139,7 @@ def _after(chain: Chain, state: int, report: int) -> int:
 
 @kernel()
 def _draw_one(model: _Model, state: int, true: int, uniform: float) -> tuple[int, int]:
+    """One report, by inverting the distribution function at `uniform`, and the next state."""
     nodes, weight, share = _forecast(model, state)
     points, prior = model.points, model.prior
     for i in range(len(nodes)):
@@ -169,6 +176,7 @@ def _likelihood(
     disc_offsets: np.ndarray,
     disc_nodes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each report's probability from the nodes of its disc, as offsets, nodes and values."""
     points, prior, totals = model.points, model.prior, model.prior_total
     offsets = np.zeros(len(reports) + 1, np.int64)
     kept, values = np.empty(1024, np.int32), np.empty(1024, np.float32)

@@ -115,11 +115,13 @@ class Step:
         self._nearest[self.nodes] = np.arange(len(self.nodes))
 
     def _stand_ins(self, nodes: np.ndarray) -> np.ndarray:
+        """For each node, the position in the set of its nearest member."""
         if len(new := nodes[self._nearest[nodes] < 0]):
             self._nearest[new] = _nearest_of(self.points, self._xy_km[new])
         return self._nearest[nodes]
 
     def draw(self, node: int, rng: np.random.Generator) -> np.ndarray:
+        """A report from a true node: a uniform point of the hull, scaled by Gamma(3, 1/ε)."""
         a, b = self.corners, np.roll(self.corners, 1, axis=0)
         area = np.abs(a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0])
         side, along = rng.choice(len(a), p=area / area.sum()), rng.random()
@@ -139,6 +141,7 @@ class Step:
         return self.possible[kept], weight[kept]
 
     def after(self, point: np.ndarray) -> "Step":
+        """The next slot's step, once this report has been sent."""
         return self._mechanism._following(*self.posterior(point))
 
 
@@ -146,6 +149,7 @@ class Step:
 def _moved(
     offsets: np.ndarray, to: np.ndarray, chance: np.ndarray, nodes: np.ndarray, mass: np.ndarray
 ) -> np.ndarray:
+    """The mass on every node a slot later, under the first-order moves."""
     found = np.zeros(len(offsets) - 1)
     for i, node in enumerate(nodes):
         for move in span(offsets, node):

@@ -1,4 +1,8 @@
-"""One cell: a mechanism's reports, then attacks on them. Only here do truth and attacks meet."""
+"""One cell of an experiment: a mechanism makes reports, and attacks are scored on them.
+
+Only here do the truth and the attacks meet. What comes out is named arrays, so that it can be
+cached, and sent back from a worker.
+"""
 
 import contextlib
 import copy
@@ -23,6 +27,8 @@ COLUMN = "column."  # Marks an array that becomes a column of the results.
 
 
 class Cell(NamedTuple):
+    """One setting of a mechanism, and the attacks to run on its reports."""
+
     mechanism: Mechanism
     attacks: Sequence[Attack]
 
@@ -36,6 +42,7 @@ class Setup(NamedTuple):
 
 
 def with_awareness(attack: Attack, aware: bool) -> Attack:
+    """A copy of the attack that does, or does not, know the defence."""
     twin = copy.copy(attack)
     twin.aware = aware
     return twin
@@ -114,6 +121,7 @@ def attacked(
 
 
 def _validation_coverage(attack: Attack, mechanism: Mechanism) -> float:
+    """How often its credible sets hold the truth on history's validation vehicles."""
     if attack._validated is not None:
         return attack._validated
     truth, reports = attack._validation(mechanism)
@@ -123,24 +131,26 @@ def _validation_coverage(attack: Attack, mechanism: Mechanism) -> float:
 
 
 def _columns(owner: str, values: dict[str, Any], targets: Trips) -> Arrays:
+    """A mechanism's or an attack's diagnostics, marked as columns of the results."""
     arrays = {COLUMN + name: np.asarray(value) for name, value in values.items()}
-    if any(
-        a.shape not in ((), targets.node.shape) or a.dtype.kind not in "biuf"
-        for a in arrays.values()
-    ):
-        raise InputError(f"Each of {owner}'s diagnostics must be a number, or one number a slot.")
+    for array in arrays.values():
+        if array.shape not in ((), targets.node.shape) or array.dtype.kind not in "biuf":
+            raise InputError(f"Each of {owner}'s diagnostics must be a number, or one a slot.")
     return arrays
 
 
 def _places(trips: Trips) -> np.ndarray:
+    """Each slot's node, or its point in the plane if the trips have points."""
     return trips.node if trips.placed_km is None else trips.placed_km
 
 
 def at_places(targets: Trips, places: np.ndarray) -> Trips:
+    """The targets' slots at these nodes or points."""
     return targets.with_nodes(places) if places.ndim == 1 else targets.with_positions(places)
 
 
 def reports_in(made: Arrays, roads: RoadNetwork) -> Trips:
+    """The reports among the arrays of `make_reports`."""
     own = {
         name.removeprefix("reports."): made[name] for name in made if name.startswith("reports.")
     }

@@ -40,19 +40,43 @@ def evaluate(
 ) -> Results:
     """Obfuscate the targets with each mechanism, run each attack, and measure error and loss.
 
-    `mechanisms` are objects, specs or functions of fixes, and `attacks` objects or names: one, or a
-    list. Everything is fitted on `history`, and all attacks see the same reports. With a `seed`,
-    results repeat and are cached, and several seeds are pooled. `jobs` runs mechanisms in local
-    processes, `scheduler` on a Dask cluster.
+    Parameters
+    ----------
+    history : Trips
+        What mechanisms and attacks are fitted on.
+    targets : Trips
+        The trips of other vehicles, which are obfuscated and attacked.
+    mechanisms : spec, Mechanism, function of fixes, or a list of them
+    attacks : spec, Attack, or a list of them
+        All of them see the same reports.
+    seed : int or list of int, optional
+        With one, results repeat and are cached. Several are pooled.
+    jobs : int
+        How many local processes share the mechanisms.
+    scheduler : str, optional
+        The address of a Dask cluster, to use in place of local processes.
+    service : Service or function, optional
+        Whose loss is measured. A function takes the true and the reported `Trips`, and gives each
+        slot's loss in km. By default it is the error in road distance to history's destinations.
+    filtered : bool
+        Also measure the loss of a service that filters the reports live.
 
-    `service` is a `Service`, or a function of the true and reported `Trips` that gives each slot's
-    loss in km. `filtered` also measures the loss of a service that filters the reports live.
+    Returns
+    -------
+    Results
+        A DataFrame with one row for each mechanism and attack.
     """
     attacks = attacks_of(attacks)
     cells = [Cell(mechanism, attacks) for mechanism in mechanisms_of(mechanisms)]
-    options: dict[str, Any] = {"service": service, "filtered": filtered}
     return evaluate_cells(
-        history, targets, cells, seed=seed, jobs=jobs, scheduler=scheduler, **options
+        history,
+        targets,
+        cells,
+        seed=seed,
+        jobs=jobs,
+        scheduler=scheduler,
+        service=service,
+        filtered=filtered,
     )
 
 
@@ -71,14 +95,14 @@ def evaluate_cells(
     _check(history, targets, service)
     for cell in cells:
         cell.mechanism._check_scene(history, targets)
-    seeds: list[Any] = (
-        [None] if seed is None else [whole("seed", s, 0) for s in listed("seed", seed)]
-    )
-    seeds = list(dict.fromkeys(seeds))
+    seeds: list[int | None] = [None]
+    if seed is not None:
+        seeds = list(dict.fromkeys(whole("seed", each, 0) for each in listed("seed", seed)))
     setup = Setup(history, targets, service if isinstance(service, Service) else None)
     own_loss = None if isinstance(service, Service) else service
-    cells, extra = list(map(_distinct, cells)), attacks_of(SERVICE_FILTER) if filtered else []
-    tasks = [(Cell(m, [*attacks, *extra]), s) for m, attacks in cells for s in seeds]
+    cells = list(map(_distinct, cells))
+    for_service = attacks_of(SERVICE_FILTER) if filtered else []
+    tasks = [(Cell(m, [*attacks, *for_service]), each) for m, attacks in cells for each in seeds]
     found_by_task: dict[int, list[Any]] = {}
     # One that is attacked through another's reports comes later, and finds those attacks cached.
     for later in False, True:
@@ -102,6 +126,7 @@ def evaluate_cells(
 
 
 def _attacked(mechanism: Mechanism) -> Mechanism:
+    """The mechanism under whose name the attacks on this one are cached."""
     return mechanism._attacked() if mechanism.built_in() else mechanism
 
 
@@ -145,6 +170,7 @@ def _run(
 
 
 def _check(history: Trips, targets: Trips, service: Any) -> None:
+    """Refuse history, targets and a service that do not belong together."""
     for what, trips in ("history", history), ("targets", targets):
         check_type(what, trips, Trips, "Take both from vt.match(fixes, roads).split().")
     if service is not None and not callable(service):

@@ -19,6 +19,7 @@ _NOT_PLAIN = object()
 
 
 def check_type(what: str, value: object, kind: type, mend: str) -> None:
+    """Raise `InputError`, ending with `mend`, unless the value is of that kind."""
     if not isinstance(value, kind):
         found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
         raise InputError(f"{what} must be of type {kind.__name__}, not {found}. {mend}")
@@ -63,14 +64,22 @@ class Configured:
     """Something with settings, that is fitted on history: a mechanism or an attack.
 
     As in scikit-learn, its settings are its constructor's arguments, kept under the same names.
+    They label its rows in the results, and key its random streams and its cached results.
+
+    Attributes
+    ----------
+    name : str
+        Its name in specs and results. For a user's class it is by default the class's name.
+    cache_key : JSON value
+        A user's class has its results cached only if it sets this. Change it with the code.
     """
 
     name: str
     cache_key: Any = None
     _history: Trips | None = None
-    _not_settings: tuple[str, ...] = ()
+    _not_settings: tuple[str, ...] = ()  # Arguments of its constructor that label no row.
     _spells_defaults = False  # Whether the `setting` column shows values left at their defaults.
-    _harmless = {"name", "cache_key", "settings", "diagnostics_of"}  # To override: it acts alike.
+    _harmless = {"name", "cache_key", "settings", "diagnostics_of"}  # See `_altered`.
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -80,11 +89,14 @@ class Configured:
 
     @classmethod
     def built_in(cls) -> bool:
+        """Whether the class is vtlib's, and not a user's."""
         return cls.__module__.startswith("vtlib.")
 
     @classmethod
     def _overridden(cls) -> set[str]:
         """The members of vtlib's classes that a user's class has replaced."""
+        if cls.built_in():
+            return set()
         ours: set[str] = set()
         replaced: set[str] = set()
         for kind in reversed(cls.__mro__):
@@ -97,10 +109,12 @@ class Configured:
 
     @classmethod
     def _altered(cls) -> set[str]:
+        """Those of `_overridden` that change what it does, so that its parent's claims are void."""
         return cls._overridden() - cls._harmless
 
     @property
     def history(self) -> Trips:
+        """The trips that it was fitted on."""
         if self._history is None:
             raise InputError(f"{self.name} is not fitted yet. Call its fit method first.")
         return self._history
@@ -153,9 +167,9 @@ class Configured:
         """What tells it from others, as JSON. It keys the cache."""
         held = self.settings()
         if not self.built_in():
-            derived = functools.cached_property
-            own = vars(self).items()
-            held |= {k: v for k, v in own if not isinstance(getattr(type(self), k, 0), derived)}
+            for name, value in vars(self).items():
+                if not isinstance(getattr(type(self), name, None), functools.cached_property):
+                    held[name] = value
         state = {name: _content(value) for name, value in held.items()}
         return [self.name, type(self).__name__, state, _content(self.cache_key), self._inputs()]
 

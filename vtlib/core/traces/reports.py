@@ -24,7 +24,7 @@ STAMP_S = 0.001  # Times are sent to the millisecond at most.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reports:
-    """Pseudonym, time, latitude and longitude: at any times, with gaps, on or off the roads."""
+    """All that a recipient sees: a track for each pseudonym, with gaps, on or off the roads."""
 
     tracks: Tracks  # By pseudonym, each in order of time.
 
@@ -45,7 +45,7 @@ class Reports:
 
 
 class Release(NamedTuple):
-    """Reports, and the key that only scoring may use."""
+    """What a fleet sent, and the key to it. Only scoring may use the key, and never an attack."""
 
     reports: Reports
     key: dict[str, str]  # From pseudonym to vehicle.

@@ -1,4 +1,8 @@
-"""A track: all of one vehicle's usable fixes in order of time, parked ones included."""
+"""Tracks: rows of time and position, by name. They hold raw fixes, and what a recipient sees.
+
+A track is a structured array in order of time, with parked fixes included. Its name is a vehicle's
+id, or a pseudonym.
+"""
 
 import numpy as np
 import pandas as pd
@@ -15,6 +19,7 @@ Tracks = dict[str, np.ndarray]  # By vehicle, or by pseudonym. Each array owns i
 def new_track(
     time_s: np.ndarray, lat: np.ndarray, lon: np.ndarray, trip: np.ndarray | int = PARKED
 ) -> np.ndarray:
+    """A track from its columns."""
     track = np.empty(len(time_s), TRACK)
     track["time_s"], track["lat"], track["lon"], track["trip"] = time_s, lat, lon, trip
     return track
@@ -31,7 +36,7 @@ def seconds_of(times: pd.Series) -> np.ndarray:
 
 
 def track_frame(track: np.ndarray) -> pd.DataFrame:
-    """The table that a mechanism on coordinates is given."""
+    """A track as a table, with `time` in UTC."""
     columns = {name: track[name] for name in ("lat", "lon", "trip")}
     return pd.DataFrame({"time": times_of(track["time_s"]), **columns})
 
@@ -42,6 +47,7 @@ def nearest_in_time(times_s: np.ndarray, wanted_s: np.ndarray) -> np.ndarray:
 
 
 def tracks_to_arrays(tracks: Tracks) -> Arrays:
+    """Tracks laid end to end, for a file."""
     return {
         "track_names": np.array(list(tracks), str),
         "track_offsets": offsets_of([len(track) for track in tracks.values()]),
@@ -50,6 +56,7 @@ def tracks_to_arrays(tracks: Tracks) -> Arrays:
 
 
 def tracks_from_arrays(arrays: Arrays) -> Tracks:
+    """The inverse of `tracks_to_arrays`."""
     rows = np.split(arrays["tracks"], arrays["track_offsets"][1:-1])
     return {
         name: row.copy() for name, row in zip(arrays["track_names"].tolist(), rows, strict=False)
