@@ -6,8 +6,11 @@ import zlib
 import numpy as np
 import pandas as pd
 
-from vtlib.paper.measured import BASES, PAPER_BASES, PROTECTED, TABLE_ATTACKS, Grid, Measured
+from vtlib.paper.folder import Folder
+from vtlib.paper.measured import PAPER_ATTACKS, PAPER_BASES, PROTECTED, Measured, Settings
 
+BASES = (*PAPER_BASES, "laplace")
+TABLE_ATTACKS = (*PAPER_ATTACKS, "report", "kalman", "smoother")
 ERROR_KM = dict(zip(TABLE_ATTACKS, (0.2, 0.5, 0.6, 0.3, 0.65, 0.35, 0.1), strict=True))
 LOSS_KM, UNAWARE, AWARE, LOSS_RATIO = 0.3, 1.5, 0.5, 2.0
 N_VEHICLES = 50
@@ -23,7 +26,7 @@ def draws(mean, cell, noise):
 
 
 def grid(city="sf", **changes):
-    return Grid(
+    return Settings(
         **{
             "paper_city": city,
             "label": "Made up",
@@ -65,6 +68,8 @@ def row(mechanism, eps, attack, error, loss, noise=0.02, **changes):
         "utility_loss_low_km": 0.8 * loss,
         "utility_loss_high_km": 1.2 * loss,
         "n_trips": 100,
+        "n_vehicles": N_VEHICLES,
+        "truth_eliminated_share": 0.2,
         "guarantee": "proved" if mechanism in ("laplace", "decoy") else "violated",
         "guarantee_eps_per_km": eps,
         "eliminated_share": 0.1 if protected else 0.8,
@@ -90,3 +95,10 @@ def measured(city="sf", scale=1.0, noise=0.02, **changes):
             cell = base + PROTECTED, eps, "vehitrack", 0.01 * k * size, 0.02 * k * size, noise
             rows.append(row(*cell, k=k, alpha=alpha, aware=False, region=shape.sweep_region))
     return Measured(shape, pd.DataFrame(rows))
+
+
+def stored(out, notebook, measured):
+    """A notebook's folder that holds these results."""
+    folder = Folder(out, notebook)
+    folder._keep(measured.settings, measured.results)
+    return folder

@@ -1,4 +1,4 @@
-"""The notebooks use vtlib as any user must: by the names that docs/api.md lists."""
+"""The notebooks use vtlib as any user must: by the names that the manual lists."""
 
 import ast
 import re
@@ -9,13 +9,18 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+import seaborn as sns
+import torch
 from pandas.io.formats.style import Styler
 
 ROOT = Path(__file__).parents[1]
-QUOTED = " ".join(re.findall("`(.*?)`", (ROOT / "docs/api.md").read_text("utf-8")))
+MANUAL = {path.stem: path.read_text("utf-8") for path in ROOT.glob("docs/*.md")}
+PAGES = "".join(MANUAL[page] for page in ("api", "study", "risks"))
+QUOTED = " ".join(re.findall("`(.*?)`", PAGES) + re.findall(r"\.(\w+)", MANUAL["algorithms"]))
 LISTED = set(re.findall(r"\w+", QUOTED))
 OTHERS = (str, list, dict, Path, np.ndarray, np.random.Generator, pd.DataFrame, pd.Series)
-FOREIGN = {name for kind in (*OTHERS, Styler, plt.Axes, plt.Figure) for name in dir(kind)}
+OTHERS += (Styler, plt.Axes, plt.Figure, sns.FacetGrid, torch.Tensor, torch.optim.Adam)
+FOREIGN = {name for kind in OTHERS for name in dir(kind)}
 
 
 def members(tree):
@@ -43,7 +48,10 @@ def unlisted(code):
                 libraries |= {alias.asname or alias.name for alias in node.names}
             elif line != "import vtlib as vt":
                 found.add(line)
-    own = set(members(tree))
+    # A column that the notebook makes, by a name in quotes or by `assign`, is its own too.
+    texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    keywords = {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)}
+    own = {*members(tree), *texts, *keywords}
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Attribute)):
         *path, name = ast.unparse(node).split(".")
         if path[0] == "vt" and all(map(str.isidentifier, path)):

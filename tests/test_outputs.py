@@ -5,14 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from vtlib.paper import maps as paper_maps
-from vtlib.paper.folder import read_sketch
+import vtlib as vt
+from vtlib.paper.folder import Folder
 from vtlib.paper.redraw import redraw
-from vtlib.plot import maps, style
 
 OUTPUTS, CITIES = Path(__file__).parents[1] / "outputs", ("sf", "rome")
 pytestmark = pytest.mark.skipif(not (OUTPUTS / "sf").is_dir(), reason="needs a checkout")
@@ -26,51 +25,73 @@ def test_every_published_value_and_claim_has_a_verdict(city):
     assert not card["simulated"].any()
 
 
-def test_the_stored_parts_give_the_stored_tables_and_every_figure(tmp_path):
+@pytest.fixture(scope="module")
+def redrawn(tmp_path_factory):
+    """A folder with both cities' parts, the files that come of them, and the figures by name."""
+    folder, figures = tmp_path_factory.mktemp("redrawn"), {}
     for city in CITIES:
-        shutil.copytree(OUTPUTS / city / "parts", tmp_path / city / "parts")
-    written = {path.relative_to(tmp_path) for path in redraw([tmp_path / c for c in CITIES])}
+        shutil.copytree(OUTPUTS / city / "parts", folder / city / "parts")
+
+    def note(figure, stem):  # Saving is slow, and the notebooks' test does it.
+        figures[f"{stem.parts[-3]}/{stem.name}"] = figure
+        return [stem.with_suffix(".png")]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vtlib.paper.folder.save", note)
+        written = redraw([folder / city for city in CITIES])
+    return folder, {path.relative_to(folder) for path in written}, figures
+
+
+def test_the_stored_parts_give_the_stored_tables_and_every_figure(redrawn):
+    again, written, _ = redrawn
     for city in CITIES:
         folder = OUTPUTS / city
         for path in (*folder.glob("**/*.csv"), *folder.glob("**/*.md"), *folder.glob("**/*.png")):
             assert (name := path.relative_to(OUTPUTS)) in written
             if path.suffix == ".csv":
-                pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(path))
+                pd.testing.assert_frame_equal(pd.read_csv(again / name), pd.read_csv(path))
             elif path.suffix == ".md":
-                assert (tmp_path / name).read_bytes() == path.read_bytes()
+                assert (again / name).read_bytes() == path.read_bytes()
 
 
-def trip_map(sketch):
-    points = (sketch[name] for name in ("streets", "true", "reported_0", "estimated_0"))
-    return maps.trip_map(*points, title="One trip")
+def test_figure_9s_bars_are_the_stored_values_and_intervals(redrawn):
+    rows = pd.read_parquet(OUTPUTS / "sf/parts/03_vehitrack.parquet")
+    rows = rows.query("subset == 'long' and interval_s == 20 and attack != 'smoother-live'")
+    for ax in redrawn[2]["sf/figure_10"].axes:
+        own = rows[rows["mechanism"] == ax.get_title()]
+        heights = [bar.get_height() for bars in ax.containers for bar in bars]
+        assert len(own) == 21 and sorted(heights) == pytest.approx(sorted(own["eie_km"]))
+        ends = sorted(tuple(line.get_ydata()) for line in ax.lines)
+        np.testing.assert_allclose(ends, sorted(own[["eie_low_km", "eie_high_km"]].values.tolist()))
 
 
-MAPS = [
-    (1, paper_maps.attack_and_defence),
-    (1, trip_map),
-    (2, paper_maps.limit_of_geo_ind),
-    (3, paper_maps.phase_1_steps),
-    (15, paper_maps.candidate_sets),
-]
+def test_no_panel_is_empty(redrawn):
+    for name, figure in redrawn[2].items():
+        assert all(ax.has_data() for ax in figure.axes), name
+
+
+def test_risks_that_do_not_say_were_measured_with_reports_while_parked(redrawn):
+    titles = [ax.get_title() for ax in redrawn[2]["sf/risks_taxis"].axes]
+    assert titles == ["Reporting while parked"]
 
 
 @pytest.mark.parametrize("city", CITIES)
-@pytest.mark.parametrize(("number", "draw"), MAPS)
-def test_a_maps_title_and_legend_stay_clear_of_its_panels(city, number, draw):
-    figure = draw(read_sketch(OUTPUTS / city, number))
-    FigureCanvasAgg(figure)
-    style.png(figure, figure.dpi)
+@pytest.mark.parametrize("number", [1, 2, 3, 15])
+def test_a_maps_title_and_legend_stay_clear_of_its_panels(redrawn, city, number):
+    figure = redrawn[2][f"{city}/figure_{number}"]
+    figure.draw_without_rendering()
     panels = [ax.get_tightbbox() for ax in figure.axes]
     for artist in (*figure.texts, *figure.legends):
         assert not any(artist.get_window_extent().overlaps(panel) for panel in panels)
 
 
 @pytest.mark.parametrize("kept", [True, False])
-def test_figure_3_says_why_phase_1_lost_the_truth(kept):
-    sketch = dict(read_sketch(OUTPUTS / "rome", 3))
+def test_figure_3_says_why_phase_1_lost_the_truth(kept, tmp_path, monkeypatch):
+    monkeypatch.setattr("vtlib.paper.folder.save", lambda *_: [])
+    sketch = dict(vt.paper.load(OUTPUTS / "rome", "03_vehitrack")._sketches[3])
     for name in [name for name in sketch if name.startswith("surviving_")]:
         sketch[name] = sketch[name.replace("surviving", "true")].reshape(1, 2) + (not kept)
-    title = paper_maps.phase_1_steps(sketch).get_suptitle()
+    title = Folder(tmp_path, "03_vehitrack").figure(3, sketch).get_suptitle()
     assert ("discard the truth" in title) != kept
 
 

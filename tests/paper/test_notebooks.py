@@ -3,19 +3,19 @@
 import json
 import re
 import shutil
+import warnings
 from pathlib import Path
 
-import numpy as np
+import nbformat
 import pandas as pd
 import pytest
 import yaml
 from click.testing import CliRunner
 
-from vtlib.paper.exhibits import CHARTS
-from vtlib.paper.folder import read_measured
-from vtlib.paper.redraw import EXHIBITS
+from vtlib.paper.exhibits import exhibits_of, study_notebooks
+from vtlib.run import runner
 from vtlib.run.cli import main
-from vtlib.run.runner import study_notebooks
+from vtlib.run.parameters_cell import read_parameters
 from vtlib.run.study_params import StudyParams
 
 ROOT = Path(__file__).parents[2]
@@ -48,8 +48,9 @@ TINY = {
     "operating_range_km": [0.25, 0.4],
     "operating_tile_nodes": [4, 8],
 }
-PAPERS = study_notebooks(list("1234567"))
-# What a reader might type after an experiment: a class of their own, and one with no ε, for ours.
+NOTEBOOKS = study_notebooks()
+PAPERS = list(NOTEBOOKS)[:7]
+# What a reader might type after an experiment: a class of their own, one with no ε, and another K.
 EDIT = """
 class Mine(vt.Laplace):
     cache_key = 1
@@ -57,7 +58,10 @@ class Mine(vt.Laplace):
 dropped = ("laplace", "paper-laplace+transprotect")
 mechanisms = [each for each in mechanisms if each.name not in dropped]
 mechanisms += [Mine(eps_per_km=5), Mine(eps_per_km=20), vt.LessOften(every=2)]
+if any(each.name == "lp+transprotect" for each in mechanisms):
+    mechanisms += [vt.TransProtect(vt.LP(eps_per_km=5), k=7, steps=predictor_steps, seed=seed)]
 """
+LOADED = "import sys; print([name for name in sys.modules if name.startswith('vtlib.')])"
 
 
 def vtlib(*words):
@@ -74,7 +78,17 @@ def drawn(folder):
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     (folder / "tiny.yaml").write_text(yaml.safe_dump(TINY))
-    vtlib("run", folder / "tiny.yaml", "--out", folder / "out")
+    execute = runner.execute
+
+    def and_list_the_modules(source, *arguments):
+        notebook = nbformat.read(source, 4)
+        notebook.cells.append(nbformat.v4.new_code_cell(LOADED))
+        nbformat.write(notebook, folder / source.name)
+        execute(folder / source.name, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "execute", and_list_the_modules)
+        vtlib("run", folder / "tiny.yaml", "--out", folder / "out")
     return folder / "out"
 
 
@@ -83,9 +97,10 @@ def test_every_table_and_figure_of_the_paper_is_written(out):
     figures = {f"figures/figure_{n}.{kind}" for n in range(1, 16) for kind in ("png", "pdf")}
     assert tables | figures | {"results.csv", "scorecard.csv"} <= drawn(out).keys()
     assert {"risks.csv", "figures/risks_commuters.png"} <= drawn(out).keys()
+    assert set(pd.read_csv(out / "risks.csv")["send_parked"]) == {False, True}
     assert not any("not measured" in path.read_text() for path in out.glob("tables/*.md"))
     manifest = json.loads((out / "manifest.json").read_text())
-    assert list(manifest["notebooks"]) == [path.stem for path in study_notebooks()]
+    assert list(manifest["notebooks"]) == list(NOTEBOOKS)
     assert pd.read_csv(out / "results.csv")["simulated"].all()
 
 
@@ -98,20 +113,23 @@ def test_redrawing_without_a_cache_gives_the_same_files(out, tmp_path, monkeypat
     assert not (tmp_path / "cache").exists()
 
 
-def test_no_figure_is_empty(out):
-    for path in out.glob("notebooks/0*.ipynb"):
-        shown = [
-            o for cell in json.loads(path.read_bytes())["cells"] for o in cell.get("outputs", [])
-        ]
-        text = "".join("".join(each.get("data", {}).get("text/markdown", "")) for each in shown)
-        assert "nan" not in re.findall("[a-z]+", text), path.name
-    for notebook, exhibits in EXHIBITS.items():
-        for which in set(exhibits.figures) & set(CHARTS):
-            for ax in CHARTS[which](read_measured(out, notebook)).axes:
-                dotted = [line for line in ax.lines if line.get_marker() != "None"]
-                marks = [xy.sum() for line in dotted for xy in line.get_xydata()]
-                marks += [bar.get_height() for bar in ax.patches]
-                assert np.isfinite(marks).any(), (which, ax.get_title())
+@pytest.mark.parametrize("name", PAPERS)
+def test_the_papers_experiments_load_nothing_of_the_fleet_tools(out, name):
+    (printed,) = nbformat.read(out / f"notebooks/{name}.ipynb", 4).cells[-1].outputs
+    assert "vtlib.core" in printed.text and "vtlib.fleet" not in printed.text
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_each_exhibit_shows_once_with_no_nan_and_no_stray_warning(out, name):
+    tags = {exhibit.tag for exhibit in exhibits_of(name)}
+    for cell in nbformat.read(out / f"notebooks/{name}.ipynb", 4).cells:
+        shown = [output.get("data", {}) for output in cell.get("outputs", [])]
+        text = "".join(data.get("text/markdown", "") for data in shown)
+        assert not re.search(r"\bnan\b", text), cell.source
+        assert not re.search(r"\.py:\d+: \w*Warning", str(cell.get("outputs"))), cell.outputs
+        for tag in tags & set(cell.metadata.get("tags", [])):
+            kind = "image/png" if tag.startswith("figure") else "text/markdown"
+            assert sum(kind in data for data in shown) == (2 if tag == "figure-risks" else 1), tag
 
 
 def test_the_operating_point_has_both_bases_and_both_attackers(out):
@@ -120,32 +138,40 @@ def test_the_operating_point_has_both_bases_and_both_attackers(out):
 
 
 @pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")
-@pytest.mark.parametrize("path", PAPERS[1:], ids=lambda path: path.stem)
-def test_the_findings_follow_a_reader_who_adds_and_drops_mechanisms(
-    path, out, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("vtlib.paper.exhibits.write_figure", lambda *_: [])  # Saving is slow.
-    found, namespace = [], {}
-    for cell in json.loads(path.read_bytes())["cells"]:
-        source, tags = "".join(cell["source"]), cell["metadata"].get("tags", [])
-        if cell["cell_type"] == "code":
-            exec(source.replace("Markdown(", "found(") + EDIT * ("experiment" in tags), namespace)
+@pytest.mark.parametrize("name", PAPERS[1:])
+def test_the_findings_follow_a_reader_who_edits_the_experiment(name, out, tmp_path, monkeypatch):
+    monkeypatch.setattr("vtlib.paper.folder.save", lambda *_: [])  # Saving is slow.
+    monkeypatch.setattr("matplotlib.pyplot.style.use", lambda _: None)
+    variables, parameters = {}, ""
+    for cell in nbformat.read(NOTEBOOKS[name], 4).cells:
+        source, tags = cell.source, cell.metadata.get("tags", [])
+        if cell.cell_type != "code" or "worked-example" in tags:
+            continue
+        source = source.replace("Markdown(", "findings = str(")
+        exec(source + EDIT if "experiment" in tags else source, variables)
         if "parameters" in tags:
-            namespace |= TINY | {"out": str(tmp_path), "found": found.append}
-    ran = set(namespace["results"]["mechanism"])
-    assert "Mine" in ran and not ran & set(namespace["dropped"])
+            parameters = source
+            variables |= TINY | {"out": str(tmp_path)}
+    findings, ran = variables["findings"], set(variables["results"]["mechanism"])
+    assert "Mine" in ran and not ran & set(variables["dropped"])
     assert "Mine" in set(pd.read_csv(tmp_path / "results.csv")["mechanism"])
-    assert re.search(r"\d%? \[", found[-1]) and not re.search(r"\bnan\b", found[-1])
-    if path.stem[:2] in ("02", "03", "06"):  # The others' findings are about TransProtect.
-        assert "Mine" in found[-1]
+    assert re.search(r"\d%", findings) and not re.search(r"\bnan\b", findings)
+    wanted = {"04": ["K=5", "K=7"], "05": ["K = 7 rather than 3"], "07": ["K=5", "K=7"]}
+    assert all(words in findings for words in wanted.get(name[:2], ["Mine"])), findings
+
+    # No later cell has taken a parameter's name, or one like it, so the notebook can run again.
+    exec(parameters, variables)
+    variables |= TINY | {"out": str(tmp_path)}
+    assert variables["study"].from_notebook(variables, name).params.k == TINY["k"]
 
 
-@pytest.mark.parametrize("path", study_notebooks(), ids=lambda path: path.stem)
-def test_a_notebook_shows_the_real_defaults(path):
-    cells = json.loads(path.read_text())["cells"]
-    (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
-    exec("".join(cell["source"]), namespace := {})
-    assert StudyParams.from_notebook(namespace) == StudyParams()
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_shows_the_real_defaults(name):
+    cells = nbformat.read(NOTEBOOKS[name], 4).cells
+    (cell,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", []))
+    exec(cell.source, variables := {})
+    with warnings.catch_warnings(action="error"):
+        assert read_parameters(StudyParams, variables) == StudyParams()
 
 
 def test_the_manual_has_every_key():

@@ -4,9 +4,8 @@ import made_up_study as made_up
 import pandas as pd
 import pytest
 
-from vtlib.paper import summaries
+import vtlib as vt
 from vtlib.paper.claims import verdict
-from vtlib.paper.findings import direction
 from vtlib.paper.measured import Measured, between
 from vtlib.paper.scorecard import scorecard
 
@@ -106,7 +105,7 @@ def test_the_operating_point_is_judged_apart_from_the_tables(card):
         made_up.row(guarded, 5, "vehitrack", 0.18, 0.33, k=100, **own),
         made_up.row(guarded, 5, "smoother", 0.12, 0.33, k=100, **own),
     ]
-    both = scorecard(Measured(m.grid, pd.concat([m.results, pd.DataFrame(extra)])))
+    both = scorecard(Measured(m.settings, pd.concat([m.results, pd.DataFrame(extra)])))
     at_point = both.source == "operating point"
     assert both.ours[at_point].tolist() == pytest.approx([60, 60, -10, -10, 20, 110])
     assert both.verdict[at_point].tolist() == ["holds"] * 2 + ["does not hold"] * 2 + ["holds"] * 2
@@ -133,26 +132,22 @@ def test_the_control_and_other_ranges_never_stand_in_for_the_tables_cells():
         made_up.row("paper-laplace", 5, "hmm", 9, 9, setting="range_km=0.5"),
         made_up.row("laplace", 5, "hmm", 9, 9, interval_s=60.0),
     ]
-    m = Measured(m.grid, pd.concat([m.results, pd.DataFrame(extra)], ignore_index=True))
+    m = Measured(m.settings, pd.concat([m.results, pd.DataFrame(extra)], ignore_index=True))
     errors = [
         m.error(name, "hmm", 5)[0] for name in ("lp+transprotect", "paper-laplace", "laplace")
     ]
     assert errors == pytest.approx([0.15, 0.3, 0.3])
-    assert m.row("lp+transprotect", 5, "hmm", control=True).eie_km == 1e-3
-    assert summaries.front(m).eie_km.min() > 1e-3
 
 
-def test_a_defence_can_lose_at_equal_eps_and_win_at_equal_loss():
-    rows = [
-        made_up.row("laplace", 5, "smoother", 0.2, 0.4),
-        made_up.row("laplace", 20, "smoother", 0.05, 0.1),
-        made_up.row("laplace+transprotect", 5, "smoother", 0.15, 0.2),
-        made_up.row("laplace+transprotect", 5, "smoother", 0.5, 0.2, aware=False),
-        made_up.row("laplace+transprotect", 5, "given-candidates", 0.01, 0.2),
-    ]
-    effect = summaries.protection(Measured(made_up.grid(), pd.DataFrame(rows)), "laplace", 5)
-    for name, expected in {"equal ε": -0.25, "equal loss, laplace": 0.5}.items():
-        assert effect[name].value == pytest.approx(expected)
-        assert effect[name].low < expected - 0.001 and expected + 0.001 < effect[name].high
-    assert direction(effect["equal ε"]).startswith("**lower** (-25% [")
-    assert direction(between(0.1, -0.1, 0.3)).startswith("**not clearly different**")
+def test_too_few_vehicles_give_no_verdict():
+    m = made_up.measured()
+    few = m.results.assign(n_vehicles=3)
+    assert set(scorecard(Measured(m.settings, few)).verdict) == {"unclear"}
+    for rows, words in (m.results, "**lower** (-33% ["), (few, "-33%, on too few vehicles"):
+        new, old = (vt.paper.error(rows, mechanism="lp", attack=a) for a in ("vehitrack", "hmm"))
+        assert vt.paper.change(new, old).startswith(words)
+
+
+def test_a_change_whose_interval_holds_zero_is_not_clear():
+    words = vt.paper.change(between(1.1, 0.9, 1.3), between(1, 1, 1))
+    assert words.startswith("**not clearly different**")

@@ -48,7 +48,8 @@ def test_each_shows_itself_or_takes_axes_and_leaves_matplotlib_alone(city, trial
     before = dict(mpl.rcParams.copy()), plt.get_fignums()
     given = {"roads": city, "trip": trial, "belief": trial, "loss_curve": CURVE}
     given["risks"] = pd.DataFrame(risk_rows("laplace", 5, 0.5))
-    drawn = sorted(set(vt.plot.__all__) - {"explore"})
+    given["streets"] = {"streets": np.ones((1, 2, 2)), "window": (0, 2, 0, 2), "credit": None}
+    drawn = sorted(set(vt.plot.__all__) - {"explore", "STYLE", "palette", "diagram"})
     calls = [(name, given.get(name, results)) for name in drawn] + [("errors", trial)]
     for name, argument in calls:
         draw, ax = getattr(vt.plot, name), Figure().subplots()
@@ -138,3 +139,18 @@ def test_a_belief_is_that_of_its_slot(city, trial):
             vt.plot.belief(wrong, roads=city)
     with pytest.raises(vt.InputError, match="roads="):
         vt.plot.belief(weights)
+
+
+def test_a_palette_keeps_the_usual_colours_and_repeats_none():
+    colours = vt.plot.palette(["laplace", "bayes", "lp (tile_nodes=8)", "lp", "laplace"])
+    assert len(set(colours.values())) == 4
+    assert colours["lp (tile_nodes=8)"] == vt.plot.palette(["lp"])["lp"]
+
+
+def test_a_diagram_joins_its_boxes():
+    boxes = {"a": (0, 0, "data", "A"), "b": (1, 0, "learned", "B"), "c": (1, 1, "data", "C")}
+    ax = Figure().subplots()
+    assert vt.plot.diagram(boxes, ["a b c"], ax=ax) is ax
+    assert [text.get_text() for text in ax.texts] == ["A", "B", "C", "", ""]  # Then two arrows.
+    with pytest.raises(vt.InputError, match="Unknown box 'd'"):
+        vt.plot.diagram(boxes, ["a d"])

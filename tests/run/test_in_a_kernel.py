@@ -166,3 +166,19 @@ def test_stop_waits_for_an_import(lab):
     outputs = lab("import time, torch\nwhile True: time.sleep(0.01)")
     assert [output["ename"] for output in outputs] == ["KeyboardInterrupt"]
     assert lab("print(sys.modules['torch'].whole)")[0]["text"] == "42\n"
+
+
+def test_stop_inside_a_compiled_loop_is_a_plain_interrupt(lab):
+    lab("""
+import os, signal, sys, threading, numba, numpy as np, vtlib.core.progress
+
+@numba.njit(nogil=True)
+def sines(n):
+    return np.sin(np.arange(n))
+
+sines(1)
+""")
+    stop = "threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()"
+    outputs = lab(f"{stop}\nwhile True:\n    sines(3_000_000)")
+    assert [output["ename"] for output in outputs] == ["KeyboardInterrupt"]
+    assert lab("print(len(sines(2)), sys.gettrace())")[0]["text"] == "2 None\n"

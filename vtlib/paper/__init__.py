@@ -1,6 +1,6 @@
-"""The paper's published values and claims, and its numbered tables and figures.
+"""The paper's published values and claims, and a study's output folder.
 
-The public names are listed in `__init__.pyi`. `vtlib.Study` writes the tables and figures.
+The public names are listed in `__init__.pyi`. The figures and tables are cells of the notebooks.
 """
 
 import lazy_loader

@@ -1,7 +1,11 @@
 from .examples import Example as Example
 from .findings import change as change
+from .findings import dagger as dagger
 from .findings import error as error
 from .findings import loss as loss
 from .findings import readable as readable
+from .findings import with_interval as with_interval
+from .folder import load as load
+from .measured import relative as relative
 from .scorecard import published as published
 from .town import Town as Town

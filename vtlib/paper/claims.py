@@ -15,17 +15,17 @@ from vtlib.paper.measured import (
     PROTECTED,
     Measured,
     between,
-    change,
     combined,
     mean,
     percent,
+    relative,
 )
 from vtlib.paper.typeset import DAGGER
 
 TOLERANCE = 0.2  # A published figure stands for any value within this share of it.
 NO_IMPACT = 0.05  # The largest relative change that counts as insignificant.
 ACCEPTABLE_LOSS = 1.30  # The largest ratio of utility loss that the paper calls acceptable.
-PLATEAU_ALPHA = 1e4
+PLATEAU_ALPHA = 1e4  # From here on, the appendix says, α changes nothing.
 POSITIVE = (0.0, math.inf)
 KNOWLEDGE = {False: "unaware", True: "aware"}
 RIVALS = ("bayes", "vehitrack-1", "hmm")
@@ -56,7 +56,11 @@ LOSS_PERCENT = {5.0: (104.0, 107.0), 7.5: (102.0, 107.0), 10.0: (130.0, 107.0)}
 
 
 class Claim(NamedTuple):
-    """`bounds` is None for a figure published of a city other than the study's."""
+    """One claim of the paper: the quantity that we measured, and the range that it should lie in.
+
+    `source` is the section of the paper, and `measure` says what `ours` is. `bounds` is None for a
+    figure published of a city other than the study's.
+    """
 
     source: str
     text: str
@@ -67,6 +71,7 @@ class Claim(NamedTuple):
 
 
 def near(published: float) -> tuple[float, float]:
+    """The range that a published figure stands for."""
     return published * (1 - TOLERANCE), published * (1 + TOLERANCE)
 
 
@@ -84,6 +89,7 @@ def verdict(ours: Estimate, bounds: tuple[float, float] | None) -> str:
 
 
 def claims(measured: Measured) -> list[Claim]:
+    """Every claim, in the order of the paper."""
     parts = (_tracking, _long_trips, _budget, _protection, _utility, _operating_point, _sweeps)
     return [claim for part in parts for claim in part(measured)]
 
@@ -97,26 +103,26 @@ def _sized(
     m: Measured, source: str, text: str, ours: Estimate, published: tuple[float, float]
 ) -> Claim:
     """The claim that a quantity has the size that the paper gives for the study's city."""
-    if m.grid.paper_city is None:
+    if m.settings.paper_city is None:
         return Claim(source, text, "size, %", ours, None)
-    figure = published[m.grid.paper_city == "sf"]
+    figure = published[m.settings.paper_city == "sf"]
     return Claim(source, text, "size, %", ours, near(figure), figure)
 
 
 def _lead(m: Measured, bases: tuple[str, ...], rival: str, subset: str = "all") -> Estimate:
     """The percentage by which VehiTrack errs less than a rival."""
     pairs = [[m.error(b, a, subset=subset) for a in ("vehitrack", rival)] for b in bases]
-    return percent(mean([change(*pair) for pair in pairs]), -1)
+    return percent(mean([relative(*pair) for pair in pairs]), -1)
 
 
 def _tracking(m: Measured) -> Iterator[Claim]:
     for base in PAPER_BASES:
         others = [m.error(base, attack) for attack in PAPER_ATTACKS if attack != "bayes"]
-        margin = change(m.error(base, "bayes"), combined(lambda *e: np.max(e, axis=0), *others))
+        margin = relative(m.error(base, "bayes"), combined(lambda *e: np.max(e, axis=0), *others))
         text = f"Under {base}, bayes has the highest error of the four attacks"
         yield Claim("5.2 (1)", text, "its excess over the next, %", percent(margin))
     for (base, attack), published in BAYES_ABOVE.items():
-        excess = percent(change(m.error(base, "bayes"), m.error(base, attack)))
+        excess = percent(relative(m.error(base, "bayes"), m.error(base, attack)))
         text = f"Under {base}, how much more bayes errs than {attack}"
         yield _sized(m, "5.2 (1)", text, excess, published)
     share = percent(m.eliminated(list(PAPER_BASES)))
@@ -137,7 +143,7 @@ def _long_trips(m: Measured) -> Iterator[Claim]:
         yield Claim("5.2 (3)", text, "greater by, points", combined(np.subtract, long, overall))
         text = f"On long trips, how much less vehitrack errs than {rival}"
         yield _sized(m, "5.2 (3)", text, long, LONG_BELOW[rival])
-        if m.grid.paper_city == "rome":
+        if m.settings.paper_city == "rome":
             text = f"On all trips, how much less vehitrack errs than {rival}"
             yield _sized(m, "5.2 (3)", text, overall, (ALL_BELOW_IN_ROME[rival], math.nan))
 
@@ -149,25 +155,25 @@ def _ends(values: tuple[float, ...]) -> tuple[float, float]:
 
 def _budget(m: Measured) -> Iterator[Claim]:
     # The heading of observation (4) says "increase"; its tables and its reasoning say "fall".
-    least, most = _ends(m.grid.eps_per_km)
+    least, most = _ends(m.settings.eps_per_km)
     measure = "fall from the least ε to the greatest, %"
     for base in PAPER_BASES:
         for attack in PAPER_ATTACKS:
-            fall = change(m.error(base, attack, most), m.error(base, attack, least))
+            fall = relative(m.error(base, attack, most), m.error(base, attack, least))
             text = f"Under {base}, the error of {attack} falls as ε grows"
             yield Claim("5.2 (4)", text, measure, percent(fall, -1))
-        fall = change(m.loss(base, most), m.loss(base, least))
+        fall = relative(m.loss(base, most), m.loss(base, least))
         yield Claim("5.2 (4)", f"The loss of {base} falls as ε grows", measure, percent(fall, -1))
 
 
 def _rise(m: Measured, bases: tuple[str, ...], attack: str, aware: bool) -> Estimate:
     pairs = [(m.error(b + PROTECTED, attack, aware=aware), m.error(b, attack)) for b in bases]
-    return percent(mean([change(*pair) for pair in pairs]))
+    return percent(mean([relative(*pair) for pair in pairs]))
 
 
 def _protection(m: Measured) -> Iterator[Claim]:
     # The paper's Rome figures are means of Tables 1 and 2; San Francisco's, of Table 1 alone.
-    averaged = PAPER_BASES[:1] if m.grid.paper_city == "sf" else PAPER_BASES
+    averaged = PAPER_BASES[:1] if m.settings.paper_city == "sf" else PAPER_BASES
     for aware, knowledge in KNOWLEDGE.items():
         for attack, published in RAISED.items():
             error = f"the error of the {knowledge} {attack}"
@@ -193,14 +199,14 @@ def _protection(m: Measured) -> Iterator[Claim]:
 
 def _utility(m: Measured) -> Iterator[Claim]:
     for base in PAPER_BASES:
-        ratio = _of_whole(change(m.loss(base + PROTECTED), m.loss(base)))
+        ratio = _of_whole(relative(m.loss(base + PROTECTED), m.loss(base)))
         text = f"Around {base}, TransProtect keeps the utility loss acceptable"
         bounds = (-math.inf, 100 * ACCEPTABLE_LOSS)
         yield Claim("5.3 (2)", text, "loss as % of the base's", ratio, bounds)
         text = f"Around {base}, TransProtect reports locations farther from the true one"
         yield Claim("5.3 (2)", text, "farther by, %", _rise(m, (base,), "report", True))
     for eps, published in LOSS_PERCENT.items():
-        rises = [change(m.loss(b + PROTECTED, eps), m.loss(b, eps)) for b in PAPER_BASES]
+        rises = [relative(m.loss(b + PROTECTED, eps), m.loss(b, eps)) for b in PAPER_BASES]
         text = f"At ε = {eps:g}, the loss with TransProtect as a share of its base's"
         yield _sized(m, "5.3 (2)", text, _of_whole(mean(rises)), published)
 
@@ -213,38 +219,42 @@ def _operating_point(m: Measured) -> Iterator[Claim]:
         plain, guarded = rows[rows.mechanism == base], rows[rows.mechanism == base + PROTECTED]
         for aware, knowledge in KNOWLEDGE.items():
             theirs = error(guarded, attack="vehitrack", aware=aware)
-            rise = percent(change(theirs, error(plain, attack="vehitrack")))
+            rise = percent(relative(theirs, error(plain, attack="vehitrack")))
             text = f"TransProtect raises the error of the {knowledge} vehitrack"
             yield Claim(source, f"{around} {text}", "rise, %", rise)
             yield _sized(m, source, f"{around} how much {text}", rise, RAISED_IN_ABSTRACT[base])
         best = strongest(rows)
-        rise = percent(change(error(best, mechanism=base + PROTECTED), error(best, mechanism=base)))
+        rise = percent(
+            relative(error(best, mechanism=base + PROTECTED), error(best, mechanism=base))
+        )
         doubted = best.mechanism[best.attack_fit == "overconfident"].isin([base, base + PROTECTED])
         text = f"{around} TransProtect raises the error of the strongest attack"
-        yield Claim(source, text + DAGGER * bool(doubted.any()), "rise, %", rise)
+        yield Claim(source, text + (DAGGER if doubted.any() else ""), "rise, %", rise)
         text = f"{around} TransProtect keeps the utility loss acceptable"
-        ratio, bounds = change(loss(guarded), loss(plain)), (-math.inf, 100 * ACCEPTABLE_LOSS)
+        ratio, bounds = relative(loss(guarded), loss(plain)), (-math.inf, 100 * ACCEPTABLE_LOSS)
         yield Claim(source, text, "loss as % of the base's", _of_whole(ratio), bounds)
 
 
 def _sweeps(m: Measured) -> Iterator[Claim]:
-    grid = m.grid
-    few, many = map(int, _ends(grid.sweep_k))
-    light, heavy = _ends(grid.sweep_alpha)
+    settings = m.settings
+    few, many = map(int, _ends(settings.sweep_k))
+    light, heavy = _ends(settings.sweep_alpha)
 
     def with_k(metric: str, base: str, old: int, new: int) -> Estimate:
         ends = [
-            mean([m.swept(metric, base, eps, k, grid.alpha) for eps in grid.eps_per_km])
+            mean([m.swept(metric, base, eps, k, settings.alpha) for eps in settings.eps_per_km])
             for k in (new, old)
         ]
-        return percent(change(*ends))
+        return percent(relative(*ends))
 
     def with_alpha(metric: str, base: str, old: float, new: float) -> Estimate:
         ends = [
-            mean([m.swept(metric, base, grid.eps_per_km[0], k, alpha) for k in grid.sweep_k])
+            mean(
+                [m.swept(metric, base, settings.eps_per_km[0], k, alpha) for k in settings.sweep_k]
+            )
             for alpha in (new, old)
         ]
-        return change(*ends)
+        return relative(*ends)
 
     for base in PAPER_BASES:
         name = base + PROTECTED

@@ -6,20 +6,23 @@ import numpy as np
 import pandas as pd
 
 from vtlib.core.evaluation.frame import SUBSETS, with_draws
-from vtlib.core.evaluation.frontier import check_results, in_words, setting_values
+from vtlib.core.evaluation.frontier import check_results
 from vtlib.core.evaluation.measures import Estimate
 from vtlib.errors import one_of
-from vtlib.paper import measured
-from vtlib.paper.measured import error_of, loss_of, mean
-from vtlib.paper.typeset import Shown, mark
+from vtlib.paper.measured import between, error_of, loss_of, mean, relative
+from vtlib.paper.typeset import DAGGER, Table
+from vtlib.plot.charts import attack_names
+from vtlib.plot.names import LABELS, mechanism_name
+
+NAMES = ["variant", "eps"]  # The columns that `named` adds.
 
 
-def _rows(results: pd.DataFrame, subset: str, values: dict[str, Any]) -> list[pd.Series]:
+def _rows(results: pd.DataFrame, subset: str, values: dict[str, Any]) -> pd.DataFrame:
     check_results(results)
     rows = with_draws(results, [one_of("subset", subset, SUBSETS)])
     for name, value in values.items():
         rows = rows[rows[one_of("column", name, rows)] == value]
-    return [row for _, row in rows.iterrows()]
+    return rows
 
 
 def error(results: pd.DataFrame, *, subset: str = "all", **values: Any) -> Estimate:
@@ -28,39 +31,62 @@ def error(results: pd.DataFrame, *, subset: str = "all", **values: Any) -> Estim
     If no row has them, the estimate is NaN and prints as "not measured". `subset` scores only the
     `long` trips, or the slots `near_fix`.
     """
-    return mean([error_of(row) for row in _rows(results, subset, values)])
+    return mean([error_of(row) for _, row in _rows(results, subset, values).iterrows()])
 
 
 def loss(results: pd.DataFrame, *, subset: str = "all", **values: Any) -> Estimate:
     """As `error`, for the utility loss."""
-    return mean([loss_of(row) for row in _rows(results, subset, values)])
+    return mean([loss_of(row) for _, row in _rows(results, subset, values).iterrows()])
 
 
 def change(new: Estimate, old: Estimate) -> str:
     """How one estimate differs from another of the same targets, as Markdown."""
-    return direction(measured.change(new, old))
-
-
-def direction(moved: Estimate) -> str:
-    """Which way a relative change falls, in words, with its interval."""
+    moved = relative(new, old)
     if np.isnan(moved.value):
         return "not measured"
+    if np.isnan(moved.low):
+        return f"{moved:+.0%}, on too few vehicles for a verdict"
     word = "higher" if moved.low > 0 else "lower" if moved.high < 0 else "not clearly different"
     return f"**{word}** ({moved:+.0%})"
 
 
-def readable(results: pd.DataFrame, *, subset: str = "all") -> Shown:
+def with_interval(rows: pd.DataFrame, column: str, spec: str = ".3f") -> pd.Series:
+    """A column as text with its 95% interval, as "0.223 [0.214, 0.233]", or "not measured".
+
+    The interval of `eie_km` is in `eie_low_km` and `eie_high_km`, and that of `gain` in `gain_low`
+    and `gain_high`. `spec` formats each number.
+    """
+    unit = "_km" if column.endswith("_km") else ""
+    stem = column.removesuffix(unit).removesuffix("_share")
+    numbers = rows[[column, f"{stem}_low{unit}", f"{stem}_high{unit}"]].to_numpy(float)
+    return pd.Series([format(between(*three), spec) for three in numbers], rows.index, str)
+
+
+def dagger(rows: pd.DataFrame) -> pd.Series:
+    """A mark for each row whose attacker has the wrong model, unless it is unaware on purpose."""
+    judged = rows.reindex(columns=["attack_fit", "aware"])
+    is_doubted = judged["attack_fit"].isin(["overconfident"]) & ~judged["aware"].isin([False])
+    return pd.Series(np.where(is_doubted, DAGGER, ""), rows.index, str)
+
+
+def named(rows: pd.DataFrame) -> pd.DataFrame:
+    """Results or risks with the columns `variant` and `eps`, and with attacks told apart."""
+    eps = [f"{value:g}" if np.isfinite(value) else "none" for value in rows["eps_per_km"]]
+    variant = [mechanism_name(row) for row in rows.filter(LABELS).to_dict("records")]
+    rows = rows.reset_index(drop=True).assign(variant=variant, eps=eps)
+    return rows.assign(attack=attack_names(rows)) if "attack" in rows else rows
+
+
+def readable(results: pd.DataFrame, *, subset: str = "all") -> Table:
     """Results as a table for a notebook to show in full, with intervals."""
-    records = []
-    for row in _rows(results, subset, {}):
-        record = {
-            "mechanism": row.mechanism,
-            "setting": in_words(setting_values(pd.DataFrame([row])))[0],
-            "loss (km)": f"{loss_of(row):.3f}",
-            "attack": row.attack + ", unaware" * (not row.aware),
-            "error (km)": f"{error_of(row):.3f}{mark(row)}",
-            "median (km)": f"{row.median_km:.3f}",
-            "within 100 m": f"{row.within_100m:.0%}",
-        }
-        records.append(record)
-    return Shown(pd.DataFrame(records).fillna(""))
+    rows = named(_rows(results, subset, {}))
+    text = {
+        "mechanism": rows["variant"],
+        "ε (1/km)": rows["eps"],
+        "loss (km)": with_interval(rows, "utility_loss_km"),
+        "attack": rows["attack"] + np.where(rows["aware"], "", ", unaware"),
+        "error (km)": with_interval(rows, "eie_km") + dagger(rows),
+        "median (km)": rows["median_km"].map("{:.3f}".format),
+        "within 100 m": rows["within_100m"].map("{:.0%}".format),
+    }
+    return Table(pd.DataFrame(text) if len(rows) else pd.DataFrame())

@@ -1,5 +1,9 @@
-"""Look up a study's results as estimates with paired draws. A cell that was not run is NaN."""
+"""A study's results as the claims look them up: estimates with paired bootstrap draws.
 
+A cell that was not run is NaN, and so is whatever is computed from it.
+"""
+
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +17,13 @@ from vtlib.core.evaluation.measures import Estimate
 
 CITY_NAMES = {"rome": "Rome", "sf": "San Francisco"}
 PAPER_BASES = ("paper-laplace", "lp")
-BASES = (*PAPER_BASES, "laplace")
 PAPER_ATTACKS = ("vehitrack", "vehitrack-1", "bayes", "hmm")
-TABLE_ATTACKS = (*PAPER_ATTACKS, "report", "kalman", "smoother")
 PROTECTED = "+transprotect"
-CONTROL = "predict=False"
 STARTS = ["trip_start_share", "trip_start_low", "trip_start_high"]
 START_KM = 0.2  # A trip's start is found if the estimate of its first slot is this close.
+LEAST_VEHICLES = 10  # Resampling fewer gives an interval that is too narrow to judge by.
 MISSING = Estimate(np.nan, np.array([np.nan]))
+_CELL = ["region", "mechanism", "eps_per_km", "k", "alpha", "subset", "attack", "aware"]
 
 
 def combined(function: Callable[..., np.ndarray], *estimates: Estimate) -> Estimate:
@@ -34,8 +37,8 @@ def mean(estimates: Sequence[Estimate]) -> Estimate:
     return combined(lambda *each: np.mean(each, axis=0), *estimates) if estimates else MISSING
 
 
-def change(new: Estimate, old: Estimate) -> Estimate:
-    """The relative change, which is undefined from zero."""
+def relative(new: Estimate, old: Estimate) -> Estimate:
+    """The change from `old` as a share of it, with a paired interval. From zero it is NaN."""
     return combined(lambda a, b: a / np.where(b > 0, b, np.nan) - 1, new, old)
 
 
@@ -49,14 +52,22 @@ def between(value: float, low: float, high: float) -> Estimate:
 
 
 def error_of(row: pd.Series | None) -> Estimate:
-    return MISSING if row is None else Estimate(row.eie_km, row.eie_draws_km)
+    return _estimate(row, "eie_km", "eie_draws_km")
 
 
 def loss_of(row: pd.Series | None) -> Estimate:
-    return MISSING if row is None else Estimate(row.utility_loss_km, row.loss_draws_km)
+    return _estimate(row, "utility_loss_km", "loss_draws_km")
 
 
-class Grid(BaseModel, frozen=True):
+def _estimate(row: pd.Series | None, value: str, draws: str) -> Estimate:
+    """A row's value. With too few vehicles it has no interval, and so gives no verdict."""
+    if row is None:
+        return MISSING
+    enough = row["n_vehicles"] >= LEAST_VEHICLES
+    return Estimate(row[value], row[draws] if enough else np.full(len(row[draws]), np.nan))
+
+
+class Settings(BaseModel, frozen=True):
     """What a study's tables and figures need to know of its parameters."""
 
     paper_city: Literal["rome", "sf"] | None
@@ -73,72 +84,50 @@ class Grid(BaseModel, frozen=True):
     equal_loss_km: float
 
     @property
-    def name(self) -> str:
+    def city(self) -> str:
+        """The name for titles."""
         if self.paper_city is None:
             return self.label
-        return CITY_NAMES[self.paper_city] + " (simulated)" * self.simulated
+        name = CITY_NAMES[self.paper_city]
+        return f"{name} (simulated)" if self.simulated else name
 
 
 @dataclass(frozen=True)
 class Measured:
-    """The results of one study."""
+    """The results of one notebook, with the settings that it ran under."""
 
-    grid: Grid
+    settings: Settings
     results: pd.DataFrame
-
-    @cached_property
-    def _at_operating_point(self) -> pd.Series:
-        return self.results.reindex(columns=["operating_point"]).operating_point.isin([True])
 
     @property
     def operating_point(self) -> pd.DataFrame:
         """The rows whose settings were chosen to lose as much utility as the paper's do."""
-        return self.results[self._at_operating_point]
+        marks = self.results.reindex(columns=["operating_point"])["operating_point"]
+        return self.results[marks.isin([True])]
 
     @cached_property
-    def main(self) -> pd.DataFrame:
-        """The other rows of the study's own region and slot length, the h = 0 control included."""
-        rows = self.results[~self._at_operating_point]
-        return rows[(rows.region == self.grid.region) & (rows.interval_s == self.grid.interval_s)]
-
-    @property
-    def attacks(self) -> list[str]:
-        """Those that were run and belong in a table: the usual ones, and then a reader's own."""
-        run = list(self.main.attack.unique())
-        apart = ("smoother-live", "given-candidates")
-        return [a for a in dict.fromkeys([*TABLE_ATTACKS, *run]) if a in run and a not in apart]
-
-    @cached_property
-    def _index(self) -> dict[tuple[object, ...], pd.Series]:
+    def _rows_by_cell(self) -> dict[tuple[object, ...], pd.Series]:
         # A mechanism with any other setting must not stand in for the paper's.
-        rows = self.results[self.results.setting.isin(["", CONTROL])]
-        return {
-            (r.region, r.interval_s, r.mechanism, r.eps_per_km, *np.nan_to_num([r.k, r.alpha]))
-            + (r.setting == CONTROL, r.subset, r.attack, r.aware): r
-            for _, r in rows[::-1].iterrows()
-        }
+        rows = self.results.query("setting == ''").fillna({"k": 0, "alpha": 0})
+        rows = rows[rows["interval_s"] == self.settings.interval_s].drop_duplicates(_CELL)
+        return {tuple(row[_CELL]): row for _, row in rows.iterrows()}
 
     def row(
         self,
         mechanism: str,
         eps: float,
-        attack: str = "report",
+        attack: str,
         *,
         aware: bool = True,
         subset: str = "all",
-        control: bool = False,
-        interval_s: float | None = None,
         swept: tuple[int, float] | None = None,
     ) -> pd.Series | None:
         """A row of Tables 1 to 3, or with `swept` = (K, α) a row of the sweeps."""
-        grid = self.grid
-        protected = mechanism.endswith(PROTECTED)
-        settings = (swept or (grid.k, grid.alpha)) if protected else (0, 0)
-        scene = grid.sweep_region if swept else grid.region, interval_s or grid.interval_s
-        cell = (*scene, mechanism, eps, *settings, control, subset, attack)
-        # Believing the report takes no knowledge, so that attack needs no unaware twin.
-        either = self._index.get((*cell, True)) if attack == "report" else None
-        return self._index.get((*cell, aware or not protected), either)
+        region = self.settings.sweep_region if swept else self.settings.region
+        k, alpha = swept or (self.settings.k, self.settings.alpha)
+        if not mechanism.endswith(PROTECTED):  # There is no defence to be unaware of.
+            k, alpha, aware = 0, 0, True
+        return self._rows_by_cell.get((region, mechanism, eps, k, alpha, subset, attack, aware))
 
     def error(
         self,
@@ -155,9 +144,10 @@ class Measured:
 
     def loss(self, mechanism: str, eps: float | None = None) -> Estimate:
         """Utility loss in km at one ε, or else the mean over the tables' ε."""
+        attacks = self.results["attack"].unique()
 
         def under_any_attack(at: float) -> Estimate:
-            rows = (self.row(mechanism, at, attack) for attack in self.attacks)
+            rows = (self.row(mechanism, at, attack) for attack in attacks)
             return loss_of(next((row for row in rows if row is not None), None))
 
         return mean([under_any_attack(e) for e in self._at(eps)])
@@ -167,18 +157,20 @@ class Measured:
         row = self.row(base + PROTECTED, eps, "vehitrack", aware=False, swept=(k, alpha))
         return error_of(row) if metric == "eie_km" else loss_of(row)
 
-    def eliminated(
-        self, mechanisms: list[str], eps: float | None = None, *, aware: bool = True
-    ) -> Estimate:
-        """The mean share of the range that Phase 1 rules out.
+    def eliminated(self, mechanisms: list[str], *, aware: bool = True) -> Estimate:
+        """The share of the range that Phase 1 rules out, as a mean over the tables' ε.
 
         No draws are kept of it, so the cells' bounds are averaged, which errs on the wide side.
         """
-        rows = [
-            self.row(m, e, "vehitrack-1", aware=aware) for m in mechanisms for e in self._at(eps)
-        ]
-        columns = ["eliminated_share", "eliminated_low", "eliminated_high"]
-        return mean([MISSING if row is None else between(*row[columns]) for row in rows])
+        shares = []
+        for mechanism, eps in itertools.product(mechanisms, self.settings.eps_per_km):
+            row = self.row(mechanism, eps, "vehitrack-1", aware=aware)
+            if row is None:
+                return MISSING
+            enough = row["n_vehicles"] >= LEAST_VEHICLES
+            bounds = row[["eliminated_low", "eliminated_high"]] if enough else (np.nan, np.nan)
+            shares.append(between(row["eliminated_share"], *bounds))
+        return mean(shares)
 
     def _at(self, eps: float | None) -> tuple[float, ...]:
-        return self.grid.eps_per_km if eps is None else (eps,)
+        return self.settings.eps_per_km if eps is None else (eps,)

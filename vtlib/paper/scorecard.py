@@ -9,7 +9,7 @@ import pandas as pd
 
 from vtlib.core.evaluation.measures import Estimate
 from vtlib.paper.claims import claims, near, verdict
-from vtlib.paper.measured import PROTECTED, Measured, between
+from vtlib.paper.measured import PROTECTED, Measured
 
 COLUMNS = [
     *("kind", "source", "city", "claim", "measure", "mechanism", "attack", "eps_per_km", "k"),
@@ -29,12 +29,13 @@ def scorecard(measured: Measured) -> pd.DataFrame:
     A study of neither of the paper's cities lists the values of both, and judges none of them.
     """
     rows = [*_values(measured), *_claims(measured)]
-    card = pd.DataFrame(rows, columns=COLUMNS).assign(simulated=measured.grid.simulated)
+    card = pd.DataFrame(rows, columns=COLUMNS).assign(simulated=measured.settings.simulated)
     return card.astype({"k": "Int64"})
 
 
 def _judged(ours: Estimate, bounds: tuple[float, float] | None) -> dict[str, Any]:
-    above, below = (b if math.isfinite(b) else math.nan for b in bounds or (math.nan, math.nan))
+    """The columns of a verdict. An open end of the range is left empty."""
+    above, below = (end if math.isfinite(end) else math.nan for end in bounds or [math.nan] * 2)
     return {
         "ours": ours.value,
         "ours_low": ours.low,
@@ -46,13 +47,13 @@ def _judged(ours: Estimate, bounds: tuple[float, float] | None) -> dict[str, Any
 
 
 def _values(m: Measured) -> Iterator[dict[str, Any]]:
-    city = m.grid.paper_city
+    city = m.settings.paper_city
     values = published()
     for row in (values[values.city == city] if city else values).itertuples():
         aware = math.nan
         if row.table >= 4:
             base = row.mechanism.removesuffix(PROTECTED)
-            ours = m.swept(row.metric, base, row.eps_per_km, int(row.k), m.grid.alpha)
+            ours = m.swept(row.metric, base, row.eps_per_km, int(row.k), m.settings.alpha)
         elif row.table == 3:
             ours = m.loss(row.mechanism, row.eps_per_km)
         else:
@@ -78,22 +79,8 @@ def _claims(m: Measured) -> Iterator[dict[str, Any]]:
         yield {
             "kind": "claim" if claim.bounds and math.isnan(claim.published) else "size",
             "source": claim.source,
-            "city": m.grid.paper_city,
+            "city": m.settings.paper_city,
             "claim": claim.text,
             "measure": claim.measure,
             "published": claim.published,
         } | _judged(claim.ours, claim.bounds)
-
-
-def readable(card: pd.DataFrame, kind: str) -> pd.DataFrame:
-    """The scorecard's rows of kind "claim" or "size", as text."""
-    rows = card[card.kind == kind]
-    intervals = zip(rows.ours, rows.ours_low, rows.ours_high, strict=True)
-    shown = rows[["source", "claim", "measure"]].assign(
-        published=[f"{value:g}" if math.isfinite(value) else "" for value in rows.published],
-        ours=[f"{between(*bounds):.1f}" for bounds in intervals],
-        verdict=rows.verdict,
-    )
-    return shown.drop(columns="published" if kind == "claim" else "measure").rename(
-        columns={"published": "published, %"} | ({} if kind == "claim" else {"ours": "ours, %"})
-    )

@@ -26,6 +26,7 @@ from vtlib.plot.style import (
 )
 
 _AXES = {"eps_per_km": "ε (per km)", "k": "K", "alpha": "α", "interval_s": "Interval (s)"}
+_LETTERS_ACROSS = 55  # Ticks that need more than this in all are slanted.
 
 
 def errors(results: pd.DataFrame | Trial, *, x: str | None = None, ax: Axes | None = None) -> Axes:
@@ -42,30 +43,20 @@ def errors(results: pd.DataFrame | Trial, *, x: str | None = None, ax: Axes | No
         raise InputError("The results have no rows. Check the selection.")
     if rows["subset"].nunique() > 1:
         rows = rows[rows["subset"] == "all"]
-    names, x_label = _places(rows, x)
-    ticks = list(names.drop_duplicates().itertuples(index=False, name=None))
-    rows = rows.assign(_at=pd.Series(map(ticks.index, map(tuple, names.to_numpy())), names.index))
-    series = list(rows.groupby([_attack_names(rows), "aware"], sort=False))
-    spread = min(0.07, 0.5 / len(series)) * (np.arange(len(series)) - (len(series) - 1) / 2)
+    ticks, x_label = _ticks(rows, x)
+    tick_names = list(ticks.unique())
+    rows = rows.assign(tick=ticks.map(tick_names.index))
+    series = list(rows.groupby([attack_names(rows), "aware"], sort=False))
+    gap = min(0.07, 0.5 / len(series))  # Between the series at one tick, so that none hides.
     with drawing(ax, size=(7.6, 4)) as ax:
         keys, rings = [], []
-        for ((name, aware), own), shift in zip(series, spread, strict=True):
-            hue, at = colour(str(own["attack"].iloc[0])), own["_at"].sort_values() + shift
-            look: dict[str, Any] = {"color": hue, "marker": marker(str(name)), "mec": hue}
-            look |= {"ls": "-", "mfc": hue} if aware else {"ls": "--", "mfc": "white"}
-            own = own.loc[at.index]
-            for _, line in own.groupby("mechanism"):
-                ax.plot(at[line.index], line["eie_km"], **look)
-            ax.vlines(at, own["eie_low_km"], own["eie_high_km"], color=hue, linewidth=0.8)
-            label = f"{name}{'' if aware else ', unaware'}"
-            keys.append(Line2D([], [], label=label, **look))
+        for i, ((name, aware), own) in enumerate(series):
+            own = own.sort_values("tick")
+            at = own["tick"] + gap * (i - (len(series) - 1) / 2)
+            keys.append(_draw_attack(ax, at, own, str(name), aware=bool(aware)))
             rings += ring_overconfident(ax, at, own)
-        words = [plain("\n".join(filter(None, tick))) for tick in ticks]
-        ax.set_xticks(range(len(ticks)), words)
-        if max(len(line) for tick in ticks for line in tick) * len(ticks) > 55:
-            slanted = [text.replace("\n", ", ") for text in words]
-            ax.set_xticklabels(slanted, rotation=35, ha="right", rotation_mode="anchor")
-        ax.set(xlabel=plain(x_label), ylabel="Mean error (km)", xlim=(-0.5, len(ticks) - 0.5))
+        _name_ticks(ax, tick_names)
+        ax.set(xlabel=plain(x_label), ylabel="Mean error (km)", xlim=(-0.5, len(tick_names) - 0.5))
         if rows["mechanism"].nunique() == 1:
             ax.set_title(plain(str(rows["mechanism"].iloc[0])))
         ax.grid(False, axis="x")
@@ -74,7 +65,26 @@ def errors(results: pd.DataFrame | Trial, *, x: str | None = None, ax: Axes | No
     return ax
 
 
-def _places(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, str]:
+def _draw_attack(ax: Axes, at: pd.Series, rows: pd.DataFrame, name: str, *, aware: bool) -> Line2D:
+    """Draw one attack's errors, with a line for each mechanism. Returns its key for the legend."""
+    hue = colour(str(rows["attack"].iloc[0]))
+    look: dict[str, Any] = {"color": hue, "marker": marker(name), "mec": hue}
+    look |= {"ls": "-", "mfc": hue} if aware else {"ls": "--", "mfc": "white"}
+    for _, line in rows.groupby("mechanism"):
+        ax.plot(at[line.index], line["eie_km"], **look)
+    ax.vlines(at, rows["eie_low_km"], rows["eie_high_km"], color=hue, linewidth=0.8)
+    return Line2D([], [], label=name if aware else f"{name}, unaware", **look)
+
+
+def _name_ticks(ax: Axes, names: list[str]) -> None:
+    ax.set_xticks(range(len(names)), map(plain, names))
+    widest = max((len(line) for name in names for line in name.splitlines()), default=0)
+    if widest * len(names) > _LETTERS_ACROSS:
+        slanted = [plain(name.replace("\n", ", ")) for name in names]
+        ax.set_xticklabels(slanted, rotation=35, ha="right", rotation_mode="anchor")
+
+
+def _ticks(rows: pd.DataFrame, x: str | None) -> tuple[pd.Series, str]:
     """Each row's mechanism and setting in words, in the axis's order, and the axis's label."""
     several = rows["mechanism"].nunique() > 1
     parts, x_label = [], ""
@@ -89,25 +99,28 @@ def _places(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, str]:
         values = values.loc[by_number.sort_values(list(values), kind="stable").index]
         words = in_words(values)
         if values.shape[1] == 1 and (x or not several):
-            words, x_label = (
-                list(values.iloc[:, 0]),
-                _AXES.get(values.columns[0], values.columns[0]),
-            )
-        parts.append(pd.DataFrame({0: str(mechanism) * several, 1: words}, values.index))
+            (column,) = values.columns  # The axis names it, so the ticks need only its values.
+            words, x_label = list(values[column]), _AXES.get(column, column)
+        if several:
+            words = [f"{mechanism}\n{setting}".strip() for setting in words]
+        parts.append(pd.Series(words, values.index))
     return pd.concat(parts), x_label
 
 
-def _attack_names(rows: pd.DataFrame) -> pd.Series:
+def attack_names(rows: pd.DataFrame) -> pd.Series:
     """Each row's attack, with the settings that tell it from others of its name."""
     names = rows["attack"].astype(str)
-    settings = rows.filter(regex="^attack_(?!fit$)").rename(columns=lambda name: name[7:])
+    settings = rows.filter(regex="^attack_(?!fit$)")
+    settings = settings.rename(columns=lambda name: name.removeprefix("attack_"))
     for name, own in settings.map(short).groupby(rows["attack"]):
-        if len((varied := own.loc[:, own.nunique() > 1]).columns):
+        varied = own.loc[:, own.nunique() > 1]
+        if len(varied.columns):
             names[own.index] = [f"{name}, {words}" for words in in_words(varied)]
     return names
 
 
 def _distribution(trial: Trial, ax: Axes | None) -> Axes:
+    """How the errors of one trial's slots are distributed, beside those of its reports."""
     reported_km = trial.truth.distance_km(trial.reports)
     with drawing(ax, size=(7, 3.6)) as ax:
         name = trial.attack.name

@@ -43,16 +43,14 @@ def frontier(
     check_results(results, *_BARS, "guarantee")
     front = curves(results, filtered=filtered, along=along)
     with drawing(ax, size=(8.6, 4.4)) as ax:
-        draw_frontier(ax, front)
+        _draw_frontier(ax, front)
         if filtered:
             ax.set_xlabel("Utility loss after filtering (km)")
     return ax
 
 
-def draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
-    """Draw rows of `curves`, or rows of `strongest` that `setting` names."""
-    if "swept" not in front:
-        front = front.assign(swept=front["setting"], held="")
+def _draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
+    """Draw rows of `curves`. A mechanism's several curves go from its colour to a dark shade."""
     labels, keys = Labels(ax), []
     for name, own in front.sort_values(_X).groupby("mechanism"):
         sweeps = [rows for _, rows in own.groupby("held") if len(rows) > 1]
@@ -63,7 +61,8 @@ def draw_frontier(ax: Axes, front: pd.DataFrame) -> None:
         if len(lone := own.drop_duplicates("held", keep=False)):
             lone = lone.assign(swept=(lone["swept"] + ", " + lone["held"]).str.strip(", "))
             key = _draw_curve(ax, labels, lone, hue, "", joined=False)
-            keys += [] if sweeps else [key]
+            if not sweeps:
+                keys.append(key)
     keys += ring_overconfident(ax, front[_X], front)
     ax.set(xlabel="Utility loss (km)", ylabel="Strongest attack's mean error (km)")
     from_zero(ax, x=True)
@@ -75,7 +74,8 @@ def _draw_curve(
 ) -> Line2D:
     """Draw some settings of one mechanism, and return their key for the legend."""
     name, guarantees = str(rows["mechanism"].iloc[0]), sorted(set(promises(rows)))
-    dashes = "None" if not joined else "-" if set(guarantees) <= {"proved", "checked"} else "--"
+    dashes = "-" if set(guarantees) <= {"proved", "checked"} else "--"
+    dashes = dashes if joined else "None"
     trusted = rows[rows["attack_fit"] != "overconfident"]
     rising = trusted[trusted[_Y] >= trusted[_Y].cummax()]
     ax.plot(rising[_X], rising[_Y], color=hue, ls=dashes)
@@ -85,7 +85,8 @@ def _draw_curve(
     ax.hlines(rows[_Y], left, right, color=hue, linewidth=0.8, alpha=0.5)
     for i in dict.fromkeys([len(rows) - 1, *range(len(rows))]):  # The ends choose first.
         labels.add((rows[_X].iloc[i], rows[_Y].iloc[i]), rows["swept"].iloc[i], hue)
-    words = f"{name}{', ' * bool(held)}{held} ({', '.join(guarantees)})"
+    curve = f"{name}, {held}" if held else name
+    words = f"{curve} ({', '.join(guarantees)})"
     return Line2D([], [], color=hue, marker=marker(name), ls=dashes, label=words)
 
 

@@ -1,7 +1,7 @@
 """Street maps. Positions are km east and north of the network's centre, as in `roads.xy_km`."""
 
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,6 +22,17 @@ Window = tuple[float, float, float, float]  # West, east, south and north, in km
 _TRUE: dict[str, Any] = {"marker": "o", "ms": 15, "mfc": "none", "mec": INK, "mew": 1.3}
 _REPORTED: dict[str, Any] = {"marker": "X", "ms": 5, "color": ORANGE, "mew": 0}
 _ESTIMATED = {"marker": "o", "ms": 6, "color": BLUE, "mfc": "none", "mew": 1.2}
+_SHOWN_MASS = 0.999  # Of a belief. The nodes that hold the rest are left out.
+_MANY_STREETS = 5000  # More are drawn thinner, and as pixels in a PDF.
+
+
+class _Layer(NamedTuple):
+    """Reports or estimates of one trip, with the true position of each."""
+
+    true_km: np.ndarray
+    points_km: np.ndarray
+    name: str
+    look: dict[str, Any]
 
 
 def roads(roads: RoadNetwork, *, credit: str | None = None, ax: Axes | None = None) -> Axes:
@@ -30,6 +41,14 @@ def roads(roads: RoadNetwork, *, credit: str | None = None, ax: Axes | None = No
     with drawing(ax, size=(5.6, 5.4)) as ax:
         draw_streets(ax, streets_km(roads), credit=credit)
         ax.collections[-1].set_color("#808080")  # Here they are the subject.
+    return ax
+
+
+def streets(sketch: dict[str, Any], *, ax: Axes | None = None) -> Axes:
+    """The streets of what `study.sketch` returned, to scale, for drawing its points on."""
+    check_type("sketch", sketch, dict, "Give what study.sketch(number) returned.")
+    with drawing(ax, size=(5.6, 5.4)) as ax:
+        draw_streets(ax, sketch["streets"], sketch["window"], credit=sketch["credit"])
     return ax
 
 
@@ -55,21 +74,13 @@ def trip(
     check_type("trips", trips, Trips, "Give targets, or a trial from results.trial(...).")
     true = trips[position("index", index, len(trips))]
     layers = []
-    for what, given, name, look in (
-        ("reports", reports, "Reported", _REPORTED),
-        ("estimates", estimates, attacker, _ESTIMATED),
-    ):
-        if given is not None:
-            check_type(what, given, Trips, "Give what obfuscate or estimate returned.")
-            same_roads = given.roads.fingerprint == trips.roads.fingerprint
-            if not same_roads or not np.array_equal(given.offsets, trips.offsets):
-                raise InputError(f"{what} are of other trips. Give ones that match slot for slot.")
-            own = given[index]
-            shown = own.sent if what == "reports" else np.ones(own.n_slots, bool)
-            off_km = true.distance_km(own)[shown]
-            off = f"{1000 * off_km.mean():,.0f} m off" if len(off_km) else "nothing sent"
-            layers.append((true.xy_km[shown], own.xy_km[shown], f"{name}: {off}", look))
-    window = window_around(np.concatenate([true.xy_km, *(layer[1] for layer in layers)]))
+    if reports is not None:
+        own = _same_trip("reports", reports, trips, index)
+        layers.append(_layer(true, own, own.sent, "Reported", _REPORTED))
+    if estimates is not None:
+        own = _same_trip("estimates", estimates, trips, index)
+        layers.append(_layer(true, own, np.ones(own.n_slots, bool), attacker, _ESTIMATED))
+    window = window_around(np.concatenate([true.xy_km, *(layer.points_km for layer in layers)]))
     with drawing(ax, size=(5.8, 5.6)) as ax:
         draw_streets(ax, streets_km(trips.roads, window), window, credit=credit)
         keys = ax.plot(*true.xy_km.T, ".-", color=INK, lw=1.5, label="True")
@@ -77,6 +88,20 @@ def trip(
         keys += [_draw_errors(ax, *layer) for layer in layers]
         legend(ax, keys)
     return ax
+
+
+def _same_trip(what: str, given: Trips, trips: Trips, index: int) -> Trips:
+    check_type(what, given, Trips, "Give what obfuscate or estimate returned.")
+    same_roads = given.roads.fingerprint == trips.roads.fingerprint
+    if not same_roads or not np.array_equal(given.offsets, trips.offsets):
+        raise InputError(f"{what} are of other trips. Give ones that match slot for slot.")
+    return given[index]
+
+
+def _layer(true: Trips, other: Trips, shown: np.ndarray, name: str, look: dict[str, Any]) -> _Layer:
+    off_km = true.distance_km(other)[shown]
+    off = f"{1000 * off_km.mean():,.0f} m off" if len(off_km) else "nothing sent"
+    return _Layer(true.xy_km[shown], other.xy_km[shown], f"{name}: {off}", look)
 
 
 def _draw_errors(
@@ -110,9 +135,8 @@ def belief(
         step = position("step", n_slots // 2 if step is None else step, n_slots)
         slot, path_km = truth.offsets[index] + step, truth[index].xy_km
         marks = [(truth.xy_km[slot], "True position", _TRUE)]
-        marks += [(reports.xy_km[slot], "Its report", _REPORTED | {"ms": 9})] * int(
-            reports.sent[slot]
-        )
+        if reports.sent[slot]:
+            marks.append((reports.xy_km[slot], "Its report", _REPORTED | {"ms": 9}))
         beliefs, roads, step, index = beliefs.beliefs, truth.roads, slot, 0
     if not isinstance(beliefs, Beliefs):
         mend = "Give results.trial(...), or one weight a node together with roads=."
@@ -121,7 +145,8 @@ def belief(
         raise InputError("Without a trial, give the network as roads=, and a slot as step=.")
     node, probability = _weights(beliefs, step, roads)
     order = np.argsort(-probability, kind="stable")
-    order = order[: np.searchsorted(np.cumsum(probability[order]), 0.999) + 1][::-1]
+    n_shown = np.searchsorted(np.cumsum(probability[order]), _SHOWN_MASS) + 1
+    order = order[:n_shown][::-1]  # The likeliest last, so that it lies on top.
     xy_km, probability = roads.xy_km[node[order]], probability[order]
     window = window_around(np.vstack([xy_km, *(mark[0] for mark in marks)]), 0.3)
     with drawing(ax, size=(6.2, 5)) as ax:
@@ -157,6 +182,7 @@ def _weights(
 
 
 def position(name: str, value: int, count: int) -> int:
+    """Return `value` if it is a place among `count` things, counted from 0."""
     if whole(name, value, 0) >= count:
         raise InputError(f"{name} counts from 0 and must be below {count}, not {value}.")
     return int(value)
@@ -186,7 +212,7 @@ def draw_streets(
     ax: Axes, streets: np.ndarray, window: Window | None = None, *, credit: str | None = None
 ) -> None:
     """Draw `streets_km` behind whatever follows, to scale."""
-    many = len(streets) > 5000
+    many = len(streets) > _MANY_STREETS
     width = 0.4 if many else 0.9
     ax.add_collection(
         LineCollection(list(streets), colors=STREET, linewidths=width, zorder=0, rasterized=many)

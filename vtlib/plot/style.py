@@ -5,7 +5,7 @@ import io
 import os
 import textwrap
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ INK, STREET = "#222222", "#d0d0d0"
 # For deployed mechanisms and other names. These are from Paul Tol's muted scheme.
 _OTHERS = ("#332288", "#117733", "#882255", "#999933", "#44aa99", "#aa4499", "#cc6677")
 
-_LOOKS = {
+_LOOKS = {  # Each name's colour and marker.
     "report": (GREY, "X"),
     "kalman": (BROWN, "P"),
     "bayes": (BLUE, "o"),
@@ -64,7 +64,7 @@ _LOOKS = {
     "split": (_OTHERS[5], "p"),
     "pseudonym": (_OTHERS[4], "v"),
 }
-RC: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("paper", font_scale=1.1),
     "axes.prop_cycle": cycler(color=PALETTE),
@@ -97,6 +97,7 @@ class _ShownAxes(Axes):
 
 
 def figure_of(ax: Axes) -> Figure:
+    """The whole figure that these axes are in."""
     return ax.figure.figure  # A subfigure's is the whole figure, and a figure's is itself.
 
 
@@ -105,7 +106,21 @@ def colour(name: str) -> str:
     return _LOOKS[name][0] if name in _LOOKS else _OTHERS[zlib.crc32(name.encode()) % len(_OTHERS)]
 
 
+def palette(names: Iterable[str]) -> dict[str, str]:
+    """The colour of each of these attacks or mechanisms, for seaborn's `palette=`.
+
+    A name keeps its colour from figure to figure, unless an earlier one of these has taken it.
+    """
+    colours: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        usual = colour(name.partition(" (")[0])
+        free = (each for each in (usual, *_OTHERS, *PALETTE) if each not in colours.values())
+        colours[name] = next(free, usual)
+    return colours
+
+
 def marker(name: str) -> str:
+    """The marker of an attack or a mechanism."""
     return _LOOKS[name][1] if name in _LOOKS else "hpsD^v<>"[zlib.crc32(name.encode()) % 8]
 
 
@@ -117,7 +132,7 @@ def plain(text: str) -> str:
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
     """Draw in vtlib's style, as `with styled():` or `@styled()`."""
-    with mpl.rc_context(RC):
+    with mpl.rc_context(STYLE):
         yield
 
 
@@ -154,7 +169,8 @@ def from_zero(ax: Axes, *, x: bool = False) -> None:
     """Start at zero without fixing the limits, so that shared axes still grow to hold all data."""
     ax.update_datalim([(0, 0)], updatex=x)
     ax.lines[0].sticky_edges.y.append(0)
-    ax.lines[0].sticky_edges.x.extend([0] * x)
+    if x:
+        ax.lines[0].sticky_edges.x.append(0)
     ax.autoscale_view()
 
 
@@ -168,26 +184,29 @@ def ring_overconfident(ax: Axes, x: pd.Series, rows: pd.DataFrame) -> list[Line2
     return ax.plot(x[wrong], rows["eie_km"][wrong], marker="o", label=label, **look)
 
 
-@styled()
-def png(figure: Figure, dpi: int = 150) -> bytes:
+def png(figure: Figure, dpi: int = 150, **options: Any) -> bytes:
+    """A figure as a PNG file's bytes. The options are those of `savefig`."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi)
+    figure.savefig(buffer, format="png", dpi=dpi, **options)
     return buffer.getvalue()
 
 
-@styled()
 def save(figure: Figure, stem: str | os.PathLike[str]) -> list[Path]:
-    """Write `stem`.png and `stem`.pdf. The same figure gives the same bytes."""
+    """Write `stem`.png and `stem`.pdf, with all that sticks out of the figure, such as a legend.
+
+    The same figure gives the same bytes.
+    """
     paths = [Path(f"{stem}.png"), Path(f"{stem}.pdf")]
     with atomic(paths[0]) as scratch:
         # Our figures are opaque, and are an eighth smaller with no alpha channel.
-        image = Image.open(io.BytesIO(png(figure)))
+        image = Image.open(io.BytesIO(png(figure, bbox_inches="tight")))
         image.convert("RGB").save(scratch, "png", optimize=True, dpi=image.info["dpi"])
     engine = figure.get_layout_engine()
     figure.set_layout_engine(None)  # Laying it out again would take as long as drawing it.
     try:
         with atomic(paths[1]) as scratch:
-            figure.savefig(scratch, dpi=200, metadata={"CreationDate": None})
+            box = figure.get_tightbbox().padded(mpl.rcParams["savefig.pad_inches"])
+            figure.savefig(scratch, dpi=200, bbox_inches=box, metadata={"CreationDate": None})
     finally:
         figure.set_layout_engine(engine)
     return paths

@@ -4,12 +4,7 @@ import os
 from pathlib import Path
 
 from vtlib.core.cache import PACKAGE
-
-
-def shipped(folder: str) -> Path:
-    """vtlib's own `notebooks` or `params`: inside an installed package, or beside a checkout's."""
-    inside = PACKAGE / "shipped" / folder
-    return inside if inside.is_dir() else PACKAGE.parent / folder
+from vtlib.core.shipped import shipped
 
 
 def notebook_dir() -> Path:
@@ -29,6 +24,7 @@ def home() -> Path:
 
 
 def data_dir() -> Path:
+    """The folder that relative paths of roads and traces start from."""
     return Path(os.path.expanduser(os.environ.get("VTLIB_DATA") or home() / "data")).absolute()
 
 

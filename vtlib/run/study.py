@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from vtlib.core.evaluation.frame import SUBSETS, Results, with_draws
 from vtlib.core.evaluation.measures import Bootstrap
@@ -14,15 +13,9 @@ from vtlib.core.evaluation.rows import measures
 from vtlib.core.evaluation.shares import share_of
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.models.configured import check_type, listed
-from vtlib.core.store import Arrays
-from vtlib.errors import InputError, one_of, positive
-from vtlib.paper import exhibits, folder
-from vtlib.paper.measured import START_KM, STARTS, Grid, Measured
-from vtlib.paper.redraw import EXHIBITS
-from vtlib.paper.scorecard import scorecard
-from vtlib.paper.summaries import SUMMARIES
-from vtlib.paper.tables import Table, table
-from vtlib.paper.typeset import Shown
+from vtlib.errors import one_of, positive
+from vtlib.paper.folder import RISKS_NOTEBOOK, Folder
+from vtlib.paper.measured import START_KM, STARTS, Settings
 from vtlib.run.manifest import record
 from vtlib.run.parameters_cell import read_parameters
 from vtlib.run.scene import Scene, load_scene
@@ -30,23 +23,26 @@ from vtlib.run.study_params import StudyParams
 
 
 def _starts_found(runs: Sequence[Trial]) -> tuple[float, float, float]:
+    """The share of trips whose first slot an attack places within `START_KM`, and its interval."""
     truth = runs[0].truth
     found = [trial.errors_km[truth.offsets[:-1]] <= START_KM for trial in runs]
     return share_of(np.mean(found, axis=0), truth.vehicle)
 
 
-class Study:
-    """Loads a notebook's `scene` and keeps its results. What it shows, it also writes to `out`."""
+class Study(Folder):
+    """One of the study's notebooks as it runs: its `scene`, and the folder that it fills."""
 
     def __init__(self, params: StudyParams, notebook: str) -> None:
-        self.params, self.notebook, self.out = params, notebook, params.out_dir
-        self.scene = load_scene(params, on_ground=notebook == "08_risks")
-        self._kept: Measured | None = None
+        super().__init__(params.out_dir, notebook)
+        self.params = params
+        self.scene = load_scene(params, on_ground=notebook == RISKS_NOTEBOOK)
 
     @classmethod
     def from_notebook(cls, namespace: MutableMapping[str, Any], name: str) -> Self:
         """The study that a notebook's parameters describe. Pass `globals()`, and its `name`."""
-        return cls(read_parameters(StudyParams, namespace), one_of("notebook", name, EXHIBITS))
+        if isinstance(earlier := namespace.get("study"), Folder):  # The notebook is run again.
+            namespace["study"] = getattr(earlier, "params", StudyParams()).study
+        return cls(read_parameters(StudyParams, namespace), name)
 
     @cached_property
     def sweep_scene(self) -> Scene:
@@ -67,18 +63,27 @@ class Study:
         `subsets` may add rows for the `long` trips alone, and for the slots `near_fix`.
         """
         wanted = ["all", *(one_of("subset", name, SUBSETS) for name in listed("subsets", subsets))]
-        self._store([self._rows(each, wanted) for each in listed("results", results)])
+        tables = [self._rows(each, wanted) for each in listed("results", results)]
+        of_the_scene = {
+            "label": self.scene.label,
+            "simulated": self.scene.simulated,
+            "region": self.scene.region,
+            "sweep_region": self.sweep_scene.region,
+        }
+        settings = Settings.model_validate(self.params.model_dump() | of_the_scene)
+        self._keep(settings, pd.concat(tables, ignore_index=True))
 
-    def keep_risks(self, **fleets: pd.DataFrame) -> None:
-        """Store what `vt.risks` returned for each fleet, and write its table and charts."""
+    def keep_risks(self, *, draw: bool = True, **fleets: pd.DataFrame) -> None:
+        """Store what `vt.risks` returned for each fleet, write risks.csv, and `draw` the charts."""
         for name, risks in fleets.items():
             check_type(name, risks, pd.DataFrame, "Give what vt.risks returned.")
-        risks = pd.concat([rows.assign(fleet=name) for name, rows in fleets.items()])
-        risks = risks.assign(city=self.scene.label)
-        exhibits.write_risks(self.out, risks.reset_index(drop=True))
-        folder.write_risks(self.out, risks)
+        tables = [risks.assign(fleet=name, city=self.scene.label) for name, risks in fleets.items()]
+        self._keep_risks(pd.concat(tables, ignore_index=True))
+        if draw:
+            self.figure("risks")
 
     def _rows(self, results: Any, subsets: Sequence[str]) -> pd.DataFrame:
+        """Results as they are stored: with their region, their draws, and rows for subsets."""
         check_type("results", results, Results, "Give what vt.evaluate returned.")
         trials = results._each_trials()
         swept = [first.truth.roads is self.sweep_scene.roads for first, *_ in trials]
@@ -93,51 +98,6 @@ class Study:
             among = (truth.lengths >= np.quantile(truth.lengths, 0.75))[truth.owner]
             longest.append(row | measures(runs, among, Bootstrap(truth)) | {"subset": "longest"})
         return pd.concat([rows, pd.DataFrame(longest)], ignore_index=True)
-
-    def _store(self, tables: Sequence[pd.DataFrame]) -> None:
-        scenes = {"region": self.scene.region, "sweep_region": self.sweep_scene.region}
-        shown = {"label": self.scene.label, "simulated": self.scene.simulated}
-        grid = Grid.model_validate(self.params.model_dump() | scenes | shown)
-        measured = Measured(grid, folder.storable(pd.concat(tables, ignore_index=True)))
-        folder.write_measured(self.out, self.notebook, measured)
-        self._kept = measured
-
-    @property
-    def _measured(self) -> Measured:
-        if self._kept is None:
-            raise InputError("The study has no results yet. Give it some with keep(results).")
-        return self._kept
-
-    def table(self, which: int | str) -> Table | Shown:
-        """A table by its number in the paper, or by its name."""
-        one_of("table", str(which), [*"12345", *SUMMARIES, *exhibits.VERDICTS])
-        if which in exhibits.VERDICTS:
-            return exhibits.verdicts(self._measured, str(which))
-        if which in SUMMARIES:
-            exhibits.write_summary(self.out, str(which), shown := SUMMARIES[which](self._measured))
-            return shown
-        exhibits.write_table(self.out / "tables", made := table(int(which), [self._measured]))
-        return made
-
-    def figure(self, which: int | str, sketch: Arrays | None = None) -> Figure:
-        """A figure by its name or its number for Rome. A map is drawn from an example's sketch."""
-        known = {str(key): key for key in (*exhibits.MAPS, *exhibits.DIAGRAMS, *exhibits.CHARTS)}
-        which = known[one_of("figure", str(which), known)]
-        if which in exhibits.MAPS:
-            check_type("sketch", sketch, dict, f"Figure {which} is a map: see vt.paper.Example.")
-            figure = exhibits.MAPS[int(which)](sketch or {})
-            folder.write_sketch(self.out, int(which), sketch or {})
-        elif which in exhibits.DIAGRAMS:
-            figure = exhibits.DIAGRAMS[which]()
-        else:
-            figure = exhibits.CHARTS[which](self._measured)
-        exhibits.write_figure(self.out, which, figure, self.params.paper_city)
-        return figure
-
-    def scorecard(self) -> pd.DataFrame:
-        """Each published value and claim beside ours, with a verdict."""
-        exhibits.write_scorecard(self.out, self._measured)
-        return scorecard(self._measured)
 
     def finish(self) -> None:
         """Enter the notebook, its parameters and the package versions in the manifest."""
