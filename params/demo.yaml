@@ -4,7 +4,7 @@ blocks: 24
 n_vehicles: 60
 trips_per_vehicle: 15
 interval_s: 10  # Drives are short here, and Figure 9 needs trips of 40 reports.
-n_targets: 30
+n_targets: 40  # Of ten vehicles, the fewest that give verdicts.
 seed: 0
 vehitrack_steps: 300
 predictor_steps: 200

@@ -143,7 +143,7 @@ def test_too_few_vehicles_give_no_verdict():
     m = made_up.measured()
     few = m.results.assign(n_vehicles=3)
     assert set(scorecard(Measured(m.settings, few)).verdict) == {"unclear"}
-    for rows, words in (m.results, "**lower** (-33% ["), (few, "-33%, on too few vehicles"):
+    for rows, words in (m.results, "**lower** (-33% ["), (few, "-33% (too few vehicles"):
         new, old = (vt.paper.error(rows, mechanism="lp", attack=a) for a in ("vehitrack", "hmm"))
         assert vt.paper.change(new, old).startswith(words)
 

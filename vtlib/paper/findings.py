@@ -45,7 +45,7 @@ def change(new: Estimate, old: Estimate) -> str:
     if np.isnan(moved.value):
         return "not measured"
     if np.isnan(moved.low):
-        return f"{moved:+.0%}, on too few vehicles for a verdict"
+        return f"{moved:+.0%} (too few vehicles for a verdict)"
     word = "higher" if moved.low > 0 else "lower" if moved.high < 0 else "not clearly different"
     return f"**{word}** ({moved:+.0%})"
 

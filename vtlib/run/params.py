@@ -211,15 +211,6 @@ class SceneParams(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             raise _in_plain_words(error.errors()[0]) from None
 
-    @classmethod
-    def from_notebook(cls, namespace: Any) -> Self:  # TEMPORARY
-        from vtlib.run.parameters_cell import read_parameters
-
-        return read_parameters(cls, namespace)
-
-
-OpenParams = SceneParams  # TEMPORARY
-
 
 def _in_plain_words(problem: Mapping[str, Any]) -> InputError:
     """One of pydantic's errors as ours."""
