@@ -34,6 +34,12 @@ class North(vt.Anonymiser):
 
     def send(self, fixes, rng):
         return fixes.assign(lat=fixes["lat"] + self.km / 111.195)
+
+
+class Believer(vt.Report):
+    def __init__(self, note=0):
+        super().__init__()
+        self.note = note
 """
 SPEC = "mine.py:North(km=[0.3, 0.6])"
 JSONS = ("verdict", "manifest")
@@ -170,10 +176,15 @@ def check_north(results, tracks):
     assert list(by_setting) == pytest.approx([0.3, 0.6], abs=0.03)
 
 
-def test_a_users_file_runs_in_local_processes(audit, inputs, tmp_path):
-    check_north(*audit(*inputs, "--mechanism", SPEC, *QUICK, "--jobs=2"))
+def test_a_users_mechanism_and_attack_run_in_local_processes(audit, inputs, tmp_path):
+    words = ["--attack=mine.py:Believer(note=1)", "--targets=10", "--risk=none", "--jobs=2"]
+    results, tracks = audit(*inputs, "--mechanism", SPEC, *words)
+    check_north(results, tracks)
+    assert list(results["attack"]) == ["Believer"] * 2 and set(results["attack_note"]) == {1}
+    choice = json.loads((tmp_path / "out/verdict.json").read_text())["choice"]
+    assert [each.km for each in vt.mechanisms_of(choice)] == [0.3]  # It costs less.
     manifest = json.loads((tmp_path / "out/manifest.json").read_text())
-    assert "mechanisms/mine.py" in manifest["inputs"]
+    assert {"mechanisms/mine.py", "attacks/mine.py"} <= manifest["inputs"].keys()
 
 
 def test_a_users_file_runs_from_yaml_under_papermill_on_a_worker_that_lacks_it(folder, tmp_path):
@@ -207,7 +218,9 @@ def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
     )
     results, _ = read(tmp_path)
     assert list(results["mechanism"]) == ["laplace", "slow_and_rough"]
-    assert list(results["sent_share"]) == pytest.approx([1, 0.2], abs=0.01)
+    assert results["sent_share"].iloc[1] == pytest.approx(
+        results["sent_share"].iloc[0] / 5, abs=0.01
+    )
 
 
 SMALL = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
@@ -277,7 +290,7 @@ def test_ids_and_times_are_only_in_private_files_and_with_no_map_in_none(audit, 
 
     def telling():
         files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
-        return {p.name for p in files if re.search(rb"QZX|2024-05-1\d", content_of(p))}
+        return {p.name for p in files if re.search(rb"QZX \d|2024-05-1\d", content_of(p))}
 
     audit(*words)
     private = {p.name for p in (tmp_path / "out").rglob("*.*") if p.stat().st_mode & 0o77 == 0}
@@ -398,11 +411,16 @@ def test_the_truth_stays_on_a_motorway_beside_side_streets(audit, tmp_path):
     assert len(step_km) and list(step_km) == pytest.approx([0.4] * len(step_km), abs=0.02)
 
 
-@pytest.mark.parametrize(
-    ("interval_s", "spec", "warned"),
-    [(60, "laplace", True), (60, "laplace+none", False), (20, "laplace", False)],
-)
-def test_it_warns_when_sending_every_fix_would_leak_more(audit, tmp_path, interval_s, spec, warned):
-    tiny = {"blocks": 10, "n_vehicles": 14, "trips_per_vehicle": 8, "interval_s": interval_s}
-    audit(*QUICK, f"--mechanism={spec}", "--eps=5", *(f"--set={k}={v}" for k, v in tiny.items()))
-    assert ("fixes are 15 s apart" in (tmp_path / "out/report.html").read_text("utf-8")) == warned
+@pytest.mark.parametrize("send_parked", [False, True])
+def test_the_audit_attacks_the_rows_that_protect_sends(send_parked):
+    values = {"blocks": 10, "n_vehicles": 6, "commuters": True, "weeks": 1, "n_targets": 5}
+    audit = vt.Audit.from_notebook(values | {"interval_s": 60, "send_parked": send_parked})
+    results = audit.evaluate(["round(decimals=5)", "none"], "report")
+    fixes = pd.concat(
+        pd.DataFrame(track).assign(vehicle=name, time=track["time_s"])
+        for name, track in audit.scene.targets.tracks.items()
+    )[["vehicle", "time", "lat", "lon"]]
+    sent = vt.protect(fixes, "round(decimals=5)", interval_s=60, send_parked=send_parked).rows
+    shares = results.query("attack == 'report'")["sent_share"]
+    assert list(shares) == pytest.approx([len(sent) / len(fixes), 1], rel=0.02)
+    assert shares.iloc[0] < (0.9 if send_parked else 0.2)

@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-import warnings
-from collections.abc import Mapping, MutableMapping
-from functools import cached_property
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from vtlib.core.cache import digest
@@ -20,13 +18,16 @@ from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.progress import noting_warnings
 from vtlib.core.traces.trips import Trips
-from vtlib.errors import AuditWarning, InputError
+from vtlib.errors import InputError
+from vtlib.fleet.as_sent import as_sent
 from vtlib.fleet.audit.findings import Findings
 from vtlib.fleet.audit.judge import BASELINE, MIN_VEHICLES
 from vtlib.fleet.audit.measures import audit_table
 from vtlib.fleet.audit.recommend import Recommendation
 from vtlib.fleet.audit.report.mechanisms import describe
 from vtlib.fleet.audit.search import search_eps
+from vtlib.fleet.protect.deploy import shared_history
+from vtlib.fleet.protect.saved import parts_of
 from vtlib.fleet.released import Released
 from vtlib.fleet.risks.measure import risks
 from vtlib.plot.explorer.data import map_data
@@ -42,7 +43,6 @@ from vtlib.run.params import as_list
 from vtlib.run.scene import Scene, load_scene, trace_paths
 from vtlib.tracker.smoother import Smoother
 
-DENSE = 1.5  # Fixes a slot, beyond which a report for each fix gives away clearly more.
 TARGET_VEHICLES = 30  # Even if nothing is found, it takes 17 to meet the default share.
 _NOT_MEASURED = {*LIMITS, "with_map", "out", "jobs", "scheduler"}  # No measurement depends on them.
 Table = TypeVar("Table", bound=pd.DataFrame)
@@ -64,7 +64,7 @@ class Audit:
         manifest.check_folder(params.out_dir, is_audit=True)
         return cls(params, namespace)
 
-    @cached_property
+    @functools.cached_property
     def scene(self) -> Scene:
         """The roads, history and targets, with true positions on the routes that were driven."""
         self._released  # noqa: B018  A file that is refused should not wait for the matching.
@@ -77,7 +77,7 @@ class Audit:
         )
         return dataclasses.replace(scene, history=history, targets=targets)
 
-    @cached_property
+    @functools.cached_property
     def _released(self) -> list[Mechanism]:
         if not self.params.released:
             return []
@@ -106,21 +106,25 @@ class Audit:
         found, trips, self._searches = [], self._trips, []
         for make in params.open_to_search(mechanisms):
             with self._noting():
-                search = search_eps(*trips, make, attacks, **options)
+                sent = functools.partial(self._sent_at, make)
+                search = search_eps(*trips, sent, attacks, **options)
             self._searches.append(str(search))
             if not math.isnan(search.eps_per_km):
                 found.append(make(search.eps_per_km))
         return found
 
     def evaluate(self, mechanisms: Any, attacks: Any) -> Results:
-        """As `vt.evaluate`, with the floor attack too. A defence also faces unaware attackers."""
+        """As `vt.evaluate`, on the rows that `protect` would send.
+
+        The floor attack always runs, and a defence also faces attackers who do not know of it.
+        """
         self._reread()
         attacks = self.params.made_attacks(attacks)
         cells = [Cell(each, with_unaware(each, attacks)) for each in self._distinct(mechanisms)]
         trips = self._trips
         with self._noting():
-            if not all(cell.mechanism._on_fixes for cell in cells):
-                warn_of_dense_fixes(self.scene.targets)
+            if any(part.traits.learns for cell in cells for part in parts_of(cell.mechanism)):
+                shared_history(self.scene.history)  # Here, as a worker's warning would be lost.
             chain_of(self.scene.history)  # It takes most memory, so before a network holds more.
             results = evaluate_cells(*trips, cells, filtered=True, **self._running)
         return self._stamped(results)
@@ -130,10 +134,13 @@ class Audit:
         self._reread()
         if not names:
             return None
-        trips, mechanisms = self._trips, self._distinct([*self._distinct(mechanisms), BASELINE])
+        trips, mechanisms = self._trips, self._distinct(mechanisms, BASELINE)
+        options = self._running | {
+            "radius_km": self.params.risk_radius_km,
+            "send_parked": self.params.send_parked,
+        }
         with self._noting():
-            radius_km = self.params.risk_radius_km
-            shares = risks(*trips, mechanisms, names, radius_km=radius_km, **self._running)
+            shares = risks(*trips, mechanisms, names, **options)
         return self._stamped(shares)
 
     def findings(
@@ -181,10 +188,19 @@ class Audit:
     def _trips(self) -> tuple[Trips, Trips]:
         return self.scene.history, self.scene.targets
 
-    def _distinct(self, mechanisms: Any) -> list[Mechanism]:
+    def _distinct(self, mechanisms: Any, *more: str) -> list[Mechanism]:
+        """Each setting once, sending the rows that `protect` would."""
         if not (made := self.params.made_mechanisms(mechanisms)):
             raise InputError(NOTHING)
-        return list({digest(m.identity()) if m.built_in() else id(m): m for m in made}.values())
+        made += self.params.made_mechanisms(more)
+        distinct = {digest(each.identity()) if each.built_in() else id(each): each for each in made}
+        return [self._as_sent(each) for each in distinct.values()]
+
+    def _as_sent(self, mechanism: Mechanism) -> Mechanism:
+        return as_sent(mechanism, self.params.interval_s, self.params.send_parked)
+
+    def _sent_at(self, make: Callable[[float], Mechanism], eps_per_km: float) -> Mechanism:
+        return self._as_sent(make(eps_per_km))
 
     def _noting(self) -> contextlib.AbstractContextManager[None]:
         """Keep warnings for the report. The judge has its own words for overconfidence."""
@@ -234,15 +250,3 @@ def _mechanisms_by_name(results: Results) -> dict[str, Mechanism]:
         setting_name(row): results.trial(index).sending.mechanism
         for index, row in results.iterrows()
     }
-
-
-def warn_of_dense_fixes(targets: Trips) -> None:
-    gaps_s = [np.diff(track["time_s"]) for track in targets.tracks.values()]
-    if gaps_s and DENSE * (gap_s := np.median(np.concatenate(gaps_s))) < targets.interval_s:
-        warnings.warn(
-            f"The tracking error under noise is for a report every {targets.interval_s:g} s, but "
-            f"your fixes are {gap_s:.3g} s apart. Sending every fix, as vtlib protect does, would "
-            "give away more. To measure that, add +none to the mechanism, as in laplace+none.",
-            AuditWarning,
-            stacklevel=3,
-        )

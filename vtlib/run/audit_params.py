@@ -12,12 +12,12 @@ import yaml
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from vtlib.core.attacks.base import Attack
-from vtlib.core.attacks.baselines import Kalman
-from vtlib.core.attacks.names import ATTACKS, attacks_of, make_attack
+from vtlib.core.attacks.kalman import Kalman
+from vtlib.core.attacks.names import ATTACKS, attack_files, attacks_of
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import files_of, mechanisms_of
-from vtlib.core.mechanisms.spec_text import split_specs
 from vtlib.core.models.configured import listed
+from vtlib.core.spec_text import split_specs
 from vtlib.errors import InputError, one_of
 from vtlib.fleet.audit.limits import Limits
 from vtlib.fleet.released import Released
@@ -26,7 +26,6 @@ from vtlib.readers.traces.read import trace_files
 from vtlib.run.params import (
     READER_OPTIONS,
     Count,
-    Names,
     Number,
     ParameterError,
     PathText,
@@ -97,7 +96,7 @@ class AuditParams(SceneParams):
     key: PathText | None = None
     released_options: Annotated[dict[str, Any] | None, BeforeValidator(_mapping)] = None
     eps_per_km: Positives = [5.0, 7.5, 10.0]
-    attacks: Names = list(ATTACKS)
+    attacks: Annotated[list[str], Field(min_length=1), BeforeValidator(_specs)] = list(ATTACKS)
     k: Count = 10
     alpha: Positive = 100.0
     risks: Annotated[list[str], BeforeValidator(_risks)] = list(RISKS)
@@ -188,10 +187,8 @@ class AuditParams(SceneParams):
         )
 
     def made_attacks(self, given: Any) -> list[Attack]:
-        """Objects as they are, names as objects, and the floor attack if it is not among them."""
-        steps = self.vehitrack_steps
-        items = listed("attacks", given)
-        made = attacks_of([make_attack(a, steps=steps) if isinstance(a, str) else a for a in items])
+        """Objects as they are, specs as objects, and the floor attack if it is not among them."""
+        made = attacks_of(given, steps=self.vehitrack_steps, locate=locate_code)
         return made if any(type(attack) is FLOOR for attack in made) else [*made, FLOOR()]
 
     def other_inputs(self) -> dict[str, list[Path]]:
@@ -199,6 +196,7 @@ class AuditParams(SceneParams):
             "released": trace_files(locate(self.released)) if self.released else [],
             "key": [locate(self.key)] if self.key else [],
             "mechanisms": files_of(self.mechanisms, locate_code) if self.mechanisms else [],
+            "attacks": attack_files(self.attacks, locate_code),
         }
 
     @property

@@ -96,7 +96,7 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
 @click.option("--key", metavar="FILE", help="The key that vtlib protect wrote for that output.")
 @click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help="[default: 5, 7.5, 10]")
-@click.option("--attack", "attacks", metavar="NAME", multiple=True, help="[default: all seven]")
+@click.option("--attack", "attacks", metavar="SPEC", multiple=True, help="[default: all seven]")
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
 @click.option("--alpha", metavar="A", help="TransProtect's weight on utility.  [default: 100]")
 @click.option("--risk", "risks", metavar="NAME", multiple=True, help="Or none.  [default: all six]")
@@ -120,14 +120,14 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
 
     \b
     A SPEC is NAME, NAME(key=value, ...) or file.py:Name(key=value, ...), which runs
-    that file. A+B applies A and then B, and a list of values is a sweep:
+    that file. A list of values is a sweep, and among mechanisms A+B applies A and then B:
       --mechanism "trim(ends_km=0.2)+round(decimals=[2, 3])"
     """
     from vtlib.fleet.audit.findings import Findings
     from vtlib.run.audit_params import NOTHING, AuditParams
     from vtlib.run.runner import run_audit
 
-    for key in ("attacks", "risks", "max_share"):
+    for key in ("risks", "max_share"):
         options[key] = ",".join(options[key]) if options[key] else None
     values = given(pairs, options) | ({"with_map": False} if no_map else {})
     if values.get("released"):

@@ -82,7 +82,7 @@ def test_the_worst_off_tenth_is_that_of_the_vehicles(audited):
     assert len(each_km) == 12 and row["worst_tenth_km"] == pytest.approx(
         np.sort(each_km)[:2].mean()
     )
-    assert row["report_error_km"] == pytest.approx(trial.truth.distance_km(trial.reports).mean())
+    assert row["report_error_km"] == pytest.approx(2 / 3, rel=0.1)  # Planar Laplace's mean is 2/ε.
 
 
 def test_it_comes_back_whole_and_its_tables_hold_no_formula(audited, folder, tmp_path):

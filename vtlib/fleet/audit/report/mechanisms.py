@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from vtlib.core.mechanisms.base import Mechanism
+from vtlib.fleet.as_sent import AsSent
 from vtlib.fleet.released import Released
 from vtlib.plot.names import distance
 
@@ -50,7 +51,9 @@ def describe(mechanism: Mechanism) -> str:
 
 
 def _steps(mechanism: Mechanism) -> Iterator[str]:
-    if isinstance(mechanism, Released):
+    if isinstance(mechanism, AsSent):
+        yield from _steps(mechanism.mechanism)
+    elif isinstance(mechanism, Released):
         yield _RELEASED
     elif not mechanism.built_in():
         own = getattr(mechanism, "_function", type(mechanism))
