@@ -60,12 +60,18 @@ def test_the_first_column_stays_where_nothing_speaks_against_it():
     assert len(new_tracker.vehicle_ids) == 3 and "'imei' groups" in new_tracker.notes[0]
 
 
+def test_a_column_of_any_name_is_named_if_it_splits_a_placeholder():
+    table = pd.read_csv(EXPORTS / "driver_zero.csv").rename(columns={"device_id": "Geraet"})
+    with pytest.warns(AuditWarning, match="'0' in 'driver_id'.*'Geraet'"):
+        vt.read_traces(table)
+
+
 def test_drivers_who_change_vehicles_are_named():
     with pytest.warns(AuditWarning, match="'driver'.*'device' groups the fixes otherwise"):
         vt.read_traces(fleet([0, 1, 2], driver=["a", "a", "b"], device=[1, 2, 1]))
 
 
-@pytest.mark.parametrize("title", ["agency_id", "Betreiber"])
+@pytest.mark.parametrize("title", ["agency_id", "Betreiber", "provider"])
 def test_an_id_that_two_fleets_may_share_is_named_with_its_mend(title):
     table = pd.read_csv(EXPORTS / "two_agencies.csv").rename(columns={"agency_id": title})
     with pytest.warns(AuditWarning, match=rf"'101'.*'{title}\+vehicle_id'"):

@@ -46,6 +46,8 @@ def test_poor_fixes_are_counted_and_make_no_stop(name, title, n_dropped, stops_m
         ("acc", None, 2000),
         ("h_acc_mm", 3000, 600_000),
         ("location.uncertainty", 20, 500),
+        ("est_error_m", 20, 500),
+        ("satellites_visible", 9, 0),
         ("HDOP", 0.9, 99.99),
         ("fix_age", 1, 300),
         ("num_sats", 7, 0),
@@ -71,7 +73,7 @@ def test_measures_of_quality(title, good, poor):
         {"accuracy": ["3.216", "12.500"] * 19 + ["4", "5"]},
         {"satellites": 0},
         {"satellites": [0] * 20 + [8] * 20, "vehicle": ["a"] * 20 + ["b"] * 20},
-        {"speed_accuracy": [1, 900] * 20, "age": [30, 700] * 20},
+        {"speed_accuracy": [1, 900] * 20, "age": [30, 700] * 20, "error": [1, 404] * 20},
         {"provider": ["gps", "network"] * 20, "accuracy": 15},
     ],
 )

@@ -6,6 +6,7 @@ from unittest import mock
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyproj
 import pytest
 
 from vtlib.core import limits
@@ -302,3 +303,20 @@ def test_a_lack_of_memory_is_a_refusal(read, monkeypatch):
     monkeypatch.setattr(np, "concatenate", mock.Mock(side_effect=MemoryError))
     with pytest.raises(InputError, match="does not fit in the memory"):
         read(CLEAN)
+
+
+def test_proj_is_kept_off_the_network_and_the_users_setting_is_restored(frame, monkeypatch):
+    transform, online = pyproj.Transformer.transform, []
+
+    def noting(self, *points):
+        online.append(self.is_network_enabled)
+        return transform(self, *points)
+
+    monkeypatch.setattr(pyproj.Transformer, "transform", noting)
+    before = pyproj.network.is_network_enabled()
+    pyproj.network.set_network_enabled(True)
+    try:  # UTM on WGS 84 needs no grid, so nothing would be fetched in any case.
+        read_traces(frame.assign(lon=500_000, lat=4_550_000), crs="EPSG:32631")
+        assert online == [False] and pyproj.network.is_network_enabled()
+    finally:
+        pyproj.network.set_network_enabled(before)

@@ -83,13 +83,18 @@ def test_walkways_by_code_by_word_and_in_doubt():
     code = lines.pop("MTFCC")
     for title, words in [
         ("descriptiveTerm", ["Local Road", "Footpath", "Railway"]),
+        ("RW_TYPE", ["Street", "Path/Trail", "Stairs"]),
+        ("code", ["S1400", "S1710", "R1011"]),
+        ("is_rail", [False, True, True]),
         ("feature_type", ["A", "Walkway/Pedestrian", "light_rail"]),
         ("type", ["highway.primary|railway.tram", "railway.rail", "Stairs"]),
     ]:
         classes = code.map(dict(zip(["S1400", "S1710", "S1720"], words, strict=True)))
         assert vt.read_roads(lines.assign(**{title: classes})).n_edges == 48
     with pytest.warns(AuditWarning, match="'Art' calls 3 edges railways"):
-        assert vt.read_roads(lines.assign(Art=code.replace("S1710", "tram"))).n_edges == 58
+        assert (
+            vt.read_roads(lines.assign(Art=code.map({"S1400": "x", "S1710": "tram"}))).n_edges == 58
+        )
 
 
 @pytest.mark.parametrize(

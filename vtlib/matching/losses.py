@@ -160,7 +160,8 @@ def _why_short(fixes: Fixes, interval_s: float) -> str:
         return (
             f"The fixes are {gap_s / 60:,.0f} minutes apart, and no route is known over more than "
             f"{cleaning.LONGEST_GAP_S / 60:.0f}. Give denser traces, or if they are denser, name "
-            "the times' unit with time_format (--time-format)."
+            "the times' unit with time_format (--time-format). If a row is a whole trip, the fixes "
+            "along the way are needed."
         )
     apart_m = np.hypot(*np.diff(cleaning.local_m(fixes, order), axis=0).T)[same]
     reach_m = cleaning.TOP_SPEED_M_S * gap_s + cleaning.JUMP_SLACK_M

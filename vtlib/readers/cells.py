@@ -62,7 +62,9 @@ def shown(value: object, width: int = 60) -> str:
 
 
 def listed(names: Sequence[str], most: int = 15) -> str:
-    return ", ".join(shown(name, 30) for name in names[:most]) + (", ..." if names[most:] else "")
+    """The first few of a user's names, for a message."""
+    first = ", ".join(shown(name, 30) for name in names[:most]) or "nothing"
+    return f"{first}, ..." if names[most:] else first
 
 
 def is_text(cells: pa.Array) -> bool:

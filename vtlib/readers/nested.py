@@ -52,7 +52,7 @@ def json_frames(member: Member, score: Score) -> dict[str, pd.DataFrame]:
 
 def flatten(frame: pd.DataFrame, label: str) -> pd.DataFrame:
     """Give the fields of nested objects columns of their own, as in `location.lat`."""
-    for name in _columns_of(dict, frame):
+    for name in _columns_of(dict, frame.loc[:, ~frame.columns.duplicated(keep=False)]):
         cells = frame[name].reset_index(drop=True).dropna()
         keys = chain.from_iterable(cell for cell in cells if isinstance(cell, dict))
         check_width(label, len(set(keys)))

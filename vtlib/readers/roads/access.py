@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from vtlib.core.roads import notes
 from vtlib.errors import InputError
-from vtlib.readers.cells import NO, is_text, plain, shown
+from vtlib.readers.cells import NO, YES, is_text, plain, shown
 from vtlib.readers.roads.road_table import HIGHWAY, RoadTable, among, first, to_words
 
 # The values of OpenStreetMap's `highway` that make a public street, and those closed to cars.
@@ -26,7 +27,7 @@ _OTHER_OSM_WAYS = ("railway", "waterway", "aerialway", "barrier", "power", "manm
 
 # How other schemas call their classes.
 _CLASS_COLUMN = re.compile(
-    "highway|fclass|(road|way|link|edge|segment|feature|facility|network|transport)?"
+    "highway|fclass|mtfcc.*|(road|way|link|edge|segment|feature|facility|network|transport)?"
     "(sub)?(class|type|kind|category)(name|desc)?"
 )
 _ROAD = re.compile(
@@ -43,6 +44,7 @@ _STREET_SUFFIXES = {"avenue", "boulevard", "drive"}  # Beside these, Trail and P
 _MOST_CLASSES = 50  # A column with more values holds something else.
 # In the US Census's TIGER, roads are S1..., but for walkways, stairs, bike paths and bridle paths.
 _TIGER_NO_ROAD = re.compile(r"s1(710|720|820|830)|[a-rt-z]\d{4}")
+_TIGER_STREET = re.compile(r"s1[124]00")
 
 _USES = ("alloweduses", "allowedmodes", "modes", "allow")
 _FOR_CARS = ("allowauto", "allowcar", "arauto", "drivable", "driveable", "isdrivable")
@@ -95,20 +97,26 @@ def _not_roads(title: str, cells: pa.Array) -> tuple[np.ndarray, bool]:
     That is known by its name, or because it calls most rows some kind of road.
     """
     name = plain(title)
-    if name.startswith("mtfcc"):
-        words = to_words(cells)
-        return among(words, set(filter(_TIGER_NO_ROAD.fullmatch, set(words)))), True
     if _CLASS_COLUMN.fullmatch(name):
         words = to_words(cells)
-        return among(words, set(filter(_names_no_road, set(words)))), True
+        test = _TIGER_NO_ROAD.fullmatch if name.startswith("mtfcc") else _names_no_road
+        return _where(words, test), True
+    if name.startswith("is") and _NO_ROAD.fullmatch(name.removeprefix("is")):
+        return among(to_words(cells), YES), True
     if not is_text(cells) or _ABOUT_A_ROAD.search(name) or not _has_few_values(cells):
         return np.zeros(len(cells), bool), False
     words = to_words(cells)
-    values = set(words)
-    values = set() if values & _STREET_SUFFIXES else values
-    no_road = among(words, set(filter(_NO_ROAD.fullmatch, values)))
-    road = among(words, set(filter(_ROAD.search, values))) & ~no_road
-    return no_road, bool(road.mean() > 0.5)
+    if not _STREET_SUFFIXES.isdisjoint(words):
+        return np.zeros(len(cells), bool), False
+    if _where(words, _TIGER_STREET.fullmatch).mean() > 0.5:
+        return _where(words, _TIGER_NO_ROAD.fullmatch), True
+    no_road = _where(words, lambda value: all(map(_NO_ROAD.fullmatch, value.split("/"))))
+    return no_road, bool((_where(words, _ROAD.search) & ~no_road).mean() > 0.5)
+
+
+def _where(words: np.ndarray, test: Callable[[str], object]) -> np.ndarray:
+    """Which rows pass a test, which is run once for each value."""
+    return among(words, set(filter(test, set(words))))
 
 
 def _has_few_values(cells: pa.Array) -> bool:

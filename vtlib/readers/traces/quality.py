@@ -32,13 +32,22 @@ from vtlib.readers.table import Chunk
 Measures = NDArray[np.float32]
 
 _OF = "(gps|gnss|geo|fix|pos|position|loc|location|point|coords|attributes|properties)"
-_ERROR = "accuracy|acc|error|err|uncertainty|precision|accuracyradius|eph|epe|hpe|ehpe"
-_SATELLITES = "sats?|satellites?|svs?"
+# Speed, height and the like have accuracies too, and each system its own count of satellites.
+_NOT_OF_ANOTHER = (
+    "(?!.*(vert|^vacc|alt|speed|bear|head|course|time|activity|glonass|galileo|beidou))"
+)
+_UNIT = "(in)?(m|meters|metres|ft|cm|mm)"
 _KINDS = {  # By a column's plain name.
-    "error": f"{_OF}*(horizontal|horiz|hor|h)?{_OF}?({_ERROR})(in)?(m|meters|metres|ft|cm|mm)?",
+    "error": (
+        f"{_NOT_OF_ANOTHER}(.*(accuracy|uncertainty|errorradius).*|.*err(or)?{_UNIT}"
+        f"|({_OF}|horizontal|horiz|h)+err(or)?"
+        f"|({_OF}|horizontal|horiz|h)*(acc|precision|eph|epe|hpe|ehpe)({_UNIT})?)"
+    ),
     "dilution": f"{_OF}*[hp]dop",
     "age": f"{_OF}+age(s|sec|seconds)?|ageoffix",
-    "satellites": f"{_OF}*(n|no|nr|num|number)?(of)?({_SATELLITES})(count|num|used|inuse|inview)?",
+    "satellites": (
+        f"{_NOT_OF_ANOTHER}(.*(satellite|sats).*|({_OF}|n|num)*(sat|svs?)(count|num|no)?)"
+    ),
     "stale": f"(is)?{_OF}*(is)?(outdated|stale|frozen|cached|lastknown|old){_OF}*(flag)?",
     "locked": f"(is|has)?({_OF}+(lock|locked|ok|fixed)|fix|located)",
     "source": f"{_OF}*(provider|source)|{_OF}+(type|method|mode)",
@@ -50,6 +59,7 @@ _WORDS |= {"age": "an age above {:.0f} s"}
 _TIMES_THE_BEST = 5  # A poor fix is also this far above the best tenth, whatever the unit.
 _FEWEST_SATELLITES = 3  # Fewer give no position.
 _TOWERS = ("cell", "cellular", "cellid", "cell_id", "tower", "cell_tower", "lbs", "gsm")
+_MEANS_OF_POSITIONING = {"gps", "gnss", "fused", "wifi", "network", "passive", *_TOWERS}
 _NOT_REPORTED = 0.95  # If a mark is on this share of a vehicle's fixes, it is a placeholder.
 
 
@@ -57,6 +67,13 @@ _NOT_REPORTED = 0.95  # If a mark is on this share of a vehicle's fixes, it is a
 def kind_of(title: str) -> str | None:
     """What a column says of a fix's quality, by its name. None if it says nothing."""
     return next((kind for kind, name in _KINDS.items() if re.fullmatch(name, plain(title))), None)
+
+
+def tells_quality(title: str, chunk: Chunk, column: int) -> bool:
+    """Whether a column is one of quality. A `provider` may as well be a company."""
+    if kind_of(title) != "source":
+        return kind_of(title) is not None
+    return any(cell.lower() in _MEANS_OF_POSITIONING for cell in chunk.sample(column))
 
 
 def read_measures(chunk: Chunk, header: Sequence[str]) -> dict[str, Measures]:

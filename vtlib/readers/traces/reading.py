@@ -85,9 +85,7 @@ class Reading:
         layout = self.layout = find_layout(table, chunk, options, self.layout)
         header = tuple(layout.header)
         if not options.vehicle_column and table.row_word != TRACK_POINT:
-            spare = id_columns(chunk, layout)
-            spare = {title: i for title, i in spare.items() if not quality.kind_of(title)}
-            layout = replace(layout, other_ids=spare)
+            layout = replace(layout, other_ids=id_columns(chunk, layout))
         is_new = header not in self.time_columns
         if is_new:  # Files with one header are read alike.
             self.time_columns[header] = self._time_column(table, chunk, layout, options)
@@ -292,7 +290,8 @@ def _titles(chunk: Chunk, layout: Layout) -> list[str]:
 
 def _roles(chunk: Chunk, layout: Layout) -> list[str]:
     """What each column is read as."""
-    roles = {i: "quality" for i, title in enumerate(layout.header) if quality.kind_of(title)}
+    titles = enumerate(layout.header)
+    roles = {i: "quality" for i, title in titles if quality.tells_quality(title, chunk, i)}
     roles |= qualifiers.roles(chunk, layout) | layout.roles()
     return [roles.get(i, NOT_READ) for i in range(len(layout.header or chunk.columns))]
 

@@ -21,6 +21,7 @@ from vtlib.readers.traces import names
 from vtlib.readers.traces.labels import Labels
 from vtlib.readers.traces.layout import ON_OR_OFF, Layout
 from vtlib.readers.traces.options import PLACES, option
+from vtlib.readers.traces.quality import tells_quality
 from vtlib.readers.traces.steps import steps_of
 
 SHARED_FOR_SURE = 0.25  # Of an id's fixes, the share that are jumps. Bad GPS makes far fewer.
@@ -48,7 +49,7 @@ def id_columns(chunk: Chunk, layout: Layout) -> dict[str, int]:
 def _may_hold_ids(title: str, chunk: Chunk, column: int) -> bool:
     if names.is_named(title, names.VEHICLE) or names.ORGANISATION.search(plain(title)):
         return True
-    if names.NOT_A_VEHICLE.search(plain(title)):
+    if names.NOT_A_VEHICLE.search(plain(title)) or tells_quality(title, chunk, column):
         return False
     first = chunk.sample(column)
     by_name_or_words = names.like_id(title) or any(cell[0].isalpha() for cell in first)
@@ -187,7 +188,10 @@ class VehicleChoice:
             return
         # Like fleets, its values each hold several ids, and few ids are in more than one.
         like_fleets = n_values < n_ids < n_pairs < 1.5 * n_ids and self._lasts(other)
-        like_vehicles = n_ids == 1 and names.like_id(title)
+        stands_in = self.ids.matching(_PLACEHOLDER) & (n_parts > 1)
+        like_vehicles = (n_ids == 1 and names.like_id(title)) or (
+            self.ids.share(stands_in) > 0.5 and self._lasts(other)
+        )
         if n_pairs > n_ids and (_is_organisation(title) or like_fleets or like_vehicles):
             example = shown(self.ids.values[int(n_parts.argmax())])
             self.warnings.append(
