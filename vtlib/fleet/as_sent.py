@@ -157,7 +157,8 @@ class AsSent(Chain):
 
     def _disclosed(self, trips: Trips) -> np.ndarray:
         """At each slot, what was disclosed with the report nearest in time."""
-        trips, time_s, found = self._around_slots(trips), trips.time_s, {}
+        trips, time_s = self._around_slots(trips), trips.time_s
+        found: dict[int, np.ndarray] = {}
         for vehicle, slots in trips.slots_by_vehicle():
             sent = on_the_map(self._through_gates(trips.tracks[vehicle]), self.roads)
             each = self.mechanism._disclosed(sent.to_trips(self.roads, trips.interval_s))

@@ -59,9 +59,10 @@ def _made(link: Link, load: Any, steps: int | None) -> Iterator[Attack]:
         kind = user_files.member_of(load(link.file.resolve()), link.name, Attack, or_function=False)
     else:
         kind = names.ATTACKS[link.name]
-        implied = {"smoother-live": {"live": True}, "vehitrack": {"steps": steps}}.get(
-            link.name, {}
-        )
+        if link.name == "smoother-live":
+            implied["live"] = True
+        if link.name == "vehitrack":
+            implied["steps"] = steps
     for values in link.settings():
         try:
             inspect.signature(kind).bind(**implied | values)

@@ -56,7 +56,7 @@ def _mismatch(mechanism: Any, rows: RowMemo) -> str:
     reports = mechanism.obfuscate(truth, rng)
     likelihood, sent = rows(reports.node), np.flatnonzero(reports.sent)
     ranks = []
-    for slot in sent:
+    for slot in sent.tolist():
         nodes, chance = likelihood.at(slot)
         if (is_true := nodes == truth.node[slot]).any():
             east, north = (roads.xy_km[nodes] - roads.xy_km[reports.node[slot]]).T
