@@ -1,10 +1,10 @@
 # Every notebook on a small simulated city, with short training. It needs no data.
 study: demo
 blocks: 24
-n_vehicles: 60
-trips_per_vehicle: 15
+n_vehicles: 80  # An eighth are targets, and a verdict takes ten.
+trips_per_vehicle: 12
 interval_s: 10  # Drives are short here, and Figure 9 needs trips of 40 reports.
-n_targets: 40  # Of ten vehicles, the fewest that give verdicts.
+n_targets: 30
 seed: 0
 vehitrack_steps: 300
 predictor_steps: 200

@@ -20,6 +20,7 @@ QUOTED = " ".join(re.findall("`(.*?)`", PAGES) + re.findall(r"\.(\w+)", MANUAL["
 LISTED = set(re.findall(r"\w+", QUOTED))
 OTHERS = (str, list, dict, Path, np.ndarray, np.random.Generator, pd.DataFrame, pd.Series)
 OTHERS += (Styler, plt.Axes, plt.Figure, sns.FacetGrid, torch.Tensor, torch.optim.Adam)
+OTHERS += (torch.nn.Embedding(1, 1),)
 FOREIGN = {name for kind in OTHERS for name in dir(kind)}
 
 
