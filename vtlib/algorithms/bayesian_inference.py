@@ -66,7 +66,8 @@ def predict(graph: Graph, possible: ArrayLike, limit_s: float, period: int = 0) 
     Returns
     -------
     (n,) int array
-        The nodes within `limit_s` of any possible node. Those are among them, as it may have stood.
+        The nodes within `limit_s` of any possible node. They include the possible nodes
+        themselves, because the vehicle may have stood still.
     """
     sources = np.asarray(possible, np.int32).ravel()
     time_s = graph.time_s[period]
@@ -170,6 +171,7 @@ def observe(matrix: Any, reports: Sequence[ArrayLike]) -> Observations:
         matrix = nonnegative_array(matrix, "matrix", (None, None))
     columns = sparse.csc_array(matrix, dtype=float, copy=True)
     columns.sum_duplicates()
+    columns.eliminate_zeros()
     n_nodes = columns.shape[0]
     if columns.shape[1] != n_nodes or not ((columns.data >= 0) & (columns.data < np.inf)).all():
         raise InputError("matrix must hold probabilities, with a row and a column for each node.")
@@ -203,7 +205,7 @@ class PossibleSets(NamedTuple):
     node : (entries,) int array
         Each entry's node.
     posterior : (entries,) float array
-        Its p(x | y_n). A slot's sum to less than 1 by what the threshold cut off.
+        Its p(x | y_n). Those of a slot sum to 1, less what the threshold cut off.
     estimate : (slots,) int array
         The node of highest posterior.
     restarted : (slots,) bool array

@@ -98,9 +98,10 @@ def decode(
     for stretch in range(len(offsets) - 1):  # np.diff would take seconds to compile.
         longest = max(longest, offsets[stretch + 1] - offsets[stretch])
     most_pushes = len(turns.onto) + 2 * MAX_CANDIDATES
+    trellis = np.empty(longest * MAX_CANDIDATES, _CANDIDATE)
     scratch = _Scratch(
         np.zeros(MAX_CANDIDATES, _CANDIDATE),
-        np.empty(longest * MAX_CANDIDATES, _CANDIDATE),
+        trellis,
         np.zeros(len(turns.edges), _LABEL),
         np.empty(most_pushes),
         np.empty(most_pushes, np.uint32),
@@ -115,10 +116,10 @@ def decode(
         paths = _forward(pieces, grid, turns, scratch, time_s, xy_m, begin, stop, starts, chosen)
         for fix in range(stop - 1, begin, -1):  # Follow the back pointers.
             if not starts[fix]:
-                chosen[fix - 1] = scratch.trellis[chosen[fix]].origin
+                chosen[fix - 1] = trellis[chosen[fix]].origin
         legs = grown(legs, n_legs + len(paths) + 2 * (stop - begin))
         for fix in range(begin, stop):
-            best = scratch.trellis[chosen[fix]]
+            best = trellis[chosen[fix]]
             fix_place[fix] = best.edge + min(max(best.share, EDGE_MARGIN), 1 - EDGE_MARGIN)
             n_legs = _add_legs(legs, n_legs, best, paths, fix_place, fix, starts[fix])
             leg_of[fix] = n_legs - 1
@@ -146,7 +147,7 @@ def _forward(
     cheapest row in `chosen`. It returns the edges to which the candidates' `path` points.
     """
     candidates, trellis, labels, _, _ = scratch
-    paths = np.empty(1024, np.int32)
+    edges, paths = turns.edges, np.empty(1024, np.int32)
     zero: Any = np.int64(0)
     first, end = zero, zero  # The last fix's rows of the trellis.
     n_paths, cell, last_scale_m = zero, zero, 1.0
@@ -156,7 +157,7 @@ def _forward(
         scale_m = SCALE_M + SCALE_M_PER_S * gap_s
         beam_m = min(BEAM * scale_m, BEAM_M)
         weight_m = scale_m * (1.0 if begin < fix < stop - 1 else END_WEIGHT)
-        count, cell = _find_candidates(pieces, grid, turns, x_m, y_m, cell, weight_m, candidates)
+        count, cell = _find_candidates(pieces, grid, edges, x_m, y_m, cell, weight_m, candidates)
 
         best_m = UNREACHED
         if fix > begin:
@@ -200,7 +201,7 @@ def _forward(
 def _find_candidates(
     pieces: Pieces,
     grid: Grid,
-    turns: Turns,
+    edges: np.ndarray,
     x_m: float,
     y_m: float,
     cell: int,
@@ -220,7 +221,7 @@ def _find_candidates(
             edge, off_m = unsigned(pieces.edge[piece]), np.sqrt(squared)
             share = min(max(pieces.place[piece] - edge + along * pieces.share[piece], 0.0), 1.0)
             count = _insert(candidates, count, edge, share, off_m)
-            twin = turns.edges[edge].twin
+            twin = edges[edge].twin
             if twin != edge:  # The grid holds one direction of a street.
                 count = _insert(candidates, count, twin, 1 - share, off_m)
             reach_m = min(reach_m, off_m + CANDIDATE_SPREAD_M)
@@ -354,7 +355,7 @@ def _step(
     return best_m
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, forceinline=True)
 def _add_legs(
     legs: np.ndarray,
     n_legs: int,
