@@ -53,11 +53,8 @@ class _Page:
                 self.echo("")
 
     def say(self, text: str) -> None:
-        indents = {"initial_indent": "  ", "subsequent_indent": "    "}
-        lines = textwrap.TextWrapper(
-            _WIDTH, **indents, break_long_words=False, break_on_hyphens=False
-        )
-        self.echo(lines.fill(text))
+        lines = textwrap.wrap(text, _WIDTH - 4, break_long_words=False, break_on_hyphens=False)
+        self.echo("  " + "\n    ".join(lines))
 
     def columns(self, roles: Mapping[str, str]) -> None:
         self.say("Columns:")

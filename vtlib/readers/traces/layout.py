@@ -328,7 +328,8 @@ class _Header:
                 f"({listed(places)}). Traces need the fixes along the way, a row for each. To "
                 "audit this table, give the fixes as traces, and it as released (--released)."
             )
-        ids, layouts = self._ids(row_is_fix=True), []
+        ids = self._ids(row_is_fix=True)
+        layouts: list[Layout] = []
         for end, place in zip(ends, places, strict=True):
             time = end.get("time", end.get("date"))
             if time is None and layouts:

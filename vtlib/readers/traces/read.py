@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -26,7 +26,7 @@ from vtlib.readers.traces.sources import TRACE_SUFFIXES, trace_tables
 from vtlib.readers.traces.times import check_time_options
 
 PathLike = str | os.PathLike[str]
-Source = PathLike | Sequence[PathLike] | pd.DataFrame
+Source: TypeAlias = PathLike | Sequence[PathLike] | pd.DataFrame
 _SET_ASIDE = "files set aside by their name, such as _old.csv"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
@@ -44,6 +44,7 @@ class Reading:
     dropped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    encoding_doubts: list[str] = field(default_factory=list)  # One a file.
     columns: dict[str, str] = field(default_factory=dict)  # What each is read as, by name.
     batches: list[Batch] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)  # The file of each batch.
@@ -78,7 +79,7 @@ class Reading:
         ids = pa.concat_arrays([batch.vehicle.values for batch in batches])
         check_id_lengths(ids, table.label)
         if member is not None:
-            self.warnings += doubts.garbled_ids(ids, member, options.encoding)
+            self.encoding_doubts += doubts.garbled_ids(ids, member, options.encoding)
         self.is_protected[table.label] = bool(_PSEUDONYM.fullmatch(ids[0].as_py()))
 
     def _layout_of(self, table: Table, chunk: Chunk, options: Options) -> Layout:
@@ -118,14 +119,15 @@ class Reading:
         if not self.n_fixes:
             raise self._nothing_usable()
         self._check_for_protected_files()
-        settle_order([batch.stamps for batch in self.batches])
+        stamps = [batch.stamps for batch in self.batches]
+        settle_order(stamps)
         notes, warnings = name_vehicles(self.unnamed, self.options.vehicle_column)
         self.notes += notes
         self.warnings += warnings
         self.unnamed.clear()
 
-        time_s, local = self._take("seconds", of_stamps=True), self._take("local", of_stamps=True)
-        lat, lon, fare = self._take("lat"), self._take("lon"), self._take("fare")
+        time_s, local = _take_all(stamps, "seconds"), _take_all(stamps, "local")
+        lat, lon, fare = (_take_all(self.batches, name) for name in ("lat", "lon", "fare"))
         ids = self._vehicles(time_s, lat, lon)
         unusable = {"fixes without a vehicle id": ids.blank[ids.codes]}
         unusable |= self._to_utc(time_s, local, ids.codes)
@@ -151,21 +153,14 @@ class Reading:
         self._review(fixes)
         return replace(fixes, notes=(*self.notes, *self.warnings)), self._all_other_cells(keep)
 
-    def _take(self, name: str, of_stamps: bool = False) -> np.ndarray:
-        """One array of all batches, which then let go of it: the input may fill the memory."""
-        owners = [batch.stamps if of_stamps else batch for batch in self.batches]
-        joined = np.concatenate([getattr(owner, name) for owner in owners])
-        for owner in owners:
-            setattr(owner, name, None)
-        return joined
-
-    def _labels(self, of: Callable[[Batch], Labels | None]) -> Labels:
-        """A column of ids over all batches. It is blank in those that lack it."""
-        parts = [of(batch) or Labels.repeat("", len(batch)) for batch in self.batches]
-        return Labels.concatenate(parts).compact()
+    def _labels(self, parts: Sequence[Labels | None]) -> Labels:
+        """A column of ids from each batch's part of it. It is blank in those that have none."""
+        pairs = zip(parts, self.batches, strict=True)
+        filled = [part or Labels.repeat("", len(batch)) for part, batch in pairs]
+        return Labels.concatenate(filled).compact()
 
     def _vehicles(self, time_s: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Labels:
-        ids = self._labels(lambda batch: batch.vehicle).one_spelling()
+        ids = self._labels([batch.vehicle for batch in self.batches]).one_spelling()
         titles = [title for title, role in self.columns.items() if role == "vehicle"]
         if not titles:
             return ids
@@ -188,10 +183,7 @@ class Reading:
     def _other_ids(self) -> dict[str, Labels]:
         """The further columns of ids and, among several files, each fix's file and folder."""
         titles = dict.fromkeys(title for batch in self.batches for title in batch.other_ids)
-        found = {
-            title: self._labels(lambda batch, title=title: batch.other_ids.get(title))  # type: ignore[misc]
-            for title in titles
-        }
+        found = {t: self._labels([b.other_ids.get(t) for b in self.batches]) for t in titles}
         paths, sizes = list(map(PurePath, self.paths)), list(map(len, self.batches))
         places = {"folder": [p.parent.name for p in paths], "file": [p.stem for p in paths]}
         for place, names in places.items():
@@ -236,7 +228,7 @@ class Reading:
     def _pseudonyms(self, keep: np.ndarray | slice, vehicle: np.ndarray) -> np.ndarray | None:
         if all(batch.pseudonym is None for batch in self.batches):
             return None
-        names = self._labels(lambda batch: batch.pseudonym)[keep].compact()
+        names = self._labels([batch.pseudonym for batch in self.batches])[keep].compact()
         has_blank = int(names.values[0].as_py() == "")  # It comes first in the order.
         codes = names.codes - has_blank
         # A fix without a pseudonym hides nothing: its vehicle can be followed.
@@ -258,6 +250,7 @@ class Reading:
 
     def _review(self, fixes: Fixes) -> None:
         doubts.check_clocks(fixes, self.label)
+        self.warnings += self.encoding_doubts[:1]
         self.warnings += doubts.large_loss(fixes, self.label)
         if not self.options.fare_column:
             self.warnings += doubts.restless_fares(fixes, self.label)
@@ -267,9 +260,6 @@ class Reading:
                 "1970. If they span more, add a column called date and leave out "
                 f"{option('time_format')}."
             )
-        # Each of a thousand files may give the same warning under its own name.
-        by_text = {text.partition(": ")[2] or text: text for text in reversed(self.warnings)}
-        self.warnings = [text for text in self.warnings if text in by_text.values()]
 
     def _nothing_usable(self) -> InputError:
         causes = "".join(f"; {cause}: {n:,}" for cause, n in (+self.dropped).items())
@@ -277,6 +267,14 @@ class Reading:
             f"{self.label} holds no usable fix{causes}. "
             "Give rows with a vehicle, time, latitude and longitude."
         )
+
+
+def _take_all(owners: Sequence[object], name: str) -> np.ndarray:
+    """Join an array that each owner has, and make them let go of it: memory may be short."""
+    joined = np.concatenate([getattr(owner, name) for owner in owners])
+    for owner in owners:
+        setattr(owner, name, None)
+    return joined
 
 
 def _titles(chunk: Chunk, layout: Layout) -> list[str]:

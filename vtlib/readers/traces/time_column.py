@@ -71,7 +71,7 @@ def choose_time(table: Table, chunk: Chunk, layout: Layout, options: Options) ->
         return choice
     head = Chunk([cells[:_SAMPLE_ROWS] for cells in chunk.columns], chunk.first_row)
     best, *others = _clocks(table, head, layout, options, rivals)
-    doubts = {}
+    doubts: dict[str, str] = {}
     for rival in others:
         if fault := _fault(best, rival):
             choice.column = rival.column
