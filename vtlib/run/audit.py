@@ -135,7 +135,7 @@ class Audit:
         if not names:
             return None
         trips, mechanisms = self._trips, self._distinct(mechanisms, BASELINE)
-        options = self._running | {
+        options: dict[str, Any] = self._running | {
             "radius_km": self.params.risk_radius_km,
             "send_parked": self.params.send_parked,
         }

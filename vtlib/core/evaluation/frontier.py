@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from vtlib.core.evaluation.measures import Estimate
 from vtlib.core.evaluation.results import SETTING
@@ -203,5 +202,5 @@ def at_loss(curve: pd.DataFrame, loss: float | Estimate, column: str = "eie_km")
     return no_interval if np.isnan(draws).mean() > _MOST_MISSING else Estimate(value, draws)
 
 
-def _interpolate(x: float, known_x: ArrayLike, known_y: ArrayLike) -> float:
+def _interpolate(x: float, known_x: np.ndarray, known_y: np.ndarray) -> float:
     return float(np.interp(x, known_x, known_y, left=np.nan, right=np.nan))

@@ -47,7 +47,13 @@ class Conclusions:
 
     @property
     def warnings(self) -> list[str]:
-        return [*wording.warnings(self.judgement), *self.facts.warnings]
+        said = [*wording.warnings(self.judgement), *self.facts.warnings]
+        if self.facts.send_parked is None:  # Only earlier releases did not record it.
+            said.append(
+                "An earlier vtlib made these measurements. Its attacks were weaker, and it did not "
+                "attack the rows that vtlib protect now sends. Run the audit again."
+            )
+        return said
 
     def to_json(self) -> dict[str, Any]:
         """The content of verdict.json. docs/report.md describes it."""

@@ -284,6 +284,12 @@ def untested(setting: SettingVerdict) -> list[str]:
         if verdict.is_untested and verdict.row:
             why = _REASONS[Reason.FAILS_UNPROTECTED] if verdict.is_measured else reason(verdict)
             said.append(f"The data cannot show the risk {verdict.risk}. {why}")
+    return said + untested_attacks(setting)
+
+
+def untested_attacks(setting: SettingVerdict) -> list[str]:
+    """The attacks that were not tried on one setting, or not checked."""
+    said = []
     if any(verdict.risk == "rejoined" and verdict.is_measured for verdict in setting.risks):
         said.append(
             "No attacker rejoins the pseudonyms first, or links them by a driver's usual routes. "

@@ -119,7 +119,9 @@ def map_of_one_trip(
 
 def points_km(points: Sequence[list[int] | None]) -> np.ndarray:
     """The inverse of `metres`."""
-    return np.array([point or [np.nan, np.nan] for point in points], float) / 1000
+    return (
+        np.array([(np.nan, np.nan) if point is None else point for point in points], float) / 1000
+    )
 
 
 def street_pieces_km(street_lines: Sequence[list[int]]) -> np.ndarray:

@@ -104,6 +104,7 @@ def test_the_last_releases_folder_is_redrawn_by_todays_judge(tmp_path):
     verdict, markup = (json.loads((out / "verdict.json").read_text()), out / "report.html")
     assert not verdict["met"] and verdict["limits"]["min_error_km"] == 0.05
     assert verdict["settings"][0]["risks"]["home"]["share"] == 1
+    assert "Run the audit again" in verdict["warnings"][-1]
     assert "<script" not in markup.read_text("utf-8") and "by 400 m" in markup.read_text("utf-8")
     assert "round (decimals=4)" in (out / "map.html").read_text("utf-8")
 

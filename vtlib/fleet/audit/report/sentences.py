@@ -68,6 +68,7 @@ def answer(conclusions: Conclusions) -> list[str]:
         *conclusions.untested_columns,
         f"Tracking: {subject.tracking}. {best_attack(subject)}",
         *(wording.risk_line(verdict) for verdict in subject.risks if verdict.row),
+        *wording.untested_attacks(subject),
         *conclusions.facts.searches,
         *(f"Warning: {warning}" for warning in wording.warnings(judgement)),
         f"Result: {result(conclusions)}.",
@@ -123,13 +124,13 @@ def service(row: Row) -> list[str]:
     said = [f"The service's estimate of a driving distance is off by {loss} on average."]
     if pd.notna(loss_s := row["utility_loss_s"]):
         said.append(f"That of a driving time is off by {seconds(loss_s)}.")
-    if pd.notna(delay_s := row.get("dispatch_delay_s")):
+    if pd.notna(delay_s := row.get("dispatch_delay_s", math.nan)):
         said.append(
             f"Sending the vehicle that looks nearest delays a pick-up by {seconds(delay_s)}."
         )
     if row.get("sent_share", 1) < 1:
         said.append(f"It receives {percent(row['sent_share'])} of the positions.")
-    if pd.notna(filtered_km := row.get("filtered_loss_km")):
+    if pd.notna(filtered_km := row.get("filtered_loss_km", math.nan)):
         gain = "gains nothing"
         if filtered_km < row["utility_loss_km"] and distance(filtered_km) != loss:
             gain = f"cuts the error of a distance to {distance(filtered_km)}"
@@ -146,7 +147,7 @@ def promise(row: Row) -> str:
         f"Under {named(row)}, one report can shift the odds between two places 100 m apart by a "
         f"factor of {_odds(eps_per_km)}."
     )
-    if pd.notna(trip_eps_per_km := row.get("shift_eps_per_km")):
+    if pd.notna(trip_eps_per_km := row.get("shift_eps_per_km", math.nan)):
         said += f" Between two ten-minute trips 100 m apart, it is {_odds(trip_eps_per_km)}."
     return said
 
