@@ -49,7 +49,7 @@ def test_the_tour_shows_its_figures_and_computes_its_findings(tmp_path):
         NOTEBOOKS / "00_tour.ipynb", tmp_path, eps_per_km=4, defence="less-often"
     )
     assert n_figures == 5
-    assert "At ε = 4 per km" in findings and "`less-often` has no verdict" in findings
+    assert "at ε = 4 per km" in findings and "`less-often` has no verdict" in findings
 
 
 def test_the_sweep_takes_ones_own_mechanism_in_one_edit_and_further_specs(tmp_path):
