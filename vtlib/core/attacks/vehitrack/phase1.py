@@ -126,7 +126,7 @@ class VehiTrack1(Attack):
         limit_s, hours = self.slack * reports.interval_s, hour_of(reports.time_s)
         steps: list[Step] = []
         for slot, is_first in enumerate(reports.step == 0):
-            before = [] if is_first else steps[-1].surviving
+            before = np.empty(0, np.int32) if is_first else steps[-1].surviving
             steps.append(
                 Step(
                     range=_obfuscation_range(*likelihood.at(slot)),
