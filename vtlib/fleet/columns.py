@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from vtlib.core.ragged import groups
+from vtlib.algorithms.ragged import groups
 from vtlib.core.roads.geo import centre_of, to_plane_km
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.stops import PLACE_KM, STOP_S, Home, home_of, trip_ends

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from vtlib.core.ragged import offsets_of, owners
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.core.roads.geo import centre_of, haversine_km, to_plane_km
 from vtlib.core.traces.tracks import Tracks, times_of
 from vtlib.errors import InputError

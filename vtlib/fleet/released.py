@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import groups
 from vtlib.core.cache import digest
 from vtlib.core.mechanisms.anonymiser import Anonymiser
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.learned import remembered
-from vtlib.core.ragged import groups
 from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.tracks import Tracks, new_track

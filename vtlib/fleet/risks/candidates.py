@@ -7,7 +7,7 @@ import numpy as np
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.events import START, STOP
 from vtlib.fleet.risks.net import log_km, stacked
-from vtlib.fleet.risks.reports import apart_km
+from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.segments import FORMS, STAY, Segmentation
 from vtlib.fleet.risks.sites import OFF_ROAD_KM, Sites, by_road_km
 
@@ -96,12 +96,24 @@ class Candidates(NamedTuple):
         return Candidates(*(array[rows, columns] for array in self))
 
 
+Scored = tuple[Candidates, np.ndarray]  # With some numbers for each.
+
+
 def naive_km(segmentation: Segmentation, segments: np.ndarray, kind: int) -> np.ndarray:
     """The answer without roads or history: the middle of a stay, or the path beside a gap."""
     if kind == STOP:
         return segments["xy_km"]
     beside_km = segmentation.path_km[segments["last" if kind == START else "first"]]
     return np.where((segments["form"] == STAY)[:, None], segments["xy_km"], beside_km)
+
+
+def both_sides_km(reports: ReportIndex, segments: np.ndarray) -> np.ndarray:
+    """Halfway from a stay's middle to the report that ends it.
+
+    Noise that drifts is the same throughout an arrival, and is fresh after a long silence. Then
+    that one report is worth as much as all the others.
+    """
+    return (segments["xy_km"] + reports.xy_km[segments["last"]]) / 2
 
 
 def candidates_of(
@@ -160,6 +172,7 @@ def features_of(
         *(reports.xy_km[at] for at in (earlier, first, last, later)),
         *(path_km[at] for at in (first, last)),
         segments["xy_km"],
+        both_sides_km(segmentation.reports, segments),
         np.where(has_stay[:, None], stay["xy_km"], segments["xy_km"]),
     ]
     nodes = sites.node[candidates.site]

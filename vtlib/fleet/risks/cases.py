@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.core.ragged import groups
+from vtlib.algorithms.ragged import groups
 from vtlib.fleet.risks.events import NO_HOME, NO_STOP, NO_TRIP, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.linking import LinkingAttack

@@ -3,28 +3,31 @@
 A new pseudonym hides nothing here: someone sets out from the same door every morning.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from vtlib.fleet.risks.candidates import Search
-from vtlib.fleet.risks.events import KINDS
+from vtlib.fleet.risks.candidates import Candidates, Scored, Search
+from vtlib.fleet.risks.events import KINDS, START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.net import Net, fit_yes_or_no, stacked
+from vtlib.fleet.risks.net import Net, fit_yes_or_no, log_shares, stacked
 from vtlib.fleet.risks.reports import apart_km
 from vtlib.fleet.risks.sampling import DAY_S, HOUR_S
 from vtlib.fleet.risks.segments import OPENING, STAY, Segmentation
 from vtlib.fleet.risks.sites import Sites, cells_of
-from vtlib.fleet.risks.visits import SAME_PLACE_KM, may_be_visits
+from vtlib.fleet.risks.visits import SAME_PLACE_KM, best_point_km, by_site, may_be_visits
 
 MOST_SCORED = 200_000  # Visits.
 PARTS_OF_DAY = 8
 MOST_POOLED = 5000  # Of those, the most homelike.
 EM_STEPS = 6  # More would fit the visits' shared errors.
-LEAST_DENSITY = 1e-6
+LEAST_WEIGHT = 1e-6
+UNVISITED = 0.05  # The visits that a site is granted without any.
+HOMELIKE_POWER = 3  # To be sure of a home, being at home matters more than being well placed.
 CELLS_A_RADIUS = 9
 
 
@@ -67,24 +70,77 @@ class HomeClassifier(NamedTuple):
         return visits, expit(log_odds.astype(float))
 
 
-def most_homelike(homelike: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
-    """The visits that are worth placing. None of the vehicles may be left out for the cost."""
-    order = np.argsort(-homelike, kind="stable")
-    _, each_vehicles_best = np.unique(vehicle[order], return_index=True)
-    return np.union1d(order[:MOST_POOLED], order[each_vehicles_best])
+class VisitPool:
+    """Everyone's visits, placed together. People return to places, under whatever pseudonym.
 
-
-def home_density(likelihood: csr_array, homelike: np.ndarray) -> np.ndarray:
-    """How many of the visits home were to each site, given their (visits, sites) likelihoods.
-
-    This is EM for a mixture's weights. Each visit alone leaves a blur or an arc of a circle, and
-    the weight gathers where those of many visits meet.
+    Parameters
+    ----------
+    visits, homelike
+        From `HomeClassifier.score`.
+    score
+        Given segments and a kind of event: their candidates, with the logs of each one's
+        probability and likelihood.
     """
-    density = np.ones(likelihood.shape[1])
+
+    def __init__(
+        self,
+        visits: np.ndarray,
+        homelike: np.ndarray,
+        score: Callable[[np.ndarray, int], Scored],
+        n_sites: int,
+    ) -> None:
+        self.visits, self.homelike, self._score = visits, homelike, score
+        self._ranked = np.argsort(-homelike, kind="stable")
+        self._pooled, self._parts = self._scored(self._ranked[:MOST_POOLED])
+        likelihoods = [by_site(candidates, logs[1], n_sites) for candidates, logs in self._parts]
+        likelihood = vstack(likelihoods, format="csr")
+        self._visited = mixture_weights(likelihood, np.ones(len(self._pooled)))
+        self._lived_in = mixture_weights(likelihood, homelike[self._pooled])
+
+    def _scored(self, numbers: np.ndarray) -> tuple[np.ndarray, list[Scored]]:
+        """These visits in a new order, and their scores: first the openings, which are starts."""
+        is_opening = self.visits["form"][numbers] == OPENING
+        openings, others = numbers[is_opening], numbers[~is_opening]
+        parts = [self._score(self.visits[openings], START), self._score(self.visits[others], STOP)]
+        return np.r_[openings, others], parts
+
+    def log_prior(self, candidates: Candidates) -> np.ndarray:
+        """The log of how often anyone visits each candidate.
+
+        A trip under a new pseudonym starts where some other pseudonym fell silent.
+        """
+        return np.log(self._visited[candidates.site] + UNVISITED)
+
+    def homes(self, vehicle: np.ndarray, radius_km: float) -> tuple[np.ndarray, ...]:
+        """Some visits' numbers, where each was if it was a home, and how sure that is.
+
+        The `vehicle` of each visit only ensures that none is left out for the cost.
+        """
+        _, each_vehicles_best = np.unique(vehicle[self._ranked], return_index=True)
+        left_out, more = self._scored(np.setdiff1d(self._ranked[each_vehicles_best], self._pooled))
+        home_km, within_radius = [], []
+        for candidates, (log_share, _) in self._parts + more:
+            scores = log_share + np.log(self._lived_in[candidates.site])
+            chances = np.exp(log_shares(scores, candidates.valid))
+            home_km.append(best_point_km(candidates.xy_km, chances, radius_km))
+            inside = apart_km(candidates.xy_km, home_km[-1][:, None]) <= radius_km
+            within_radius.append((chances * inside).sum(axis=1))
+        numbers = np.r_[self._pooled, left_out]
+        sureness = self.homelike[numbers] ** HOMELIKE_POWER * np.concatenate(within_radius)
+        return numbers, np.concatenate(home_km), sureness
+
+
+def mixture_weights(likelihood: csr_array, counts: np.ndarray) -> np.ndarray:
+    """How many visits were to each site, from their (visits, sites) likelihoods, by EM.
+
+    Each visit alone leaves a blur, or an arc of a circle. The weight gathers where those of many
+    visits meet. `counts` says how much each visit counts.
+    """
+    weights = np.ones(likelihood.shape[1])
     for _ in range(EM_STEPS):
-        explained = likelihood @ density + LEAST_DENSITY
-        density = density * (likelihood.T @ (homelike / explained)) + LEAST_DENSITY
-    return density
+        explained = likelihood @ weights + LEAST_WEIGHT
+        weights = weights * (likelihood.T @ (counts / explained)) + LEAST_WEIGHT
+    return weights
 
 
 def _visits(segmentation: Segmentation) -> np.ndarray:

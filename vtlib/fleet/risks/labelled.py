@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from vtlib.algorithms.ragged import groups
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.ragged import groups
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.tracks import PARKED, Tracks, nearest_in_time
 from vtlib.core.traces.trips import Trips
@@ -39,8 +39,12 @@ class LabelledReports:
         """Run a fitted mechanism on these real fixes, which may be parts of longer tracks."""
         reports, key = mechanism._release(replace(like, tracks=tracks), rng)
         sent, centre = reports.tracks, like.roads.centre
+        for rows in sent.values():  # An attacker knows how late or early the stamps usually are.
+            rows["time_s"] -= mechanism._lag_s
         if isinstance(mechanism, Released):  # A file gives all its rows, whatever is asked.
-            sent = {p: _during(sent[p], tracks[key[p]], mechanism._lag_s) for p in sent}
+            sent = {
+                pseudonym: _during(sent[pseudonym], tracks[key[pseudonym]]) for pseudonym in sent
+            }
         sent = {pseudonym: rows for pseudonym, rows in sent.items() if len(rows)}
         number = {name: i for i, name in enumerate(tracks)}
         vehicle = np.array([number[key[pseudonym]] for pseudonym in sent], int)
@@ -153,9 +157,7 @@ class LabelledReports:
         return float(min(PROCESS_NOISES[::-1], key=error_km))
 
 
-def _during(rows: np.ndarray, track: np.ndarray, lag_s: float) -> np.ndarray:
-    """A file's rows at their true times, in the period of this track."""
-    rows = rows.copy()
-    rows["time_s"] -= lag_s
+def _during(rows: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """A file's rows in the period of this track."""
     first, end = np.searchsorted(rows["time_s"], track["time_s"][[0, -1]] + [-1, 1])
     return rows[first:end]

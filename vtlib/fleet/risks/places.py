@@ -5,32 +5,31 @@ history. Then it adds the tracker's beliefs, and the other visits under the same
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.sparse import vstack
 
+from vtlib.algorithms.ragged import groups
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.ragged import groups
 from vtlib.core.traces.stops import STOP_S
 from vtlib.fleet.risks.candidates import (
     Candidates,
+    Scored,
     Search,
     candidates_of,
     features_of,
     naive_km,
 )
 from vtlib.fleet.risks.events import END, KINDS, START, STOP
-from vtlib.fleet.risks.homes import HomeClassifier, home_density, most_homelike
+from vtlib.fleet.risks.homes import HomeClassifier, VisitPool
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.net import Net, fit_choice, log_shares
 from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.sampling import Budget, Sample, sample_events
 from vtlib.fleet.risks.segments import (
     MOVING,
-    OPENING,
     STAY,
     Segmentation,
     StayDetector,
@@ -43,7 +42,6 @@ from vtlib.fleet.risks.visits import (
     ByVisits,
     RepeatVisits,
     best_point_km,
-    by_site,
     longest_visits,
 )
 
@@ -54,20 +52,21 @@ LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
 CLOSE_KM = 0.15  # Beyond the sites' spacing: a candidate further off is no right answer.
 SEGMENTS_AT_ONCE = 500
 NEAREST = 12  # The candidates whose mean popularity stands in for that of all.
-# A candidate's score is a weighted sum of four logs: the network's probability, the tracker's
-# belief at the event's own end of the segment and at the other, and the prior from repeat visits.
+# A candidate's score is a weighted sum of five logs: the network's probability, the tracker's
+# belief at the event's own end of the segment and at the other, and the priors from the
+# pseudonym's own visits and from everyone's.
 # The weights are learned for each of three sorts of segment, and drawn towards these.
-PRIOR_WEIGHTS, PRIOR_STRENGTH = np.array([1.0, 0.2, 0.0, 0.3]), 2
+PRIOR_WEIGHTS, PRIOR_STRENGTH = np.array([1.0, 0.2, 0.0, 0.3, 0.3]), 2
 ON_THE_WAY, REPORTED_STAY, SILENCE = SORTS = range(3)
 LEAST_BELIEF, LEAST_LOG_SHARE = 1e-3, -30  # No one term rules a candidate out.
-HOMELIKE_POWER = 3  # To be sure of a home, being at home matters more than being well placed.
 
 # A home is estimated from one pseudonym's visits, or by pooling those of all.
 HomeMethod = ByVisits | Literal["pooling"]
 BY_VISITS = [
-    ByVisits(p, estimate) for p in (0.3, 0.0) for estimate in ("site", "visits", "followed")
+    ByVisits(power, estimate)
+    for power in (0.3, 1.0, 0.0)
+    for estimate in ("site", "visits", "followed", "reports")
 ]
-Scored = tuple[Candidates, np.ndarray]
 Examples = tuple[np.ndarray, np.ndarray]  # Segments, and the true place of each.
 
 
@@ -228,8 +227,8 @@ class PlaceGuesses:
     @cached_property
     def repeats(self) -> RepeatVisits:
         visits, (candidates, (_, log_likelihood)) = self._scored_visits
-        reports, sites_km = self.segmentation.reports, self.attack.search.sites.xy_km
-        return RepeatVisits.of(reports, visits, candidates, log_likelihood, sites_km)
+        reports, search = self.segmentation.reports, self.attack.search
+        return RepeatVisits.of(reports, visits, candidates, log_likelihood, search)
 
     def _scored(self, segments: np.ndarray, kind: int, *, likelihood_too: bool = False) -> Scored:
         """The candidates, and their log probabilities as (1 or 2, segments, candidates).
@@ -264,8 +263,9 @@ class PlaceGuesses:
         own_end, other_end = log_beliefs[::-1] if kind == START else log_beliefs
         if kind == STOP:
             own_end = other_end = log_beliefs.mean(axis=0)
-        log_prior = self.repeats.log_prior(segments, candidates)
-        terms = np.maximum(log_share, LEAST_LOG_SHARE), own_end, other_end, log_prior
+        own_prior = self.repeats.log_prior(segments, candidates)
+        pooled_prior = self.pool.log_prior(candidates) if self.pool else np.zeros(log_share.shape)
+        terms = np.maximum(log_share, LEAST_LOG_SHARE), own_end, other_end, own_prior, pooled_prior
         return candidates, np.stack(terms, axis=-1)
 
     def places_km(
@@ -293,31 +293,14 @@ class PlaceGuesses:
         for method in methods:
             yield self.repeats.homes(pseudonyms, method, visits_km, followed, self.attack.radius_km)
 
-    def homes_by_pooling(self, whose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Homelike visits of any pseudonym: each one's pseudonym and place, and how sure it is."""
-        assert self.attack.classifier is not None
+    @cached_property
+    def pool(self) -> VisitPool | None:
+        """The visits of every pseudonym, if these change and history has homes to learn from."""
+        if self.attack.classifier is None:
+            return None
         visits, homelike = self.attack.classifier.score(self.segmentation)
-        pseudonym = self.segmentation.reports.pseudonym[visits["first"]]
-        kept = most_homelike(homelike, whose[pseudonym])
-        is_opening = visits["form"][kept] == OPENING
-        openings, others = kept[is_opening], kept[~is_opening]
-        parts = [
-            self._scored(visits[some], kind, likelihood_too=True)
-            for some, kind in ((openings, START), (others, STOP))
-        ]
-        kept = np.r_[openings, others]
-        n_sites, radius_km = len(self.attack.search.sites.xy_km), self.attack.radius_km
-        likelihood = vstack([by_site(each, logs[1], n_sites) for each, logs in parts], format="csr")
-        prior = home_density(likelihood, homelike[kept])
-        home_km, placed = [], []
-        for candidates, (log_share, _) in parts:
-            scores = log_share + np.log(prior[candidates.site])
-            chances = np.exp(log_shares(scores, candidates.valid))
-            home_km.append(best_point_km(candidates.xy_km, chances, radius_km))
-            inside = apart_km(candidates.xy_km, home_km[-1][:, None]) <= radius_km
-            placed.append((chances * inside).sum(axis=1))
-        sureness = homelike[kept] ** HOMELIKE_POWER * np.concatenate(placed)
-        return pseudonym[kept], np.concatenate(home_km), sureness
+        score = partial(self._scored, likelihood_too=True)
+        return VisitPool(visits, homelike, score, len(self.attack.search.sites.xy_km))
 
 
 def surest_homes_km(
@@ -333,7 +316,12 @@ def surest_homes_km(
         if isinstance(method, ByVisits):
             pseudonym, (home_km, sureness) = asked, next(by_visits)
         else:
-            pseudonym, home_km, sureness = guesses.homes_by_pooling(whose)
+            assert guesses.pool is not None
+            of_visit = guesses.segmentation.reports.pseudonym[guesses.pool.visits["first"]]
+            placed, home_km, sureness = guesses.pool.homes(
+                whose[of_visit], guesses.attack.radius_km
+            )
+            pseudonym = of_visit[placed]
         surest = {v: own[np.argmax(sureness[own])] for v, own in groups(whose[pseudonym])}
         found_km = [home_km[surest[v]] if v in surest else (np.nan, np.nan) for v in vehicles]
         yield np.reshape(found_km, (-1, 2))

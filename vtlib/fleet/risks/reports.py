@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.compiled import kernel
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.tracks import TRACK, Tracks
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from vtlib.algorithms.ragged import groups
 from vtlib.compiled import kernel
-from vtlib.core.ragged import groups
 from vtlib.core.traces import stops
 from vtlib.fleet.risks.events import END, START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
@@ -119,6 +119,11 @@ class _GapFeatures:
     def __init__(self, reports: ReportIndex, process_noise: float, sites: Sites) -> None:
         self.reports, self.sites = reports, sites
         self.path_km, self.velocity = reports.smoothed(process_noise)
+        # A sender may fall silent after standing for a set time, so the time to a silence tells.
+        silent = np.flatnonzero(reports.gap_s > stops.STOP_S)
+        following = silent.searchsorted(np.arange(len(reports)))
+        self.next_silence = silent[following]
+        self.woke = np.r_[0, silent + 1][following]
         self.still = np.zeros(len(reports), bool)  # By the rule that defines a true stop.
         lasting = reports.time_s[reports.lasts] - reports.time_s[reports.firsts] >= stops.STOP_S
         for first, last in zip(reports.firsts[lasting], reports.lasts[lasting], strict=True):
@@ -143,6 +148,10 @@ class _GapFeatures:
             moved_km = apart_km(mean_before_km, mean_after_km)
             columns += [log_km(scatter_before_km), log_km(scatter_after_km), log_km(moved_km)]
             columns.append(np.log(last + 1 - first))
+        silence, woke = self.next_silence[at], self.woke[at]
+        for waited_s in reports.clock_s[[silence, at]] - reports.clock_s[[at, woke]]:
+            columns.append(np.minimum(waited_s, 2 * stops.STOP_S))
+        columns.append(np.log(reports.gap_s[silence]))
         site = self.sites.nearest((self.path_km[at] + self.path_km[after]) / 2)
         around = self.sites.log_counts_around[site]
         return stacked(*columns, around[:, STOP], around[:, TRAFFIC])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from vtlib.core.ragged import offsets_of, owners
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.net import fit_yes_or_no, log_km, stacked
 from vtlib.fleet.risks.reports import ReportIndex, apart_km

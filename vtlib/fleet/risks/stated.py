@@ -5,9 +5,9 @@ A median makes little of a bounded range, a tile, or reports that follow their o
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.reports import ReportIndex
 

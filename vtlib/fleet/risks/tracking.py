@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.compiled import kernel
 from vtlib.core.attacks.base import batches
-from vtlib.core.attacks.inference import Beliefs, joined
+from vtlib.core.attacks.pairs import TrainingPairs
+from vtlib.core.beliefs import Beliefs, joined
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.ragged import offsets_of
 from vtlib.core.traces.reports import Release, Reports
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.reports import ReportIndex
 from vtlib.fleet.risks.sampling import Budget, sample_events
-from vtlib.tracker.seen import Pairs
 from vtlib.tracker.tracker import Tracker, fit_trackers, stated_tracker
 
 ON_MAP_KM = 1.0
@@ -110,7 +110,7 @@ def fit_run_tracker(
 
 def _training_pairs(
     history: Trips, training: LabelledReports, rng: np.random.Generator
-) -> Pairs | None:
+) -> TrainingPairs | None:
     """Some of the training vehicles' matched trips beside their reports, if they sent any."""
     first_s = {n: t["time_s"][0] for n, t in zip(training.names, training.tracks, strict=True)}
     truth = history[np.isin(history.vehicle, training.names)]
@@ -120,7 +120,7 @@ def _training_pairs(
     tracks = training.reports.tracks(np.arange(len(training.vehicle)))
     key = {str(p): training.names[vehicle] for p, vehicle in enumerate(training.vehicle)}
     reports = Release(Reports(tracks), key).at_slots(truth)
-    return Pairs(truth, reports) if reports.sent.any() else None
+    return TrainingPairs(truth, reports) if reports.sent.any() else None
 
 
 @kernel(fastmath=True)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from vtlib.algorithms.ragged import groups
 from vtlib.compiled import kernel
-from vtlib.core.ragged import groups
-from vtlib.fleet.risks.candidates import OWN_POINTS, Candidates
+from vtlib.fleet.risks.candidates import OWN_POINTS, Candidates, Search, both_sides_km
 from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.sampling import HOUR_S
 from vtlib.fleet.risks.segments import FORMS, OPENING, Segmentation
@@ -28,7 +28,8 @@ class ByVisits(NamedTuple):
     """A way to estimate a home: the place that one pseudonym visits most.
 
     A visit counts by its length to the `power`. The `estimate` is the likeliest "site" there, the
-    median of the "visits", or the median of those that the tracker "followed".
+    median of the "visits", the median of those that the tracker "followed", or the mean of their
+    "reports".
     """
 
     power: float
@@ -68,7 +69,7 @@ class RepeatVisits:
     pseudonym: np.ndarray  # (visits,)
     support: csr_array  # (visits, sites): the log odds that each gives for a usual place there.
     totals: csr_array  # (pseudonyms, sites)
-    sites_km: np.ndarray
+    search: Search
 
     @classmethod
     def of(
@@ -77,13 +78,13 @@ class RepeatVisits:
         visits: np.ndarray,
         candidates: Candidates,
         log_likelihood: np.ndarray,
-        sites_km: np.ndarray,
+        search: Search,
     ) -> "RepeatVisits":
-        support = by_site(candidates, log_likelihood, len(sites_km))
+        support = by_site(candidates, log_likelihood, len(search.sites.xy_km))
         support.data = np.log1p(RECURS * support.data)
         pseudonym, n = reports.pseudonym[visits["first"]], len(visits)
         whose = csr_array((np.ones(n), (pseudonym, np.arange(n))), (len(reports.firsts), n))
-        return cls(reports, visits, pseudonym, support, whose @ support, sites_km)
+        return cls(reports, visits, pseudonym, support, whose @ support, search)
 
     def log_prior(self, segments: np.ndarray, candidates: Candidates) -> np.ndarray:
         """For each candidate, the log of how much the pseudonym's other visits point to it."""
@@ -117,21 +118,28 @@ class RepeatVisits:
         weight = np.clip(lasted_s / HOUR_S, 0.1, 24) ** method.power
         weight *= 1 + 1e-3 * np.log1p(lasted_s)  # It settles a tie.
         home_km, home_weight = np.full((len(pseudonyms), 2), np.nan), np.zeros(len(pseudonyms))
+        same_place_km = SAME_PLACE_KM
+        if method.estimate == "reports":
+            visits_km = both_sides_km(self.reports, self.visits)
+            same_place_km = max(self.search.usual_miss_km, SAME_PLACE_KM)
         by_pseudonym = dict(groups(self.pseudonym))
         for i, pseudonym in enumerate(pseudonyms.tolist()):
             if (own := by_pseudonym.get(pseudonym)) is None:
                 continue
-            same_place = apart_km(visits_km[own, None], visits_km[own]) <= SAME_PLACE_KM
+            same_place = apart_km(visits_km[own, None], visits_km[own]) <= same_place_km
             weights = same_place @ weight[own]
             there = own[same_place[np.argmax(weights)]]
             if method.estimate == "followed" and followed[there].any():
                 there = there[followed[there]]
-            home_km[i], home_weight[i] = np.median(visits_km[there], axis=0), weights.max()
+            middle = np.mean if method.estimate == "reports" else np.median
+            home_km[i], home_weight[i] = middle(visits_km[there], axis=0), weights.max()
             if method.estimate == "site" and len(there) > 1:
                 sites = np.unique(self.support[there].indices)[None]
                 if sites.size:
                     chances = softmax(TEMPER * _entries(self.totals, pseudonyms[[i]], sites))
-                    home_km[i] = best_point_km(self.sites_km[sites], chances, radius_km)[0]
+                    home_km[i] = best_point_km(self.search.sites.xy_km[sites], chances, radius_km)[
+                        0
+                    ]
         return home_km, home_weight
 
 
