@@ -217,7 +217,9 @@ def test_the_search_chooses_without_the_targets_and_then_confirms_on_them(fleet)
     found = vt.search_eps(history, targets, "laplace", **options)
     assert 6 < found.eps_per_km < 9  # A report is off by 2 / ε on average.
     assert not found.tried.loc[found.tried["eps_per_km"] > found.eps_per_km, "meets"].any()
-    assert found.confirmed == (found.results["eie_low_km"].item() >= 0.25)
+    assert found.confirmed == (
+        found.results["eie_low_km"].item() >= 0.25 and found.results["n_vehicles"].item() >= 10
+    )
     others = targets.with_nodes(targets.node[::-1])
     blind = vt.search_eps(
         history, others, lambda e: vt.Laplace(eps_per_km=e), confirm=False, **options

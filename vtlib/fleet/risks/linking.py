@@ -33,6 +33,7 @@ class Endpoints(NamedTuple):
     velocity: np.ndarray  # In km/s.
     mean_km: np.ndarray  # Of the reports within `EDGE_S`, which places a parked vehicle well.
     scatter_km: np.ndarray
+    opposite_km: np.ndarray  # The pseudonym's other endpoint, smoothed.
 
     def at(self, rows: np.ndarray) -> "Endpoints":
         """Those of some pseudonyms."""
@@ -63,6 +64,7 @@ class LinkingAttack:
         hops_km = apart_km(linked_starts.path_km, linked_ends.path_km)
         self.wait_s = float(np.median(np.r_[np.maximum(waits_s, 0), 60]))
         self.spread_s = float(np.quantile(np.r_[np.abs(waits_s - self.wait_s), 60], 0.75)) + 10
+        self.longest_wait_s = float(np.quantile(np.r_[waits_s, 60], 0.98))
         self.hop_km = float(np.quantile(np.r_[hops_km, 0.2], 0.75)) + 0.02
 
         rows = rng.permutation(len(following))[:TRAINING_PSEUDONYMS]
@@ -76,7 +78,7 @@ class LinkingAttack:
         path_km, velocity = reports.smoothed(self.process_noise)
         time_s = reports.time_s
 
-        def endpoints(at: np.ndarray, inward: int) -> Endpoints:
+        def endpoints(at: np.ndarray, opposite: np.ndarray, inward: int) -> Endpoints:
             first, last = np.sort([at, reports.later(at, inward * EDGE_S)], axis=0)
             return Endpoints(
                 time_s[at],
@@ -86,9 +88,11 @@ class LinkingAttack:
                 path_km[at],
                 velocity[at],
                 *reports.scatter(first, last),
+                path_km[opposite],
             )
 
-        return endpoints(reports.lasts, -1), endpoints(reports.firsts, 1)
+        firsts, lasts = reports.firsts, reports.lasts
+        return endpoints(lasts, firsts, -1), endpoints(firsts, lasts, 1)
 
     def successors(self, ends: Endpoints, starts: Endpoints) -> np.ndarray:
         """Each pseudonym's likeliest successor, or -1 where none starts later."""
@@ -105,8 +109,10 @@ class LinkingAttack:
         """The starts near each end in place and time, and which of them can follow it."""
         found = []
         for count, patience in SEARCHES:
-            scale = np.array([self.hop_km, self.hop_km, self.spread_s * patience])
-            expected_s = ends.time_s + self.wait_s + self.spread_s * (patience - 1)
+            spread_s = min(self.spread_s * patience, max(self.longest_wait_s, self.spread_s))
+            scale = np.array([self.hop_km, self.hop_km, spread_s])
+            # The search is centred so as to spend little on starts that came before the end.
+            expected_s = ends.time_s + max(self.wait_s, spread_s / 2 * (patience > 1))
             tree = KDTree(np.c_[starts.path_km, starts.time_s] / scale)
             ranks = np.arange(1, min(count, len(starts.time_s)) + 1)
             found.append(tree.query(np.c_[ends.path_km, expected_s] / scale, ranks)[1])
@@ -124,11 +130,18 @@ class LinkingAttack:
         end_speed, start_speed = (np.linalg.norm(each.velocity, axis=-1) + 1e-4 for each in both)
 
         # A start is an option of many ends, and is looked up once.
-        distinct, which = np.unique(options, return_inverse=True)
-        distinct_km, which = starts.path_km[distinct], which.reshape(options.shape)
+        used, which = np.unique(options, return_inverse=True)
+        used_km, which = starts.path_km[used], which.reshape(options.shape)
         roads, limit_km = self.history.roads, min(3 * self.hop_km + 0.3, LONGEST_DRIVE_KM)
-        nodes = roads.snap(ends.path_km), roads.snap(distinct_km)[which]
+        nodes = roads.snap(ends.path_km), roads.snap(used_km)[which]
+        # After a silent stay the wait says little, but a vehicle leaves by the first start near it.
+        sooner = (wait_s[:, None] > 0) & (wait_s[:, None] < wait_s[..., None])
+        as_near = length_km[:, None] < length_km[..., None] + self.hop_km / 2
+        distinct = np.diff(options, axis=1, prepend=-1) > 0
+        n_rivals = (sooner & as_near & distinct[:, None]).sum(axis=2)
         return stacked(
+            np.log(n_rivals + 0.5),
+            log_km(apart_km(end.opposite_km, start.opposite_km)),  # Many a trip is the way back.
             np.arcsinh(wait_s / 10),
             np.arcsinh((wait_s - self.wait_s) / 2),
             *(np.log(np.abs(wait_s - each.gap_s) + 1) for each in both),
@@ -146,7 +159,7 @@ class LinkingAttack:
             (end.velocity * start.velocity).sum(axis=-1) / (end_speed * start_speed),
             (end.velocity * hop_km).sum(axis=-1) / (end_speed * length_km),
             (start.velocity * hop_km).sum(axis=-1) / (start_speed * length_km),
-            self.sites.log_counts_around[self.sites.nearest(distinct_km), START][which],
+            self.sites.log_counts_around[self.sites.nearest(used_km), START][which],
         )
 
 

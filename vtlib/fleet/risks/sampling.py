@@ -96,10 +96,10 @@ def latest(track: np.ndarray, days: float, least: float, most: float) -> np.ndar
     return track if broken_trip == PARKED else track[np.argmax(track["trip"] != broken_trip) :]
 
 
-def busiest(tracks: Tracks, n_fixes: float, but: Period | None = None) -> Period:
+def busiest(tracks: Tracks, n_fixes: float) -> Period:
     """The period in which most of these vehicles report, as long as holds `n_fixes` of each.
 
-    It is a day or more where that allows. It keeps clear of `but` if the traces are long enough.
+    It is a day or more where that allows.
     """
     times_s = [track["time_s"] for track in tracks.values()]
     daily = np.concatenate([np.unique(own // DAY_S, return_counts=True)[1] for own in times_s])
@@ -111,7 +111,5 @@ def busiest(tracks: Tracks, n_fixes: float, but: Period | None = None) -> Period
     to_s = from_s + days * DAY_S
     counts = [own.searchsorted(to_s) - own.searchsorted(from_s) for own in times_s]
     worth = np.sqrt(counts).sum(axis=0)  # Many vehicles count for more than a few busy ones.
-    if but is not None:
-        worth[(to_s > but[0]) & (from_s < but[1])] /= 2
     best = np.argmax(worth)
     return float(from_s[best]), float(to_s[best])

@@ -33,7 +33,7 @@ def training_vehicles(history: Trips) -> list[str]:
     train, validation = history.parts
     held = np.unique(validation.vehicle).tolist()
     names, n_trips = np.unique(train.vehicle, return_counts=True)
-    order = stream(0, "pupils").permutation(len(names))[: len(names) // 2]
+    order = stream(0, "training vehicles").permutation(len(names))[: len(names) // 2]
     enough = np.searchsorted(np.cumsum(n_trips[order]), TRAINING_TRIPS - len(validation))
     return held + names[order[: max(enough, TRAINING_VEHICLES - len(held))]].tolist()
 

@@ -46,7 +46,7 @@ class RiskTrial:
         names = [name for name in training_vehicles(setup.history) if name in self.history.tracks]
         names = names or list(self.history.tracks)  # Made-up trips may stand for vehicles.
         tracks = self._latest({name: self.history.tracks[name] for name in names}, TRAINING_SPAN)
-        self.training = self._sent(self.public, tracks, "lesson")
+        self.training = self._sent(self.public, tracks, "training")
         self.validation = np.isin(names, setup.history.parts[1].vehicle)
 
     def _rng(self, purpose: str) -> np.random.Generator:
@@ -94,7 +94,7 @@ class RiskTrial:
         if len(crowd.reports) and not len(self.training.reports):
             return dict.fromkeys(("singled_out", "rejoined"), no_cases(NO_TRAINING))
         history = self.public.history
-        attack = SinglingOutAttack(self.training, Sites.of(history), self._rng("spotter"))
+        attack = SinglingOutAttack(self.training, Sites.of(history), self._rng("singling out"))
         found = {"singled_out": mark_sightings(crowd, n_targets, attack, self._rng("sightings"))}
 
         if (excess := len(crowd.vehicle) / MOST_PSEUDONYMS) > 1.5:
@@ -102,7 +102,10 @@ class RiskTrial:
             period, crowd, n_targets = self._crowd(n_fixes)
         if not ((crowd.successors() >= 0) & (crowd.vehicle < n_targets)).any():
             return found | {"rejoined": no_cases(NO_CHANGE)}
-        tracks = cut(self.history.tracks, busiest(self.history.tracks, n_fixes, but=period))
-        training, rng = self._sent(self.public, tracks, "links"), self._rng("linker")
+        # History of the same days teaches best: a weekend says little of a weekday's waits.
+        tracks = cut(self.history.tracks, period)
+        if 2 * len(tracks) < len(self.history.tracks):
+            tracks = cut(self.history.tracks, busiest(self.history.tracks, n_fixes))
+        training, rng = self._sent(self.public, tracks, "links"), self._rng("linking")
         linking = LinkingAttack(training, history, self.training.process_noise, rng)
         return found | {"rejoined": mark_links(crowd, n_targets, linking, rng)}
