@@ -5,10 +5,10 @@ from .algorithms.geoind import check_geo_ind as check_geo_ind
 from .algorithms.lp.solver import solve_lp as solve_lp
 from .core.attacks.base import Attack as Attack
 from .core.attacks.baselines import Bayes as Bayes
-from .core.attacks.baselines import Kalman as Kalman
 from .core.attacks.baselines import Report as Report
 from .core.attacks.candidates import GivenCandidates as GivenCandidates
 from .core.attacks.hmm import HMM as HMM
+from .core.attacks.kalman import Kalman as Kalman
 from .core.attacks.vehitrack.phase1 import VehiTrack1 as VehiTrack1
 from .core.attacks.vehitrack.phase2 import VehiTrack as VehiTrack
 from .core.evaluation.compare import compare as compare

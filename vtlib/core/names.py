@@ -53,7 +53,7 @@ MECHANISMS = _Classes(
 ATTACKS = _Classes(
     {
         "report": "core.attacks.baselines:Report",
-        "kalman": "core.attacks.baselines:Kalman",
+        "kalman": "core.attacks.kalman:Kalman",
         "bayes": "core.attacks.baselines:Bayes",
         "vehitrack-1": "core.attacks.vehitrack.phase1:VehiTrack1",
         "hmm": "core.attacks.hmm:HMM",

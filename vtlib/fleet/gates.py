@@ -42,20 +42,22 @@ class WhileMoving(Noiseless):
     """Nothing once the vehicle has stood for three minutes, until it moves.
 
     The mean of a parked vehicle's reports would find it to within metres, whatever the noise. The
-    rule looks at no later fix, so a file and a stream fall silent alike.
+    rule looks at no later fix, so a file and a stream fall silent alike. A silence lasts to the
+    end of its slot of `interval_s`, so that a report is always of its slot's first fix.
     """
 
     name = "the parking rule"
     _traits = replace(NO_NOISE, silent=True)
     _withholds = "fixes while parked"
 
-    def __init__(self) -> None:
-        """It has no settings."""
+    def __init__(self, *, interval_s: float) -> None:
+        self.interval_s = interval_s
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
         if not memory:
-            memory.update(place=np.zeros(8), rest=np.zeros(6))
-        parked = _parked(memory["place"], memory["rest"], fixes.time_s, fixes.lat, fixes.lon)
+            memory.update(place=np.zeros(8), rest=np.zeros(8))
+        place, rest = memory["place"], memory["rest"]
+        parked = _parked(place, rest, fixes.time_s, fixes.lat, fixes.lon, self.interval_s)
         return fixes[~parked] if np.count_nonzero(parked) else fixes
 
 
@@ -76,29 +78,37 @@ def _first_in_slot(
 
 @kernel()
 def _parked(
-    place: np.ndarray, rest: np.ndarray, time_s: np.ndarray, lat: np.ndarray, lon: np.ndarray
+    place: np.ndarray,
+    rest: np.ndarray,
+    time_s: np.ndarray,
+    lat: np.ndarray,
+    lon: np.ndarray,
+    interval_s: float,
 ) -> np.ndarray:
     """Which fixes are of a parked vehicle. It reads and updates `place` and `rest`.
 
     A fix far from the place of rest is sent at once, as the vehicle may be leaving. If it comes
     straight back, that was GPS error, and from then on it must stay away for `SURE_S` first.
     """
-    rest_lat, rest_lon, resting, away, away_since_s, wary = rest
+    rest_lat, rest_lon, resting, away, away_since_s, wary, silent_from_s, silent_to_s = rest
     parked = np.zeros(len(time_s), np.bool_)
-    for i in range(len(time_s)):
-        if _standing_s(place, time_s[i], lat[i], lon[i]) >= STOP_S:
+    for i, now_s in enumerate(time_s):
+        if _standing_s(place, now_s, lat[i], lon[i]) >= STOP_S:
             rest_lat, rest_lon, resting = place[0], place[1], 1.0
-        if not resting:
-            continue
-        if apart_km(rest_lat, rest_lon, lat[i], lon[i]) <= LEAVING_KM:
-            parked[i], wary, away = True, max(wary, away), 0.0
-            continue
-        if not away:
-            away, away_since_s = 1.0, time_s[i]
-        if abs(time_s[i] - away_since_s) >= SURE_S:
-            resting = away = wary = 0.0
-        parked[i] = wary > 0
-    rest[:] = rest_lat, rest_lon, resting, away, away_since_s, wary
+        if resting:
+            from_rest_km = apart_km(rest_lat, rest_lon, lat[i], lon[i])
+            if from_rest_km <= STANDING_KM:
+                wary, away = max(wary, away), 0.0
+            elif from_rest_km > LEAVING_KM and not away:
+                away, away_since_s = 1.0, now_s
+            elif from_rest_km > LEAVING_KM and abs(now_s - away_since_s) >= SURE_S:
+                resting = away = wary = 0.0
+            parked[i] = from_rest_km <= LEAVING_KM or wary > 0
+        if parked[i] and interval_s:
+            silent_from_s = np.floor(now_s / interval_s) * interval_s
+            silent_to_s = silent_from_s + interval_s
+        parked[i] |= silent_from_s <= now_s < silent_to_s
+    rest[:] = rest_lat, rest_lon, resting, away, away_since_s, wary, silent_from_s, silent_to_s
     return parked
 
 

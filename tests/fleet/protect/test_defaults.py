@@ -78,9 +78,18 @@ def test_a_parked_vehicle_falls_silent_after_three_minutes_and_resumes(form, gap
     found_s = sent_s(form, raw)
     parked_s = found_s[(found_s >= 600) & (found_s < 8400)]
     assert 80 <= parked_s.max() - 600 <= 200
-    driving_s = time_s[(time_s < 600) | (time_s > 8425)]
+    driving_s = time_s[(time_s < 600) | (time_s >= 8440)]
     assert set(driving_s // 20 * 20) <= set(found_s)
     assert len(sent_s(form, raw, send_parked=True)) == len(np.unique(time_s // 20))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_driving_off_through_gps_jitter_is_reported_by_each_slot_s_first_fix(seed):
+    time_s = np.arange(1000)
+    raw = table(time_s, np.maximum(time_s - 503, 0) / 200, 10, seed=seed)
+    rows = vt.protect(raw, "round(decimals=5)").rows.merge(raw, on="time")
+    assert (rows["lat_x"] - rows["lat_y"]).abs().max() < 1e-5
+    assert set(range(560, 1000, 20)) <= set(seconds_of(rows["time"]) - START_S)
 
 
 def test_stray_fixes_do_not_wake_a_parked_vehicle():

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vtlib.core.attacks.base import Attack, Guesses
+from vtlib.core.beliefs import coverage
 from vtlib.core.cache import Busy, stream, waiting
 from vtlib.core.evaluation.measures import eliminated
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.inference import coverage
 from vtlib.core.models.service import Service
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays, pack
@@ -142,11 +142,6 @@ def _columns(owner: str, values: dict[str, Any], targets: Trips) -> Arrays:
 def _places(trips: Trips) -> np.ndarray:
     """Each slot's node, or its point in the plane if the trips have points."""
     return trips.node if trips.placed_km is None else trips.placed_km
-
-
-def at_places(targets: Trips, places: np.ndarray) -> Trips:
-    """The targets' slots at these nodes or points."""
-    return targets.with_nodes(places) if places.ndim == 1 else targets.with_positions(places)
 
 
 def reports_in(made: Arrays, roads: RoadNetwork) -> Trips:

@@ -13,6 +13,7 @@ import pandas as pd
 from vtlib.algorithms.ragged import offsets_of, take_rows
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.models.drives import simulate_trips
 from vtlib.core.models.service import Service
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.network import RoadNetwork
@@ -22,7 +23,6 @@ from vtlib.core.traces.splitting import VALIDATION_PREFIX
 from vtlib.core.traces.trips import Trips, join
 from vtlib.errors import AuditWarning
 from vtlib.fleet.protect.saved import NoHistory, parts_of
-from vtlib.matching.fleet import simulate_trips
 
 SHARED_BY = 5  # The fewest vehicles at a node that is learned from: a usual least cell count.
 END_RADIUS_KM = (0.1, 0.5)  # It is drawn anew for each end, so that the cuts form no ring.
