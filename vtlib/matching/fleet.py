@@ -6,7 +6,6 @@ import numpy as np
 
 from vtlib.core.cache import stream
 from vtlib.core.models.drives import Drive, drive_times_s, far_goal, place_lights
-from vtlib.core.models.drives import simulate_trips as simulate_trips  # TEMPORARY
 from vtlib.core.progress import bar
 from vtlib.core.roads.geo import from_plane_km
 from vtlib.core.roads.network import RoadNetwork
