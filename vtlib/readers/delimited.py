@@ -100,9 +100,9 @@ def _split(line: str, separator: str) -> list[str]:
 def _choose_separator(lines: list[str], is_header: HeaderTest) -> tuple[str, list[list[str]]]:
     """The separator that best gives a header and even rows, and the lines split by it."""
     present = [sep for sep in _SEPARATORS if any(sep in line for line in lines)]
-    first_absent = next((sep for sep in _SEPARATORS if sep not in present), None)  # One column.
+    absent = [sep for sep in _SEPARATORS if sep not in present]  # Any of them gives one column.
     tried = []
-    for separator in (sep for sep in _SEPARATORS if sep in (*present, first_absent)):
+    for separator in present + absent[:1]:
         head = [_split(line, separator) for line in lines]
         width, n_rows = usual_width(head)
         regular = width >= 3 and 2 * n_rows > sum(any(row) for row in head)
@@ -110,7 +110,7 @@ def _choose_separator(lines: list[str], is_header: HeaderTest) -> tuple[str, lis
         named = any(is_header(row) and (separator != " " or len(row) == width) for row in head)
         if named and regular:
             return separator, head
-        tried.append(((named, regular, width > 1), separator, head))
+        tried.append(((named, regular, width > 1, -_SEPARATORS.index(separator)), separator, head))
     return max(tried, key=lambda one: one[0])[1:]
 
 

@@ -73,15 +73,18 @@ def open_to_cars(edges: RoadTable, dropped: Counter[str], *, raw_ways: bool = Fa
     for name in ("motorvehicle", "vehicle", "access") if raw_ways else ("motorvehicle",):
         access = np.where(access == "", edges.words((name,)), access)  # The most specific decides.
     closed |= among(access, ("no", "private") if raw_ways else ("no",))
-    if edges.get(HIGHWAY) is not None:
+    has_osm_classes = edges.get(HIGHWAY) is not None
+    if has_osm_classes:
         is_other_way = np.any([edges.words((name,)) != "" for name in _OTHER_OSM_WAYS], axis=0)
         closed |= is_other_way & (edges.words(HIGHWAY) == "")
     doubtful = {}
     for title, cells in zip(edges.header, edges.columns, strict=False):
+        if has_osm_classes and not _CLASS_COLUMN.fullmatch(plain(title)):
+            continue
         no_road, is_class = _not_roads(title, cells)
         if is_class:
             closed |= no_road
-        elif edges.get(HIGHWAY) is None:
+        else:
             doubtful[title] = no_road
     if closed.all():
         raise InputError(f"{edges.label} has only footways and the like. Give a drive network.")
