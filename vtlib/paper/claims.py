@@ -116,6 +116,7 @@ def _lead(m: Measured, bases: tuple[str, ...], rival: str, subset: str = "all") 
 
 
 def _tracking(m: Measured) -> Iterator[Claim]:
+    """How the four attacks rank (sections 3.4 and 5.2)."""
     for base in PAPER_BASES:
         others = [m.error(base, attack) for attack in PAPER_ATTACKS if attack != "bayes"]
         margin = relative(m.error(base, "bayes"), combined(lambda *e: np.max(e, axis=0), *others))
@@ -137,6 +138,7 @@ def _tracking(m: Measured) -> Iterator[Claim]:
 
 
 def _long_trips(m: Measured) -> Iterator[Claim]:
+    """Whether VehiTrack's lead grows with the length of a trip (section 5.2)."""
     for rival in RIVALS:
         long, overall = _lead(m, PAPER_BASES, rival, "long"), _lead(m, PAPER_BASES, rival)
         text = f"The lead of vehitrack over {rival} is greater on long trips"
@@ -154,6 +156,7 @@ def _ends(values: tuple[float, ...]) -> tuple[float, float]:
 
 
 def _budget(m: Measured) -> Iterator[Claim]:
+    """How error and loss depend on ε (section 5.2)."""
     # The heading of observation (4) says "increase"; its tables and its reasoning say "fall".
     least, most = _ends(m.settings.eps_per_km)
     measure = "fall from the least ε to the greatest, %"
@@ -167,11 +170,13 @@ def _budget(m: Measured) -> Iterator[Claim]:
 
 
 def _rise(m: Measured, bases: tuple[str, ...], attack: str, aware: bool) -> Estimate:
+    """The percentage by which TransProtect raises an attack's error, as a mean over the bases."""
     pairs = [(m.error(b + PROTECTED, attack, aware=aware), m.error(b, attack)) for b in bases]
     return percent(mean([relative(*pair) for pair in pairs]))
 
 
 def _protection(m: Measured) -> Iterator[Claim]:
+    """What TransProtect does to each attack (section 5.3 and the abstract)."""
     # The paper's Rome figures are means of Tables 1 and 2; San Francisco's, of Table 1 alone.
     averaged = PAPER_BASES[:1] if m.settings.paper_city == "sf" else PAPER_BASES
     for aware, knowledge in KNOWLEDGE.items():
@@ -198,6 +203,7 @@ def _protection(m: Measured) -> Iterator[Claim]:
 
 
 def _utility(m: Measured) -> Iterator[Claim]:
+    """What TransProtect costs the service (section 5.3)."""
     for base in PAPER_BASES:
         ratio = _of_whole(relative(m.loss(base + PROTECTED), m.loss(base)))
         text = f"Around {base}, TransProtect keeps the utility loss acceptable"
@@ -236,6 +242,7 @@ def _operating_point(m: Measured) -> Iterator[Claim]:
 
 
 def _sweeps(m: Measured) -> Iterator[Claim]:
+    """What K and α do (the appendix)."""
     settings = m.settings
     few, many = map(int, _ends(settings.sweep_k))
     light, heavy = _ends(settings.sweep_alpha)

@@ -34,6 +34,7 @@ def combined(function: Callable[..., np.ndarray], *estimates: Estimate) -> Estim
 
 
 def mean(estimates: Sequence[Estimate]) -> Estimate:
+    """Their mean, with a paired interval."""
     return combined(lambda *each: np.mean(each, axis=0), *estimates) if estimates else MISSING
 
 
@@ -43,6 +44,7 @@ def relative(new: Estimate, old: Estimate) -> Estimate:
 
 
 def percent(share: Estimate, sign: int = 1) -> Estimate:
+    """A share in percent. With `sign` = -1, a rise becomes a fall."""
     return combined(lambda a: sign * 100 * a, share)
 
 

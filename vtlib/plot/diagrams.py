@@ -49,7 +49,8 @@ def diagram(
             box = FancyBboxPatch(corner, width, height, "round,pad=0,rounding_size=0.04")
             box.set(edgecolor=colour, facecolor=to_rgba(colour, 0.18))
             keys[kind] = ax.add_patch(box)
-            ax.text(*centres[name], text, ha="center", va="center", size=9)
+            x, y = centres[name]
+            ax.text(x, y, text, ha="center", va="center", size=9)
         for path in paths:
             points = [centres[one_of("box", name, boxes)] for name in path.split()]
             for start, end in itertools.pairwise(points):

@@ -28,6 +28,7 @@ _LAUNCH = (
 )
 # A kernel sends an error as text. This is how it heads an `InputError`, or one of its subclasses.
 (_BAD_INPUT,) = InputError("")._render_traceback_()
+_LONGEST_SOCKET_FOLDER = 90  # Bytes. A socket's whole path may have 104 on macOS.
 
 
 class NotebookError(RuntimeError):
@@ -51,6 +52,7 @@ class Terminal:
 
 
 def _manager(scratch: str) -> type[AsyncKernelManager]:
+    """What starts a kernel in this interpreter, with its own files in the folder `scratch`."""
     spec = KernelSpec(
         argv=[sys.executable, "-P", "-Xfrozen_modules=off", "-c", _LAUNCH]
         + ["-f", "{connection_file}", "--InteractiveShellApp.ignore_cwd=True"]
@@ -61,7 +63,7 @@ def _manager(scratch: str) -> type[AsyncKernelManager]:
     environment = {"IPYTHONDIR": scratch, "VTLIB_DATA": str(data_dir())}
     environment[TERMINAL] = str(int(on_screen()))
     # Sockets in a private folder keep outputs from other users, and cannot clash as ports can.
-    private = os.name == "posix" and len(os.fsencode(scratch)) < 90
+    private = os.name == "posix" and len(os.fsencode(scratch)) < _LONGEST_SOCKET_FOLDER
     where: dict[str, Any] = {"transport": "ipc", "ip": f"{scratch}/kernel"} if private else {}
 
     class Manager(AsyncKernelManager):
@@ -84,6 +86,7 @@ def execute(
     """Run `source` and save it as `target`, even if it fails. Progress goes to the terminal."""
     logging.getLogger("papermill").setLevel(logging.ERROR)  # The notebook checks its own keys.
     target.parent.mkdir(parents=True, exist_ok=True)
+    # papermill takes braces in a path for placeholders.
     paths = [str(path).replace("{", "{{").replace("}", "}}") for path in (source, target)]
     with scratch_folder(Path(tempfile.gettempdir())) as scratch:
         try:
@@ -129,15 +132,17 @@ def tidy(path: Path) -> None:
     record = notebook.metadata.papermill
     record.pop("input_path", None)
     record.pop("output_path", None)
-    if staged := Path(str(record.parameters.get("out"))).name.startswith(SCRATCH_PREFIX):
+    staged = Path(str(record.parameters.get("out"))).name.startswith(SCRATCH_PREFIX)
+    if staged:
         record.parameters["out"] = ".."
     for cell in notebook.cells:
         if staged and "injected-parameters" in cell.metadata.get("tags", []):
             cell.source = re.sub(r"(?m)^out = .*", 'out = ".."', cell.source)
         if cell.cell_type == "code":
-            cell.outputs = [
-                output
-                for output in cell.outputs
-                if output.get("name") != "stderr" or not {"\r", "\x1b"} & set(output.text)
-            ]
+            cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
     nbformat.write(notebook, path)
+
+
+def _is_progress_bar(output: Any) -> bool:
+    """A bar redraws itself with carriage returns or escape codes."""
+    return output.get("name") == "stderr" and bool({"\r", "\x1b"} & set(output.text))
