@@ -12,9 +12,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from vtlib.algorithms.ragged import offsets_of, owners, take_rows
 from vtlib.core.cache import digest
 from vtlib.core.limits import MAX_NODES
-from vtlib.core.ragged import offsets_of, owners, take_rows
 from vtlib.core.roads.geo import centre_of, haversine_km, to_plane_km
 from vtlib.core.roads.notes import OUTSIDE_DISC, UNREACHED, sentences
 from vtlib.core.store import Arrays, pack, unpack

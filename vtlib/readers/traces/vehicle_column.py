@@ -54,7 +54,7 @@ def _may_hold_ids(title: str, chunk: Chunk, column: int) -> bool:
     first = chunk.sample(column)
     by_name_or_words = names.like_id(title) or any(cell[0].isalpha() for cell in first)
     are_numbers = all(map(str.isdigit, first)) and not names.MEASUREMENT.search(plain(title))
-    if not by_name_or_words and not are_numbers:
+    if not by_name_or_words and not (are_numbers and len(set(first)) < len(first)):
         return False
     labels = Labels.of(chunk.columns[column])
     if 2 * len(labels.values) > len(chunk):
