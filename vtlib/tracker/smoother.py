@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from vtlib.core.attacks.base import Attack, Guesses, at_places, batches
+from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.beliefs import Beliefs, joined
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
@@ -74,7 +75,10 @@ class Smoother(Attack):
         """Those worth a trial, by name. None are if the mechanism's likelihood serves as it is."""
         rule = getattr(mechanism, "_rule", None) if mechanism._as_built() else None
         found: dict[str, Track] = {}
-        if not mechanism._on_fixes:
+        if mechanism.traits.on_fixes:
+            if mechanism.traits.needs_nodes:  # Its noise depends on the roads, which only it knows.
+                found[OWN] = self._by_likelihood
+        else:
             rng = stream(0, "probe")
             probe = mechanism.obfuscate(self.history.parts[1].sample(PROBE_SLOTS, rng), rng)
             own = mechanism.likelihood(probe)
@@ -87,7 +91,7 @@ class Smoother(Attack):
                 return {} if narrow else found
 
         rng = stream(0, "pairs")
-        pairs = self._training_pairs(mechanism, RULE_SLOTS if rule else LEARNING_SLOTS, rng)
+        pairs = TrainingPairs(*mechanism._pairs(RULE_SLOTS if rule else LEARNING_SLOTS, rng))
         if rule:
             trackers = {RULE: stated_tracker(self.history, rule(), pairs, rng, live=self.live)}
         else:

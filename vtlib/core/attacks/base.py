@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.beliefs import Beliefs
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
@@ -116,15 +115,6 @@ class Attack(Configured):
         rng = stream(self._seed, "validation")
         truth = self.history.parts[1].sample(VALIDATION_SLOTS, rng)
         return truth, mechanism.obfuscate(truth, rng)
-
-    def _training_pairs(
-        self, mechanism: Mechanism, n_slots: int, rng: np.random.Generator
-    ) -> TrainingPairs:
-        """About `n_slots` slots of history's training vehicles, and their reports."""
-        if pairs := getattr(mechanism, "_pairs", None):
-            return TrainingPairs(*pairs(n_slots, rng))
-        truth = self.history.parts[0].sample(n_slots, rng)
-        return TrainingPairs(truth, mechanism.obfuscate(truth, rng))
 
     def _error_km(self, truth: Trips, reports: Trips) -> float:
         return float(truth.distance_km(self.estimate(reports)).mean())

@@ -8,6 +8,7 @@ import pandas as pd
 from vtlib.compiled import kernel
 from vtlib.core.attacks.base import Attack, at_places
 from vtlib.core.attacks.observations import observations_of
+from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.ragged import owners
 from vtlib.core.traces.trips import Trips
@@ -64,7 +65,7 @@ class Kalman(Attack):
         tunings = [_Tuning(agility) for agility in AGILITIES]
         if reports.tracks:
             # A release may hold little or nothing of the validation vehicles.
-            pairs = self._training_pairs(mechanism, TRAINING_SLOTS, rng)
+            pairs = TrainingPairs(*mechanism._pairs(TRAINING_SLOTS, rng))
             samples.append((pairs.truth, pairs.reports))
             self._lag_s = pairs.fit_timing().lag_s
             damping = history.interval_s / VELOCITY_LASTS_S
