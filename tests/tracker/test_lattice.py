@@ -6,6 +6,7 @@ from scipy.stats import multivariate_normal
 
 import vtlib as vt
 from vtlib.core.attacks.observations import observations_of
+from vtlib.core.attacks.pairs import Blur
 from vtlib.core.mechanisms.beam import Search
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, Rule
@@ -32,7 +33,7 @@ def dense(beliefs, n):
 
 
 def tracked(history, chain, rule, reports, live=False):
-    noise = stated_noise_model(rule, 0.0, np.random.default_rng(0))
+    noise = stated_noise_model(rule, Blur(0.0), np.random.default_rng(0))
     observed = observations_of(reports)
     emissions, log_scale = move_emissions(history, noise, reports, observed, np.zeros(1), live=live)
     search, prior = Search(0.0, 2 * len(chain.node), 0.0), prior_of(history)

@@ -39,13 +39,21 @@ class Beliefs(NamedTuple):
         span = slice(self.offsets[slot], self.offsets[slot + 1])
         return self.node[span], self.probability[span]
 
+    def table(self, roads: RoadNetwork) -> csr_array:
+        """The same as a sparse matrix, with a row for each slot and a column for each node."""
+        shape = len(self.offsets) - 1, roads.n_nodes
+        return csr_array((self.probability, self.node, self.offsets), shape=shape)
+
+    @classmethod
+    def of_table(cls, table: csr_array, restarts: int) -> "Beliefs":
+        offsets, nodes = table.indptr.astype(np.int64), table.indices.astype(np.int32)
+        return cls(offsets, nodes, table.data, restarts)
+
 
 def beliefs_of(slot: np.ndarray, node: np.ndarray, weight: np.ndarray, restarts: int) -> Beliefs:
     """Beliefs from weights in any order. Those of one slot and node are added."""
     probability = weight / np.bincount(slot, weight)[slot]
-    table = csr_array((probability, (slot, node)))
-    offsets, nodes = table.indptr.astype(np.int64), table.indices.astype(np.int32)
-    return Beliefs(offsets, nodes, table.data, restarts)
+    return Beliefs.of_table(csr_array((probability, (slot, node))), restarts)
 
 
 def joined(parts: Sequence[Beliefs]) -> Beliefs:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vtlib.compiled import kernel
-from vtlib.core.attacks.observations import Observations, ends_s
+from vtlib.core.attacks.observations import Observations
 from vtlib.core.cache import stream
 from vtlib.core.ragged import offsets_of
 from vtlib.core.traces.trips import Trips
@@ -96,12 +96,11 @@ def move_emissions(
     reports["blur_km2"] = blur_km2 + unsure_km2[observed.trip]
     reports["table"] = reports["curve"] = -1
 
+    near = np.abs(observed.outside_s(trips)) <= trips.interval_s
     fresh = np.ones(len(reports), bool)
     if holding is not None:
         fresh = ~observed.repeats
-        judged = observed.time_s <= ends_s(trips)[observed.trip] + trips.interval_s
-        judged &= observed.time_s >= trips.start_s[observed.trip] - trips.interval_s
-        judged &= observed.run > 0
+        judged = near & (observed.run > 0)
         reports["curve"][judged] = holding.curve_of(observed)[judged]
         reports["back_x"], reports["back_y"] = (observed.previous_km - observed.xy_km).T
     sent_anew = observed.where(fresh)
@@ -109,7 +108,7 @@ def move_emissions(
 
     guide = np.zeros((trips.n_slots, 3))
     if not live:
-        noise_km2 = memory.lasting_km2 + memory.new_km2 + noise.blur_km2 + unsure_km2
+        noise_km2 = memory.lasting_km2 + memory.new_km2 + noise.blur.during_km2 + unsure_km2
         guide = _guide(history, trips, sent_anew, slot[fresh], noise_km2)
     from_truth = holding is not None and holding.from_truth
     emissions = MoveEmissions(
@@ -122,7 +121,7 @@ def move_emissions(
         lasting_km2=memory.lasting_km2 if memory.fading_s or from_truth else 0.0,
         new_km2=memory.new_km2,
         guide=guide,
-        restart=_restart_nodes(trips, observed, slot),
+        restart=_restart_nodes(trips, observed.xy_km[near], slot[near]),
         nodes_km=np.array(trips.roads.xy_km),
     )
     return emissions, np.bincount(sent_anew.trip, np.log(reports["norm"][fresh]), len(trips))
@@ -160,7 +159,15 @@ def _place_in_moves(
     roaming_km2 = unexplained * _roaming_km2(history, late * trips.interval_s)
     # A slot's reports share the error of its nodes, which must not average out.
     n_sharing = np.maximum(np.bincount(slot, np.abs(late) < 1)[slot], 1)
-    return slot, share, noise.blur_km2 * n_sharing + roaming_km2
+    blur_km2 = noise.blur.during_km2 * n_sharing + roaming_km2
+
+    # Beyond the moves, history shows whether vehicles stand at the trip's end or drive on.
+    outside_s = observed.outside_s(trips)
+    learned_km2 = noise.blur.outside(outside_s)
+    beyond = ((outside_s < 0) | (late > 1)) & np.isfinite(learned_km2)
+    share[beyond] = 1
+    blur_km2[beyond] = learned_km2[beyond] * np.bincount(slot, beyond)[slot[beyond]]
+    return slot, share, blur_km2
 
 
 @kernel()
@@ -199,10 +206,10 @@ def _guide(
     return guide
 
 
-def _restart_nodes(trips: Trips, observed: Observations, slot: np.ndarray) -> np.ndarray:
+def _restart_nodes(trips: Trips, xy_km: np.ndarray, slot: np.ndarray) -> np.ndarray:
     """The nodes nearest to the median of each slot's reports."""
     n_nodes = min(RESTART_NODES, trips.roads.n_nodes)
     restart = np.full((trips.n_slots, n_nodes), -1, np.int32)
-    medians_km = pd.DataFrame(observed.xy_km).groupby(slot).median()
+    medians_km = pd.DataFrame(xy_km).groupby(slot).median()
     restart[medians_km.index] = trips.roads.tree.query(medians_km.to_numpy(), n_nodes)[1]
     return restart

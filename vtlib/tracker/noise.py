@@ -17,6 +17,7 @@ from scipy.special import expit, logit
 
 from vtlib.compiled import kernel
 from vtlib.core.attacks.observations import Observations, last_change
+from vtlib.core.attacks.pairs import Blur
 from vtlib.core.mechanisms.likelihood import RHO_S, Rule
 from vtlib.tracker.densities import (
     LEAST_KM2,
@@ -78,8 +79,7 @@ class NoiseModel:
 
     Attributes
     ----------
-    blur_km2 : float
-        The variance of a position about the nodes that stand for it.
+    blur : Blur
     memory : Memory
     first : Histogram
         The noise of a trip's first report and, with no memory, of every fresh one.
@@ -89,7 +89,7 @@ class NoiseModel:
     holding : Holding or None
     """
 
-    blur_km2: float
+    blur: Blur
     memory: Memory
     first: Histogram
     later: Histogram
@@ -131,10 +131,10 @@ def innovations(
     return innovation_km, predicted_km2
 
 
-def _memoryless(noise_km: np.ndarray, blur_km2: float, rng: np.random.Generator) -> NoiseModel:
+def _memoryless(noise_km: np.ndarray, blur: Blur, rng: np.random.Generator) -> NoiseModel:
     histogram, memory = fit_histogram(noise_km, rng), _no_memory(noise_km)
     usual_km2 = memory.lasting_km2 + memory.new_km2
-    return NoiseModel(blur_km2, memory, histogram, histogram, usual_km2, holding=None)
+    return NoiseModel(blur, memory, histogram, histogram, usual_km2, holding=None)
 
 
 def _no_memory(noise_km: np.ndarray) -> Memory:
@@ -219,7 +219,7 @@ def fit_holding(observed: Observations, noise_km: np.ndarray) -> Holding:
 
 
 def fit_noise_models(
-    observed: Observations, noise_km: np.ndarray, blur_km2: float, rng: np.random.Generator
+    observed: Observations, noise_km: np.ndarray, blur: Blur, rng: np.random.Generator
 ) -> dict[str, NoiseModel]:
     """The models worth a trial, by name.
 
@@ -233,7 +233,7 @@ def fit_noise_models(
     for holds in (False, True) if may_hold else (False,):
         fresh = ~repeats if holds else np.ones(len(repeats), bool)
         fresh_km, gap_s = noise_km[fresh], observed.where(fresh).gaps_s
-        model = _memoryless(fresh_km, blur_km2, rng)
+        model = _memoryless(fresh_km, blur, rng)
         if holds:
             model = replace(model, holding=fit_holding(observed, noise_km))
         found["held" if holds else "independent"] = model
@@ -249,10 +249,10 @@ def fit_noise_models(
     return found
 
 
-def stated_noise_model(rule: Rule, blur_km2: float, rng: np.random.Generator) -> NoiseModel:
+def stated_noise_model(rule: Rule, blur: Blur, rng: np.random.Generator) -> NoiseModel:
     """The model that a mechanism states. A shift is left out, since its search takes it off."""
     is_shift = rule.rho == 1
-    model = _memoryless(rule.fresh(RULE_DRAWS, rng) * (not is_shift), blur_km2, rng)
+    model = _memoryless(rule.fresh(RULE_DRAWS, rng) * (not is_shift), blur, rng)
     if rule.repeat is not None:
         rings = rings_km(1.0)
         even_odds_km = rings[np.argmax(rule.repeat(rings) < 0.5)]

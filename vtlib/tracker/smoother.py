@@ -1,12 +1,14 @@
 """The strongest tracker here: smoothing under a variable-order driving model."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from vtlib.core.attacks.base import Attack, Guesses, at_places, batches
 from vtlib.core.attacks.pairs import TrainingPairs
+from vtlib.core.attacks.timing import on_slot_times, spread_along_roads
 from vtlib.core.beliefs import Beliefs, joined
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.base import Mechanism
@@ -25,6 +27,9 @@ LEARNING_SLOTS = 30_000
 RULE_SLOTS = 3000  # With the rule stated, only the timing and the error of GPS are learned.
 PROBE_SLOTS = 100  # Enough to see what kind of likelihood a mechanism has.
 NARROW_KM = 0.6  # The usual beam suits a likelihood that spreads less than this.
+# Of the doubt about a report's time, the part that all of a logger's reports share. The tracker's
+# blur covers the rest. On simulated loggers, this makes 90% sets hold about 90%.
+SHARED_MISTIMING = 0.5
 
 
 class Smoother(Attack):
@@ -50,6 +55,7 @@ class Smoother(Attack):
 
     name = "smoother"
     _choice = Choice(OWN)
+    _track: Track | None = None  # The chosen tracker, if there was a choice to make.
     _folds = False  # Whether a search under the mechanism's own likelihood folds unlikely states.
 
     def __init__(self, *, live: bool = False, aware: bool = True) -> None:
@@ -64,7 +70,8 @@ class Smoother(Attack):
         return f"{self._choice.name}, map-matched" if matched else self._choice.name
 
     def fit(self, history: Trips, mechanism: Mechanism, *, seed: int | None = None) -> Self:
-        self._choice, self._folds, self._validated = Choice(OWN), False, None
+        self._choice, self._track = Choice(OWN), None
+        self._folds, self._validated = False, None
         super().fit(history, mechanism, seed=seed)
         adapts = self.mechanism is mechanism and "likelihood" not in self._overridden()
         if adapts and (trackers := self._trackers(mechanism)):
@@ -96,7 +103,9 @@ class Smoother(Attack):
             trackers = {RULE: stated_tracker(self.history, rule(), pairs, rng, live=self.live)}
         else:
             trackers = fit_trackers(self.history, pairs, rng, live=self.live)
-        return found | {name: tracker.track for name, tracker in trackers.items()}
+        found |= {name: tracker.track for name, tracker in trackers.items()}
+        mistimed = SHARED_MISTIMING * pairs.mistimed_share()
+        return {name: partial(_with_doubt, track, mistimed) for name, track in found.items()}
 
     def _choose(self, trackers: dict[str, Track], mechanism: Mechanism) -> None:
         def build() -> Arrays:
@@ -122,10 +131,10 @@ class Smoother(Attack):
             width=width,
             fold=self._folds,
         )
-        return Tracked(beliefs, None)
+        return Tracked(on_slot_times(beliefs, reports, live=self.live), None)
 
     def _answer(self, reports: Trips) -> Answer:
-        track = self._by_likelihood if self._choice.name == OWN else self._track
+        track = self._track or self._by_likelihood
         return self._choice.answer(track, reports, self.history.placed_km is not None)
 
     def _answer_in_batches(self, reports: Trips) -> Answer:
@@ -164,6 +173,12 @@ class Smoother(Attack):
         if self._choice.name == OWN:
             return super()._knows_exactly(reports)
         return self._choice.name == RULE
+
+
+def _with_doubt(track: Track, mistimed_share: float, reports: Trips, width: float) -> Tracked:
+    """What a tracker finds, with room left for the doubt about when each report was made."""
+    beliefs, fixes = track(reports, width)
+    return Tracked(spread_along_roads(beliefs, reports.roads, mistimed_share), fixes)
 
 
 def _spread_km(likelihood: Likelihood, reports: Trips) -> float:

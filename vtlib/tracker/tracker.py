@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.core.attacks.observations import REACH_S, Observations, ends_s, observations_of
+from vtlib.core.attacks.observations import Observations, observations_of
 from vtlib.core.attacks.pairs import Timing, TrainingPairs
 from vtlib.core.beliefs import Beliefs, beliefs_of, joined
 from vtlib.core.mechanisms.beam import Search
@@ -13,6 +13,7 @@ from vtlib.core.mechanisms.likelihood import Rule
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.ragged import owners
+from vtlib.core.traces.stops import STOP_S
 from vtlib.core.traces.trips import Trips
 from vtlib.tracker.bias import BiasField, fit_bias
 from vtlib.tracker.emissions import move_emissions
@@ -69,18 +70,24 @@ class Tracker:
         return Tracked(joined(parts), self._as_fixes(observed))
 
     def _observations(self, reports: Trips) -> Observations:
-        # Noise that lasts may be drawn anew for each trip, so other trips' reports would mislead.
-        lasts = self.noise.memory.fading_s or (self.shifts and not self.shifts.horizon_s)
         half_slot_s = reports.interval_s / 2
         observed = observations_of(
             reports,
             lag_s=max(self.lag_s, -half_slot_s) if self.live else self.lag_s,
-            reach_s=reports.interval_s if lasts else REACH_S,
+            margin_s=STOP_S,  # A vehicle goes on sending for a while where it has parked.
+            reach_s=max(self._reach_s, reports.interval_s),
             skip_repeats=self.noise.holding is not None,
         )
         if self.live:
-            return observed.where(observed.time_s <= ends_s(reports)[observed.trip] + half_slot_s)
+            return observed.where(observed.outside_s(reports) <= half_slot_s)
         return observed
+
+    @property
+    def _reach_s(self) -> float:
+        """Noise that lasts long may be drawn anew for each trip, so other trips would mislead."""
+        if self.shifts:
+            return self.shifts.horizon_s
+        return 0.0 if self.noise.memory.fading_s > LASTING_S else np.inf
 
     def _infer(
         self, trips: Trips, observed: Observations, unsure_km2: np.ndarray, width: float
@@ -137,10 +144,10 @@ def stated_tracker(
 ) -> Tracker:
     """The tracker that is given the rule. The pairs show the timing, and how far GPS strays."""
     timing = pairs.clock_timing()
-    observed = _to_learn_from(pairs.reports, timing)
-    noise = stated_noise_model(rule, pairs.blur_km2(observed, timing), rng)
+    noise = stated_noise_model(rule, pairs.blur(timing), rng)
     shifts = None
     if rule.rho == 1:
+        observed = _to_learn_from(pairs.reports, timing)
         shifts_km = trip_shifts(observed, pairs.noise_km(observed, timing))
         lengths_km = np.hypot(*rule.fresh(SHIFT_DRAWS, rng).T)
         horizon_s = fit_horizon_s(pairs.reports, shifts_km)
@@ -159,8 +166,8 @@ def fit_trackers(
     if bias := fit_bias(observed.xy_km, noise_km, pairs.vehicle[observed.trip]):
         observed = _to_learn_from(bias.removed_from(pairs.reports), timing)
         noise_km = pairs.noise_km(observed, timing)
-    blur_km2 = pairs.blur_km2(observed, timing)
-    models = fit_noise_models(observed, noise_km, blur_km2, rng)
+    blur = pairs.blur(timing)
+    models = fit_noise_models(observed, noise_km, blur, rng)
 
     def tracker(noise: NoiseModel, shifts: ShiftPrior | None = None) -> Tracker:
         return Tracker(history, noise, timing.lag_s, bias, shifts, live)
@@ -169,7 +176,7 @@ def fit_trackers(
     if all(noise.memory.fading_s <= LASTING_S for noise in models.values()):
         return found
     shifts_km = trip_shifts(observed, noise_km)
-    rests = fit_noise_models(observed, noise_km - shifts_km[observed.trip], blur_km2, rng)
+    rests = fit_noise_models(observed, noise_km - shifts_km[observed.trip], blur, rng)
     lengths_km = np.hypot(*shifts_km[np.isfinite(shifts_km[:, 0])].T)
     horizon_s = fit_horizon_s(pairs.reports, shifts_km)
     for rest, name in (("independent", "shifted"), ("held", "shifted and held")):

@@ -8,7 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.attacks.base import Attack
+from vtlib.core.attacks.timing import on_slot_times
 from vtlib.core.beliefs import least_distance
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.inference import forward_backward
@@ -32,17 +34,18 @@ class GivenCandidates(Attack):
     """
 
     name = "given-candidates"
-    mechanism: TransProtect
     _knows_more = True
 
     def __init__(self) -> None:
         super().__init__()
 
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
-        if not isinstance(mechanism, TransProtect):
+        defence, *others = mechanism._shown_links()  # In an audit, it stands behind a clock.
+        if others or not isinstance(defence, TransProtect):
             raise InputError(f"{mechanism.name} has no candidate sets. Use it with TransProtect.")
+        self._defence = defence
         trips = history.parts[0].sample(FIT_SLOTS, rng)
-        sets = mechanism.candidates(trips)  # The true node comes first.
+        sets = defence.candidates(trips)  # The true node comes first.
         runs, size = self._runs(sets), sets.shape[1] + 1
         n_true = np.bincount(runs[:, 0], minlength=size) + PSEUDO_COUNT
         n_false = np.bincount(runs[:, 1:].ravel(), minlength=size) + PSEUDO_COUNT
@@ -51,7 +54,7 @@ class GivenCandidates(Attack):
     def _runs(self, sets: np.ndarray) -> np.ndarray:
         """For each member, how many of its cheapest reports in a row are in the set."""
         distinct, at = np.unique(sets, return_inverse=True)
-        cheapest = np.array([self.mechanism.cheapest(v)[: sets.shape[1]] for v in distinct])
+        cheapest = np.array([self._defence.cheapest(v)[: sets.shape[1]] for v in distinct])
         runs = np.empty(sets.shape, int)
         for slot, members in enumerate(at.reshape(sets.shape)):
             in_set = np.isin(cheapest[members], sets[slot])
@@ -67,13 +70,17 @@ class GivenCandidates(Attack):
         self.given(disclosed)
 
     def estimate(self, reports: Trips) -> Trips:
-        sets, k = self._sets, self._sets.shape[1]
-        if len(sets) != reports.n_slots or not (sets == reports.node[:, None]).any(axis=1).all():
-            raise InputError("The candidate sets are not those of these reports. Call given again.")
+        sent = reports.sent
+        mismatch = "The candidate sets are not those of these reports. Call given again."
+        if len(self._sets) != reports.n_slots:
+            raise InputError(mismatch)
+        sets, reported = self._sets[sent], reports.node[sent]
+        if not (sets == reported[:, None]).any(axis=1).all():
+            raise InputError(mismatch)
         value = self._odds[self._runs(sets)]
-        for slot, (nodes, report) in enumerate(zip(sets, reports.node, strict=True)):
-            value[slot] *= self.mechanism.matrix(nodes)[:, nodes.searchsorted(report)]
-        slots = np.arange(len(sets) + 1)
-        likelihood = Likelihood(slots * k, sets.ravel(), value.ravel(), slots[:-1], exact=False)
+        for row, (nodes, report) in enumerate(zip(sets, reported, strict=True)):
+            value[row] *= self._defence.matrix(nodes)[:, nodes.searchsorted(report)]
+        offsets, slots = offsets_of(sent * sets.shape[1]), np.arange(reports.n_slots)
+        likelihood = Likelihood(offsets, sets.ravel(), value.ravel(), slots, exact=False)
         beliefs = forward_backward(chain_of(self.history), self.prior, likelihood, reports.offsets)
-        return reports.with_nodes(least_distance(beliefs, reports.roads))
+        return reports.with_nodes(least_distance(on_slot_times(beliefs, reports), reports.roads))

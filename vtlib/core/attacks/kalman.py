@@ -11,6 +11,7 @@ from vtlib.core.attacks.observations import observations_of
 from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.ragged import owners
+from vtlib.core.traces.stops import STOP_S
 from vtlib.core.traces.trips import Trips
 
 AGILITIES = 2.0 ** np.arange(-12, 9)
@@ -19,7 +20,6 @@ FIRST_VELOCITY = 10.0  # The variance of a trip's first velocity, as a multiple 
 
 # For a release's rows, which may be dense, far apart or wild.
 TRAINING_SLOTS = 1500
-MARGIN_S = 180.0  # A vehicle goes on sending this long where it has parked.
 VELOCITY_LASTS_S = 60.0  # Vehicles turn, so a velocity must not be carried through a long silence.
 HUBER_MEDIANS = (0.5, 4.0)  # The first suits Laplace noise. The second only disarms wild rows.
 REWEIGHTINGS = 5
@@ -87,7 +87,8 @@ class Kalman(Attack):
 
 
 def _timeline(reports: Trips, lag_s: float) -> _Timeline:
-    observed = observations_of(reports, lag_s=lag_s, margin_s=MARGIN_S, reach_s=np.inf)
+    # A vehicle goes on sending for a while where it has parked.
+    observed = observations_of(reports, lag_s=lag_s, margin_s=STOP_S)
     observed_at = (observed.time_s - reports.start_s[observed.trip]) / reports.interval_s
     time = np.r_[reports.step, observed_at]
     order = np.lexsort((time, np.r_[reports.owner, observed.trip]))

@@ -9,8 +9,6 @@ from vtlib.core.ragged import offsets_of, owners, take_rows
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.trips import Trips
 
-REACH_S = 900.0  # A report longer than this before or after a trip says little about it.
-
 
 class Observations(NamedTuple):
     """Each trip's reports, in order of time.
@@ -46,6 +44,11 @@ class Observations(NamedTuple):
         """The time since the row before. It is infinite at a trip's first, and never quite 0."""
         first = np.diff(self.trip, prepend=-1) > 0
         return np.where(first, np.inf, np.maximum(np.diff(self.time_s, prepend=0), 0.1))
+
+    def outside_s(self, trips: Trips) -> np.ndarray:
+        """How long after its trip each report is: negative before the trip, and 0 during it."""
+        trip = self.trip
+        return self.time_s - np.clip(self.time_s, trips.start_s[trip], ends_s(trips)[trip])
 
     def where(self, kept: np.ndarray) -> "Observations":
         """The rows that a mask keeps."""
@@ -97,7 +100,7 @@ def observations_of(
     *,
     lag_s: float = 0.0,
     margin_s: float = 0.0,
-    reach_s: float = REACH_S,
+    reach_s: float = np.inf,
     skip_repeats: bool = False,
 ) -> Observations:
     """The reports made during each trip, and the nearest one before and after it.

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.core.attacks.observations import Observations, ends_s, observations_of
+from vtlib.core.attacks.observations import Observations, observations_of
 from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.traces.stops import STOP_S
 from vtlib.core.traces.trips import Trips
 
 TICK_S = 0.001  # Stamps are written to the millisecond.
@@ -15,6 +16,8 @@ LAG_REPORTS = 5000  # Enough to find a lag.
 COARSE_LAGS_S, FINE_LAGS_S = np.arange(-120.0, 901, 20), np.arange(-12.0, 13)
 CLEARLY_CLOSER = 0.98  # A lag that explains less of the noise than this leaves may be chance.
 BLUR_QUANTILE = 0.95  # Larger gaps between a fix and its matched route are the matcher's slips.
+OUTSIDE_EDGES_S = np.array([-900.0, -200, -60, -20, 0, 20, 60, 200, 900])
+LEAST_TRIPS = 10  # From which the blur in one of those bands is learned.
 
 
 class Timing(NamedTuple):
@@ -30,6 +33,31 @@ class Timing(NamedTuple):
 
     lag_s: float = 0.0
     rounded_at_s: float | None = None
+
+
+class Blur(NamedTuple):
+    """The variance, on each axis, of a vehicle's position about the nodes that stand for it.
+
+    Attributes
+    ----------
+    during_km2 : float
+        About the line between a move's nodes. It holds the error of GPS, the spacing of the nodes,
+        and any doubt about a report's time.
+    outside_km2 : float array
+        About a trip's first or last node, in each band of time before or after the trip. It is
+        small where vehicles stand between trips, and NaN where history shows too little.
+    """
+
+    during_km2: float
+    outside_km2: np.ndarray = np.full(len(OUTSIDE_EDGES_S) + 1, np.nan)
+
+    def outside(self, outside_s: np.ndarray) -> np.ndarray:
+        """`outside_km2` so long after a trip or, for negative times, before it."""
+        return self.outside_km2[OUTSIDE_EDGES_S.searchsorted(outside_s)]
+
+
+def _robust_mean(squares: np.ndarray) -> float:
+    return float(np.minimum(squares, np.quantile(squares, BLUR_QUANTILE)).mean())
 
 
 class _Paths:
@@ -83,25 +111,30 @@ class TrainingPairs:
         elif reports.placed_km is not None:
             self._inputs = _Paths(truth.offsets, truth.time_s, truth.xy_km)
 
-    def noise_km(self, observed: Observations, timing: Timing) -> np.ndarray:
-        """Each report less the position that it was made from. `timing`'s lag is already off."""
+    def _input_km(self, observed: Observations, timing: Timing) -> np.ndarray:
         path, time_s = self._input_of[observed.trip], observed.time_s
         if timing.rounded_at_s is not None:
             stamp_s = time_s + timing.lag_s
             time_s = self._inputs.next_known_s(path, stamp_s + timing.rounded_at_s)
-        return observed.xy_km - self._inputs.at(path, time_s)
+        return self._inputs.at(path, time_s)
 
-    def blur_km2(self, observed: Observations, timing: Timing) -> float:
-        """The variance, on each axis, of that position about the line between its slots' nodes.
+    def noise_km(self, observed: Observations, timing: Timing) -> np.ndarray:
+        """Each report less the position that it was made from. `timing`'s lag is already off."""
+        return observed.xy_km - self._input_km(observed, timing)
 
-        It holds the error of GPS, the spacing of the nodes, and any doubt about the report's time.
-        """
-        trip, time_s = observed.trip, observed.time_s
-        input_km = observed.xy_km - self.noise_km(observed, timing)
-        off_km = input_km - self._nodes.at(self._true_trip[trip], time_s)
-        during = (time_s >= self.reports.start_s[trip]) & (time_s <= ends_s(self.reports)[trip])
-        squares = np.r_[(off_km[during] ** 2).mean(axis=1), 0]
-        return float(np.minimum(squares, np.quantile(squares, BLUR_QUANTILE)).mean())
+    def blur(self, timing: Timing) -> Blur:
+        """How far the positions that reports were made from lie from their trips' nodes."""
+        observed = observations_of(self.reports, lag_s=timing.lag_s, margin_s=STOP_S)
+        nodes_km = self._nodes.at(self._true_trip[observed.trip], observed.time_s)
+        squares = ((self._input_km(observed, timing) - nodes_km) ** 2).mean(axis=1)
+        outside_s = observed.outside_s(self.reports)
+        band = OUTSIDE_EDGES_S.searchsorted(outside_s)
+        outside_km2 = np.full(len(OUTSIDE_EDGES_S) + 1, np.nan)
+        for i in range(len(outside_km2)):
+            rows = (band == i) & (outside_s != 0)
+            if len(np.unique(observed.trip[rows])) >= LEAST_TRIPS:
+                outside_km2[i] = _robust_mean(squares[rows])
+        return Blur(_robust_mean(np.r_[squares[outside_s == 0], 0]), outside_km2)
 
     def clock_timing(self) -> Timing:
         """The timing of stamps that are rounded down to a shared clock, if these are.
@@ -125,19 +158,37 @@ class TrainingPairs:
         return min(found, key=lambda timing: abs(timing.lag_s), default=Timing())
 
     def fit_timing(self) -> Timing:
-        """That of the clock, unless a steady lag brings the reports clearly closer to the truth."""
+        """That of the clock, unless a steady lag brings the reports clearly closer to the truth.
+
+        A repeat grows stale, which looks like a lag, and the first report from a grid's cell lies
+        ahead of the vehicle, which looks like a lead. So the lag must fit with and without repeats.
+        """
         observed = observations_of(self.reports, reach_s=0)
-        fresh = ~observed.repeats
-        observed = observed.where(fresh & (np.cumsum(fresh) < LAG_REPORTS))
-        if not len(observed.time_s):
+        is_fresh = ~observed.repeats
+        enough = np.cumsum(is_fresh) < LAG_REPORTS
+        every, fresh = observed.where(enough), observed.where(enough & is_fresh)
+        if not len(fresh.time_s):
             return Timing()
 
-        def spread_km(timing: Timing) -> float:
-            earlier = observed._replace(time_s=observed.time_s - timing.lag_s)
-            noise_km = self.noise_km(earlier, timing)
+        def spread_km(timing: Timing, rows: Observations = fresh) -> float:
+            noise_km = self.noise_km(rows._replace(time_s=rows.time_s - timing.lag_s), timing)
             return float(np.hypot(*(noise_km - noise_km.mean(axis=0)).T).mean())
 
         coarse = min(map(Timing, COARSE_LAGS_S.tolist()), key=spread_km)
         steady = min(map(Timing, (coarse.lag_s + FINE_LAGS_S).tolist()), key=spread_km)
         clock = self.clock_timing()
-        return steady if spread_km(steady) < CLEARLY_CLOSER * spread_km(clock) else clock
+        for rows in (fresh, every):
+            if spread_km(steady, rows) >= CLEARLY_CLOSER * spread_km(clock, rows):
+                return clock
+        return steady
+
+    def mistimed_share(self) -> float:
+        """How often the usual lag points to another node than the one nearest to the real fix."""
+        timing = self.clock_timing()
+        observed = observations_of(self.reports, lag_s=timing.lag_s, reach_s=0)
+        if timing.rounded_at_s is None or not len(observed.time_s):
+            return 0.0
+        fix_km = self._input_km(observed, timing)
+        usual_km = self._input_km(observed, Timing(timing.lag_s))
+        roads = self.truth.roads
+        return float(np.mean(roads.snap(fix_km) != roads.snap(usual_km)))
