@@ -13,6 +13,7 @@ from vtlib.core.attacks.base import Attack
 from vtlib.core.attacks.timing import on_slot_times
 from vtlib.core.beliefs import least_distance
 from vtlib.core.mechanisms.base import Mechanism
+from vtlib.core.mechanisms.chain import Chain
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.transprotect import TransProtect
@@ -40,7 +41,8 @@ class GivenCandidates(Attack):
         super().__init__()
 
     def prepare(self, history: Trips, mechanism: Mechanism, rng: np.random.Generator) -> None:
-        defence, *others = mechanism._shown_links()  # In an audit, it stands behind a clock.
+        # In an audit, the defence is a chain's one link beside the clock and the parking rule.
+        defence, *others = mechanism._shown_links() if isinstance(mechanism, Chain) else [mechanism]
         if others or not isinstance(defence, TransProtect):
             raise InputError(f"{mechanism.name} has no candidate sets. Use it with TransProtect.")
         self._defence = defence
