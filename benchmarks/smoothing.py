@@ -15,13 +15,13 @@ from hmmlearn.hmm import CategoricalHMM
 from threadpoolctl import threadpool_limits
 
 import vtlib as vt
+from vtlib.algorithms.ragged import owners
 from vtlib.core.beliefs import Beliefs, least_distance
 from vtlib.core.mechanisms.beam import BEAM
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.models.mobility import first_order
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 
 PEER_SLOTS = 120
 COARSE_BEAMS = (1e-4, 3e-5)  # To show what the default beam's speed is traded for.

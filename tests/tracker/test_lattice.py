@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import vtlib as vt
+from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.observations import observations_of
 from vtlib.core.attacks.pairs import Blur
 from vtlib.core.mechanisms.beam import Search
@@ -13,7 +14,6 @@ from vtlib.core.mechanisms.likelihood import Likelihood, Rule
 from vtlib.core.models.mobility import chain_of, first_order
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 from vtlib.tracker.densities import cell_of, density_tables, fit_histogram, rings_km
 from vtlib.tracker.emissions import move_emissions
 from vtlib.tracker.lattice import infer

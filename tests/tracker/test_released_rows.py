@@ -1,5 +1,6 @@
-"""No release may look more private to our attacks than it does to a plain moving average."""
+"""Attacks on rows as fleets release them: dense, sparse, wild, or stamped by a shared clock."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
+from vtlib.core.attacks.pairs import TrainingPairs
+from vtlib.fleet.as_sent import as_sent
 
 pytestmark = pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")
 KM_PER_DEGREE = 111.2  # The simulated city lies on the equator.
@@ -73,3 +76,54 @@ def test_wild_rows_do_not_throw_the_floor_off():
     spoilt = rows.assign(lat=rows["lat"] + 0.5 * (rows.index % 50 == 0))
     error_km = attacked(spoilt, history, targets, "kalman")["eie_km"].item()
     assert error_km < moving_average_km(rows, targets)
+
+
+def audited(spec, history, targets, attacks):
+    mechanism = as_sent(vt.mechanisms_of(spec)[0])
+    return vt.evaluate(history, targets, mechanism, attacks, seed=0).set_index("attack")
+
+
+@pytest.mark.parametrize("fix_interval_s", [7, 20])
+def test_stamps_of_a_shared_clock_leave_the_smoother_calibrated(fix_interval_s):
+    """With so little noise, most of the error is the doubt about when each fix was taken."""
+    results = audited("laplace(eps_per_km=100)", *scene(fix_interval_s)[1:], "smoother")
+    assert 0.85 < results["coverage_90"].item() < 0.99
+    assert results["eie_km"].item() < 0.06
+
+
+@pytest.mark.parametrize("moved_s", [0.0, 7.3, -2.0])
+def test_the_lag_of_a_shared_clock_is_found_under_any_noise(moved_s):
+    raw, history, _ = scene(20)
+    stamps = raw["time"].dt.floor("20s")
+    delay_s = (raw["time"] - stamps).dt.total_seconds().mean()
+    rows = with_laplace(raw.assign(time=stamps), 4)
+    reports = vt.Released(rows, lag_s=-10 + moved_s).fit(history).obfuscate(history)
+    timing = TrainingPairs(history, reports).fit_timing()
+    assert timing.lag_s - 10 + moved_s == pytest.approx(-delay_s, abs=1.5)
+
+
+def test_a_grid_is_not_taken_for_a_lag():
+    history = scene(15)[1]
+    rows = vt.mechanisms_of("cell(size_km=0.4)")[0].fit(history).obfuscate(history, 0)
+    assert TrainingPairs(history, rows).fit_timing().lag_s == 0
+
+
+def test_the_reports_around_a_trip_place_its_ends():
+    """Simulated vehicles begin each trip where the last one ended, up to 40 minutes later."""
+    _, history, targets = scene(20, 24)
+    mechanism = as_sent(vt.Laplace(eps_per_km=6)).fit(history)
+    attack, reports = vt.Smoother().fit(history, mechanism), mechanism.obfuscate(targets, 0)
+    with_all_km, alone_km = 0.0, 0.0
+    for truth, trip in zip(targets, reports, strict=True):
+        ((name, track),) = trip.tracks.items()
+        during = np.abs(track["time_s"][:, None] - trip.time_s).min(axis=1) < 60
+        alone = replace(trip, tracks={name: track[during]})
+        with_all_km += truth.distance_km(attack.estimate(trip))[[0, -1]].sum()
+        alone_km += truth.distance_km(attack.estimate(alone))[[0, -1]].sum()
+    assert with_all_km < 0.9 * alone_km
+
+
+def test_an_audit_uses_what_only_a_mechanism_on_nodes_knows():
+    spec = "laplace(eps_per_km=5)+transprotect(k=5, predict=False)"
+    results = audited(spec, *scene(15)[1:], ["report", "smoother", "given-candidates"])
+    assert results["eie_km"].drop("report").max() < 0.8 * results.loc["report", "eie_km"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.compiled import kernel
-from vtlib.core.ragged import offsets_of
 from vtlib.core.roads.network import RoadNetwork
 
 STRETCH_KM = 0.035  # How far along the road a vehicle usually is from its node.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.compiled import kernel
 from vtlib.core.attacks.observations import Observations
 from vtlib.core.cache import stream
-from vtlib.core.ragged import offsets_of
 from vtlib.core.traces.trips import Trips
 from vtlib.tracker.densities import level_of
 from vtlib.tracker.noise import NoiseModel, innovations

@@ -19,11 +19,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import span
 from vtlib.compiled import kernel
 from vtlib.core.beliefs import Beliefs
 from vtlib.core.mechanisms.beam import INNER, Search, fresh_state, node_marginals, threshold
 from vtlib.core.models.mobility import Chain
-from vtlib.core.ragged import span
 from vtlib.tracker.densities import cell_of, level_of, ring_of
 from vtlib.tracker.emissions import MoveEmissions
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.base import leading
 from vtlib.core.beliefs import Beliefs, beliefs_of, coverage, least_distance, middle_km
-from vtlib.core.ragged import owners
 from vtlib.core.traces.trips import Trips
 from vtlib.tracker.map_matching import MatchedSlots, match_slots
 from vtlib.tracker.tracker import Tracked

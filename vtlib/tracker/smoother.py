@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.base import Attack, Guesses, at_places, batches
 from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.attacks.timing import on_slot_times, spread_along_roads
@@ -15,7 +16,6 @@ from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.mobility import chain_of
-from vtlib.core.ragged import owners
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.tracker.selection import Answer, Choice, Track, choose

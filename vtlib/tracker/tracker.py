@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.observations import Observations, observations_of
 from vtlib.core.attacks.pairs import Timing, TrainingPairs
 from vtlib.core.beliefs import Beliefs, beliefs_of, joined
@@ -12,7 +13,6 @@ from vtlib.core.mechanisms.beam import Search
 from vtlib.core.mechanisms.likelihood import Rule
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 from vtlib.core.traces.stops import STOP_S
 from vtlib.core.traces.trips import Trips
 from vtlib.tracker.bias import BiasField, fit_bias

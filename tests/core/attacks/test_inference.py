@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import vtlib as vt
+from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.hmm import viterbi
 from vtlib.core.beliefs import least_distance
 from vtlib.core.mechanisms.inference import LiveFilter, forward_backward
@@ -12,7 +13,6 @@ from vtlib.core.mechanisms.likelihood import Likelihood, MoveTerms
 from vtlib.core.models.mobility import chain_of, first_order, fresh_state, predict
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 
 
 def dense(beliefs, n):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import owners
 from vtlib.compiled import kernel
 from vtlib.core.attacks.base import Attack, at_places
 from vtlib.core.attacks.observations import observations_of
 from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.ragged import owners
 from vtlib.core.traces.stops import STOP_S
 from vtlib.core.traces.trips import Trips
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.core.ragged import offsets_of, owners, take_rows
+from vtlib.algorithms.ragged import offsets_of, owners, take_rows
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.trips import Trips
 

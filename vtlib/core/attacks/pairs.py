@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.core.attacks.observations import Observations, observations_of
-from vtlib.core.ragged import offsets_of, owners
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.stops import STOP_S
 from vtlib.core.traces.trips import Trips

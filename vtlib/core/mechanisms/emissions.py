@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import span, unsigned
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.likelihood import Drifting, Likelihood, MoveTerms
 from vtlib.core.models.mobility import Chain
-from vtlib.core.ragged import span, unsigned
 
 _NO_DRIFT = Drifting(np.empty((0, 2)), np.empty((0, 2)), 0.0, 0.0, 0.0)
 

@@ -11,12 +11,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
+from vtlib.algorithms.ragged import owners, take_rows
 from vtlib.core.cache import stream
 from vtlib.core.mechanisms.likelihood import Likelihood, MoveTerms, RowMemo, Rows
 from vtlib.core.models.configured import Configured
 from vtlib.core.models.moves import Moves, follow, moves_of
 from vtlib.core.progress import bar
-from vtlib.core.ragged import owners, take_rows
 from vtlib.core.roads.nearby import apart_km, within
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays

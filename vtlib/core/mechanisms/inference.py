@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vtlib.algorithms.ragged import span, unsigned
 from vtlib.compiled import kernel
 from vtlib.core.beliefs import Beliefs, joined
 from vtlib.core.beliefs import coverage as coverage  # TEMPORARY
@@ -32,7 +33,6 @@ from vtlib.core.mechanisms.beam import (
 from vtlib.core.mechanisms.emissions import Emissions, clear_row, emissions_of, load_drift, load_row
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.mobility import Chain
-from vtlib.core.ragged import span, unsigned
 from vtlib.errors import InputError
 
 USUAL_FIT = 0.1  # The share of a belief that a report, scaled to a peak of 1, tends to leave.

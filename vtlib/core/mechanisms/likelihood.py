@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.algorithms.ragged import grown, offsets_of
 from vtlib.compiled import kernel
-from vtlib.core.ragged import grown, offsets_of
 from vtlib.core.traces.trips import Trips
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Offsets, nodes and values.
