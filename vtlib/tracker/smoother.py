@@ -29,7 +29,7 @@ PROBE_SLOTS = 100  # Enough to see what kind of likelihood a mechanism has.
 NARROW_KM = 0.6  # The usual beam suits a likelihood that spreads less than this.
 # Of the doubt about a report's time, the part that all of a logger's reports share. The tracker's
 # blur covers the rest. On simulated loggers, this makes 90% sets hold about 90%.
-SHARED_MISTIMING = 0.5
+SHARED_MISTIMING = 0.7
 
 
 class Smoother(Attack):

@@ -120,7 +120,8 @@ class TrainingPairs:
 
     def noise_km(self, observed: Observations, timing: Timing) -> np.ndarray:
         """Each report less the position that it was made from. `timing`'s lag is already off."""
-        return observed.xy_km - self._input_km(observed, timing)
+        noise_km = observed.xy_km - self._input_km(observed, timing)
+        return noise_km.round(9)  # A projection's last digits must not decide a histogram's cell.
 
     def blur(self, timing: Timing) -> Blur:
         """How far the positions that reports were made from lie from their trips' nodes."""
