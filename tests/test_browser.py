@@ -171,7 +171,10 @@ def test_the_audit_runs_and_its_report_opens_with_one_click(lab, project):
 
     opening = "jupyterapp.commands.execute('docmanager:open', {path: 'outputs/audit/map.html'})"
     lab.page.evaluate(f"{opening}.then(() => null)")
-    lab.page.frame_locator(".jp-HTMLViewer iframe").locator("img").wait_for(timeout=120_000)
+    viewer = lab.page.frame_locator(".jp-HTMLViewer iframe")
+    viewer.locator("img").wait_for(timeout=120_000)
+    lab.page.get_by_text("Trust HTML").click()
+    viewer.locator("canvas").first.wait_for(state="attached", timeout=120_000)
 
 
 @pytest.fixture(scope="module")

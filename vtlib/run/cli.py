@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from vtlib.core.interrupts import stop_safely
 from vtlib.errors import InputError
 from vtlib.run.check_command import check
 from vtlib.run.options import given, reader_options, running_options
@@ -32,6 +33,7 @@ class BadInput(click.ClickException):
 
 class Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
+        stop_safely()
         if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has no ε.
             sys.stdout.reconfigure(errors="vtlib")
         return super().main(*args, **options)
