@@ -17,10 +17,10 @@ from click.testing import CliRunner
 
 import vtlib as vt
 from vtlib.core.roads.geo import haversine_km
+from vtlib.core.shipped import shipped
 from vtlib.run.audit_facts import without_ids
 from vtlib.run.audit_params import AuditParams
 from vtlib.run.cli import main
-from vtlib.run.places import shipped
 
 DEGREE_KM = 111.195
 NOTEBOOK = shipped("notebooks") / "audit.ipynb"

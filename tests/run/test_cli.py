@@ -16,10 +16,10 @@ from click.testing import CliRunner
 
 import vtlib as vt
 from vtlib.core.roads.geo import haversine_km
+from vtlib.core.shipped import shipped
 from vtlib.matching.fleet import simulate_fleet
 from vtlib.run.audit_params import AuditParams
 from vtlib.run.cli import main
-from vtlib.run.places import shipped
 
 CHEAP = ["--attack=bayes", "--attack=smoother", "--targets=10", "--risk=none"]
 TINY = ["--set=blocks=10", "--set=n_vehicles=12", "--set=trips_per_vehicle=10"]

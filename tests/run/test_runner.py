@@ -10,11 +10,11 @@ import pandas as pd
 import psutil
 import pytest
 
+from vtlib.core.shipped import shipped
 from vtlib.errors import InputError
 from vtlib.run.kernel import NotebookError
 from vtlib.run.manifest import read_manifest
 from vtlib.run.params import SceneParams
-from vtlib.run.places import shipped
 from vtlib.run.runner import copy_shipped, run_notebooks, study_file, study_notebooks
 
 CHECK = """

@@ -13,12 +13,13 @@ from filelock import FileLock
 from vtlib.core.evaluation.pool import connect
 from vtlib.core.evaluation.results import join_parts, part_paths
 from vtlib.core.progress import is_quiet
+from vtlib.core.shipped import shipped
 from vtlib.core.store import PRIVATE_MODE, SCRATCH_PREFIX, atomic
 from vtlib.errors import InputError, one_of
+from vtlib.paper import exhibits
 from vtlib.run import manifest
 from vtlib.run.kernel import NotebookError, Terminal, execute, was_executed
 from vtlib.run.params import SceneParams
-from vtlib.run.places import shipped
 from vtlib.run.scene import road_path, trace_paths
 from vtlib.run.staging import Stage, staged
 
@@ -38,7 +39,7 @@ def study_file(study: str) -> Path:
 
 def study_notebooks(only: Sequence[str] = ()) -> list[Path]:
     """The notebooks from 01 on, in order. `only` takes `03_vehitrack`, `vehitrack` or `3`."""
-    paths = {path.stem: path for path in sorted(shipped("notebooks").glob("0[1-9]*.ipynb"))}
+    paths = exhibits.study_notebooks()
     short = {key: name for name in paths for key in (name[:2], name[:2].lstrip("0"), name[3:])}
     typed = (Path(name).name.removesuffix(".ipynb") for name in only)
     wanted = {one_of("notebook", short.get(name, name), paths) for name in typed}
