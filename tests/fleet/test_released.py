@@ -115,6 +115,16 @@ def test_missing_and_mixed_up_vehicles_are_warned_of(scene, raw):
         Released(pd.concat([shuffled(raw[some]), raw[~some]]), vt.read_traces(raw))
 
 
+def test_ids_that_a_spreadsheet_changed_are_refused_and_not_taken_for_silent_vehicles(raw):
+    raw = raw.assign(vehicle=raw["vehicle"].replace({raw["vehicle"][0]: "007"}))
+    fixes = vt.read_traces(raw)
+    with pytest.raises(InputError, match="such as '7'.*such as '007'"):
+        Released(raw.replace({"vehicle": {"007": "7"}}), fixes)
+    key = {name: name.replace("007", "1-Jul") for name in raw["vehicle"].unique()}
+    with pytest.raises(InputError, match="such as '1-Jul'"):
+        Released(raw, fixes, key=key)
+
+
 def test_short_drives_and_wild_fixes_are_not_taken_for_mixed_up_ids(raw):
     short = raw[raw.groupby("vehicle").cumcount() < 400].assign(
         vehicle=lambda rows: rows["vehicle"] + (rows.index // 25).astype(str)

@@ -1,5 +1,6 @@
 """Whether released rows go with the raw ones, and how much later than those they are stamped."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +70,35 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
             "more private than they are."
         )
     return Pairing(lag_s, notes)
+
+
+def check_ids(released: Tracks, raw: Tracks, *, complete: bool) -> None:
+    """Refuse ids that were changed on the way, whose vehicles would count as silent.
+
+    With `complete`, the raw traces are known to hold every vehicle of the release.
+    """
+    missing = [name for name in raw if name not in released]
+    strangers = [name for name in released if name not in raw]
+    if not complete:
+        both = set(map(_as_a_spreadsheet_has_it, missing))
+        both &= set(map(_as_a_spreadsheet_has_it, strangers))
+        missing = [name for name in missing if _as_a_spreadsheet_has_it(name) in both]
+        strangers = [name for name in strangers if _as_a_spreadsheet_has_it(name) in both]
+    if missing and strangers:
+        raise InputError(
+            f"The release names vehicles that the raw traces lack, such as "
+            f"{listed(strangers[:3])}, and lacks some that they have, such as "
+            f"{listed(missing[:3])}. A spreadsheet may have changed the ids in the released file "
+            "or its key. Write them exactly as in the raw traces."
+        )
+
+
+def _as_a_spreadsheet_has_it(name: str) -> str:
+    """An id less its case and leading zeros. A long number keeps only its first digits."""
+    if not re.fullmatch(r"\+?\d+([.,]\d+)?([eE]\+\d+)?", name):
+        return name.casefold()
+    number = float(name.replace(",", "."))
+    return f"{number:.5e}" if number >= 1e11 else repr(number)
 
 
 class _Pairs:

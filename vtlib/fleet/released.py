@@ -15,7 +15,6 @@ from vtlib.core.cache import digest
 from vtlib.core.mechanisms.anonymiser import Anonymiser
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.traits import Guarantee, Traits
-from vtlib.core.models.learned import remembered
 from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.tracks import Tracks, new_track
@@ -23,11 +22,13 @@ from vtlib.core.traces.trips import Trips
 from vtlib.errors import AuditWarning, InputError
 from vtlib.fleet.columns import check_columns, sample_columns
 from vtlib.fleet.key import with_key
-from vtlib.fleet.pairing import pair_up
+from vtlib.fleet.pairing import check_ids, pair_up
 from vtlib.matching.cleaning import possible, tracks_of
 from vtlib.readers.cells import listed
 from vtlib.readers.traces.read import read_reports
 
+UNUSABLE = "rows with no usable time or position"
+SHARED_TIMES = 0.1  # Times were rounded if this share of the moves take none.
 ROW = np.dtype([("time_s", "f8"), ("lat", "f8"), ("lon", "f8"), ("pseudonym", "i8")])
 
 
@@ -77,15 +78,16 @@ class Released(Anonymiser):
         fixes, others = source, pd.DataFrame()
         if not isinstance(source, Fixes):
             fixes, others = read_reports(source, **options)
+        self.columns_read, self._has_key = fixes.columns, key is not None
         fixes = fixes if key is None else with_key(fixes, key)
-        self._hold(_by_vehicle(fixes))
-        self._columns = sample_columns(fixes, others)
+        self._hold(_by_vehicle(fixes, others.index.to_numpy() if len(others.index) else None))
         if not self._rows:
             raise InputError("The released file holds no usable position. Check its columns.")
-        lost = sum(fixes.dropped.values()) + len(fixes) - sum(map(len, self._rows.values()))
-        self._notes = [
-            f"{lost:,} released row(s) have no usable time or position, and count as not sent."
-        ] * (lost > 0)
+        self._columns = sample_columns(fixes, others)
+        lost = fixes.dropped | {UNUSABLE: len(fixes) - sum(map(len, self._rows.values()))}
+        causes = "; ".join(f"{cause}: {n:,}" for cause, n in lost.items() if n)
+        note = f"Part of the released file was left out, and counts as not sent ({causes})."
+        self._notes = [note] if causes else []
         if raw is not None:
             self.check(raw)
 
@@ -99,14 +101,16 @@ class Released(Anonymiser):
 
         It takes seconds, so call it before the long work. Lesser doubts are warnings.
         """
-        self._check(_raw_tracks(raw))
+        # Matching leaves vehicles out, so only raw fixes must hold all that a key names.
+        self._check(_raw_tracks(raw), complete=self._has_key and isinstance(raw, Fixes))
 
     def _hold(self, rows: Tracks) -> None:
         self._rows = rows
         self._digest = digest(list(rows), *rows.values())
 
-    def _check(self, raw: Tracks) -> None:
+    def _check(self, raw: Tracks, *, complete: bool = False) -> None:
         pairing = pair_up(self._rows, raw, self.lag_s)
+        check_ids(self._rows, raw, complete=complete)
         check_columns(self._columns, self._rows, raw, pairing.lag_s)
         notes = [*self._notes, *pairing.warnings]
         if missing := [name for name in raw if name not in self._rows]:
@@ -127,7 +131,7 @@ class Released(Anonymiser):
         def lag_s() -> float:
             return pair_up(self._rows, _raw_tracks(history), self.lag_s).lag_s
 
-        self._lag_s = remembered(history, f"lag {self._digest} {self.lag_s}", lag_s)
+        self._lag_s = history.models.get(f"lag {self._digest} {self.lag_s}", lag_s)
         for part, role in zip(history.parts, ("learn from", "validate on"), strict=True):
             if self._rows.keys().isdisjoint(part.vehicle.tolist()):
                 raise InputError(
@@ -205,11 +209,11 @@ def _raw_tracks(raw: Any) -> Tracks:
     return tracks
 
 
-def _by_vehicle(fixes: Fixes) -> Tracks:
-    """Each vehicle's usable rows in order of time. Each array owns its memory."""
+def _by_vehicle(fixes: Fixes, source_row: np.ndarray | None) -> Tracks:
+    """Each vehicle's usable rows in order of time, then of the file. Each owns its memory."""
     lat, lon = fixes.lat, fixes.lon
     kept = np.flatnonzero(possible(lat, lon) & np.isfinite(fixes.time_s))
-    kept = kept[np.argsort(fixes.time_s[kept], kind="stable")]
+    kept = kept[np.lexsort((kept if source_row is None else source_row[kept], fixes.time_s[kept]))]
     found = {}
     for vehicle, at in groups(fixes.vehicle[kept]):
         own, rows = kept[at], np.zeros(len(at), ROW)
@@ -227,11 +231,11 @@ def _spread(rows: np.ndarray) -> np.ndarray:
     """
     gap_s = np.diff(rows["time_s"])
     moved = (np.diff(rows["lat"]) != 0) | (np.diff(rows["lon"]) != 0)
-    if not gap_s.any() or ((gap_s == 0) & moved).sum() < 0.1 * max(moved.sum(), 1):
+    if not gap_s.any() or ((gap_s == 0) & moved).sum() < SHARED_TIMES * max(moved.sum(), 1):
         return rows
     _, first, stamp, count = np.unique(
         rows["time_s"], return_index=True, return_inverse=True, return_counts=True
     )
-    place = (np.arange(len(rows)) - first[stamp] + 0.5) / count[stamp] - 0.5
+    place = (np.arange(len(rows)) - first[stamp] + 0.5) / count[stamp] - 0.5  # From -½ to ½.
     rows["time_s"] += place * gap_s[gap_s > 0].min()
     return rows

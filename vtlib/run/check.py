@@ -167,6 +167,7 @@ def _risks(page: _Page, tracks: Tracks, risks: list[str]) -> None:
 def _released(page: _Page, params: AuditParams, fixes: Fixes) -> None:
     with page.section("Released file"):
         released = read_released(params)
+        page.columns(released.columns_read)
         released.check(fixes)
         page.say("Its rows pair up with the traces.")
         if others := released.untested_columns:

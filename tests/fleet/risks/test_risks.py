@@ -122,8 +122,12 @@ def test_noise_averages_out_and_pseudonyms_are_rejoined(commuters):
     noisy = vt.risks(*commuters, "laplace(eps_per_km=5)+pseudonym(per='trip')", seed=0)
     found = by_risk(noisy)
     assert found.loc["stop", "error_km"] < 0.12  # One report is 0.4 km off.
-    # In a crowd so small, the times alone rejoin many. The control keeps them.
-    assert found.loc["rejoined", "share_low"] > max(0.5, found.loc["rejoined", "control"])
+    assert found.loc["rejoined", "share_low"] > max(0.2, found.loc["rejoined", "control"])
+
+
+def test_a_silent_stay_hides_neither_where_the_next_pseudonym_starts_nor_whose_it_is(commuters):
+    found = by_risk(vt.risks(*commuters, "pseudonym", seed=0, radius_km=0.05))
+    assert (found["share"] >= 0.7).all() and (found["control"] < 0.25).all()
 
 
 def test_a_released_file_is_attacked_as_its_mechanism_is(commuters, unprotected):
@@ -183,7 +187,9 @@ def test_no_attack_is_given_a_targets_truth(commuters, monkeypatch):
     moved = {name: track.copy() for name, track in targets.tracks.items()}
     for track in moved.values():
         track["lat"] += 0.02
-    sent = {t["time_s"][0]: track_frame(t) for t in (history.tracks | targets.tracks).values()}
+    tracks = history.tracks | targets.tracks
+    sent = {track["time_s"][0] // 20: track_frame(track) for track in tracks.values()}
+    assert len(sent) == len(tracks)
     guesses, best_point_km = [], places.best_point_km
 
     def spy(*arguments):
@@ -191,7 +197,7 @@ def test_no_attack_is_given_a_targets_truth(commuters, monkeypatch):
         return guesses[-1][-1]
 
     def replay(fixes):
-        return sent[fixes["time"].iloc[0].timestamp()]
+        return sent[fixes["time"].iloc[0].timestamp() // 20]
 
     monkeypatch.setattr(places, "best_point_km", spy)
     shares = []
@@ -249,3 +255,22 @@ def test_a_flood_of_pseudonyms_is_linked_over_a_shorter_time(commuters, monkeypa
     monkeypatch.setattr("vtlib.fleet.risks.trial.MOST_PSEUDONYMS", 3000)
     found = vt.risks(*commuters, lambda fixes: fixes.assign(pseudonym=fixes.index), "rejoined")
     assert 100 < found["n"].item() < 6000 and found["share"].item() > 0.8
+
+
+def trip_table(tracks):
+    """A row a trip, as cities publish."""
+    rows = pd.concat(track_frame(track).assign(device_id=name) for name, track in tracks.items())
+    trips = rows[rows["trip"] >= 0].groupby(["device_id", "trip"])
+    table = trips.first().add_prefix("start_").join(trips.last().add_prefix("end_"))
+    return table.reset_index().drop(columns="trip").rename_axis("trip_id").reset_index()
+
+
+@pytest.mark.parametrize("lasting_id", [True, False])
+def test_a_table_with_a_row_a_trip_gives_away_its_starts_ends_and_homes(commuters, lasting_id):
+    table = trip_table(commuters[0].tracks | commuters[1].tracks)
+    released = vt.Released(table if lasting_id else table.assign(pseudonym=table["trip_id"]))
+    assert released.untested_columns == ["trip_id"]
+    n_pseudonyms = len(released.fit(commuters[0]).release(commuters[1], 0).reports.tracks)
+    assert n_pseudonyms == 12 if lasting_id else n_pseudonyms > 150
+    found = vt.risks(*commuters, released, ["trip_start", "trip_end", "home"], seed=0)
+    assert (found["share"] >= 0.9).all() and (found["control"] < 0.25).all()

@@ -11,7 +11,7 @@ from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.segments import FORMS, STAY, Segmentation
 from vtlib.fleet.risks.sites import OFF_ROAD_KM, Sites, by_road_km
 
-OWN_POINTS = 2  # Beside the sites, some points of the reports' own are candidates.
+OWN_POINTS = 3  # Beside the sites: the naive answer, and a segment's first and last report.
 NEARBY_STAY_S, NO_STAY_S = 600, 900  # A stay this close in time bears on a segment.
 UNREPORTED = 8  # A place this many times further off than the median was never reported from,
 UNREPORTED_KM = 1.5  # if that is this far too.
@@ -122,8 +122,8 @@ def candidates_of(
     """The sites within reach of each segment's naive answer, and the unreported ones beyond."""
     sites, reach_km, unreported = search.sites, search.reach_km, search.unreported
     centre_km = naive_km(segmentation, segments, kind)
-    report_km = segmentation.reports.xy_km[segments["last" if kind == START else "first"]]
-    own_km = np.stack([centre_km, report_km], axis=1)
+    edges_km = [segmentation.reports.xy_km[segments[edge]] for edge in ("first", "last")]
+    own_km = np.stack([centre_km, *edges_km], axis=1)
 
     ranks = np.arange(1, min(search.effort.most_sites, len(sites.xy_km)) + 1)
     away_km, near = sites.tree.query(centre_km, ranks)
