@@ -106,7 +106,7 @@ def main() -> None:
     for mechanism in vt.mechanisms_of(given.specs or (FRONTIER if given.coverage else KINDS)):
         white: vt.Mechanism = mechanism.fit(history)
         black: vt.Mechanism = Copy(mechanism)
-        if not given.coverage and (given.files or mechanism._on_fixes):
+        if not given.coverage and (given.files or mechanism._traits.on_fixes):
             fixes = file_of(mechanism, history, targets)
             explained, black = Explained(fixes, lag_s=0), vt.Released(fixes)
             explained.original = mechanism

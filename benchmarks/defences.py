@@ -12,7 +12,7 @@ import pandas as pd
 from common import real_split
 
 import vtlib as vt
-from vtlib.core.attacks.inference import least_distance
+from vtlib.core.beliefs import least_distance
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.prior import prior_of

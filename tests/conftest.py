@@ -10,7 +10,7 @@ FIRST = (
 
 
 def pytest_collection_modifyitems(items):
-    starts = [f"tests/{name}" for name in FIRST]
+    starts = [f"tests/{name}" for name in FIRST.split()]
     items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in starts])
 
 

@@ -47,13 +47,11 @@ def rank(module):
     return ORDER.split().index(module.split(".")[1])
 
 
-@pytest.mark.xfail(reason="some files are yet to be untangled")
 def test_no_folder_imports_a_later_one(imports):
     upward = sorted(f"{a} imports {b}" for a, b in imports.edges if rank(b) > rank(a))
     assert not upward, "\n".join(upward)
 
 
-@pytest.mark.xfail(reason="some files are yet to be untangled")
 def test_no_files_import_each_other(imports):
     circles = [sorted(part) for part in nx.strongly_connected_components(imports) if len(part) > 1]
     assert not circles, "\n".join(map(str, circles))

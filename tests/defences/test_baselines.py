@@ -9,9 +9,9 @@ from scipy import stats
 from scipy.spatial import Delaunay
 
 import vtlib as vt
+from vtlib.algorithms.ragged import owners
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 from vtlib.defences import graph_exponential
 
 

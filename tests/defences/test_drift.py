@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 
 import vtlib as vt
+from vtlib.algorithms.ragged import owners
 from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.models.mobility import first_order
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import owners
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.batch import Batch
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
-from vtlib.core.attacks.names import ATTACKS, make_attack
+from vtlib.core.attacks.names import ATTACKS, attacks_of
 from vtlib.core.beliefs import beliefs_of, coverage
 from vtlib.tracker.selection import choose
 from vtlib.tracker.tracker import Tracked
@@ -165,7 +165,7 @@ def test_every_attack_copes_with_gaps_and_knows_only_the_released_rows(ground, r
     heard = (targets.vehicle != targets.vehicle[0])[targets.owner]
     errors = {}
     for name in ATTACKS:
-        attack = make_attack(name, steps=12).fit(history, released._public(), seed=0)
+        attack = attacks_of(name, steps=12)[0].fit(history, released._public(), seed=0)
         estimates = attack._guess(reports).estimates
         assert (estimates.xy_km == attack.estimate(same).xy_km).all(), name
         errors[name] = targets.distance_km(estimates)[heard].mean()

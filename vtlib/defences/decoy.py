@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from vtlib.algorithms.ragged import grown
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.laplace import Laplace
@@ -12,7 +13,6 @@ from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.mobility import Chain, chain_of, fresh_state, predict
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import grown
 from vtlib.core.roads.geo import EARTH_RADIUS_KM
 from vtlib.core.roads.nearby import within
 from vtlib.core.traces.batch import Batch, Memory

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from vtlib.algorithms.ragged import span
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import MEMO_ENTRIES, Likelihood, stack
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
-from vtlib.core.ragged import span
 from vtlib.core.roads.geo import from_plane_km
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
+from vtlib.algorithms.ragged import groups, offsets_of
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo, Rows
 from vtlib.core.mechanisms.traits import Guarantee, Traits
-from vtlib.core.ragged import groups, offsets_of
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import positive

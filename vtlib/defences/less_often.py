@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.traits import Guarantee, Traits
-from vtlib.core.ragged import offsets_of
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import whole

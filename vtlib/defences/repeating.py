@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from vtlib.algorithms.ragged import owners
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, Rule, around
 from vtlib.core.mechanisms.traits import Guarantee, Traits
-from vtlib.core.ragged import owners
 from vtlib.core.roads.points import apart_km, shifted
 from vtlib.core.traces.trips import Trips
 from vtlib.defences.remembering import Remembering, laplace_draws, laplace_km

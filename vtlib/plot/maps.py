@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from vtlib.core.attacks.inference import Beliefs
+from vtlib.core.beliefs import Beliefs
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.models.configured import check_type
 from vtlib.core.roads.geo import to_plane_km

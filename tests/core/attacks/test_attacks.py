@@ -7,7 +7,7 @@ import pytest
 
 import vtlib as vt
 from vtlib.core.attacks.candidates import GivenCandidates
-from vtlib.core.attacks.names import ATTACKS, make_attack
+from vtlib.core.attacks.names import ATTACKS, attacks_of
 from vtlib.core.attacks.vehitrack.phase1 import FEW_NODES
 from vtlib.core.beliefs import coverage
 from vtlib.core.evaluation.measures import error_km
@@ -28,7 +28,9 @@ def reports(fleet, laplace):
 
 @pytest.fixture(scope="module")
 def attacks(fleet, laplace):
-    return {name: make_attack(name, steps=STEPS).fit(fleet[0], laplace, seed=0) for name in ATTACKS}
+    return {
+        name: attacks_of(name, steps=STEPS)[0].fit(fleet[0], laplace, seed=0) for name in ATTACKS
+    }
 
 
 def test_joining_reports_up_beats_taking_them_alone(fleet, reports, attacks):
@@ -39,11 +41,11 @@ def test_joining_reports_up_beats_taking_them_alone(fleet, reports, attacks):
 
 STRANGER = """
 import sys, numpy as np, vtlib as vt
-from vtlib.core.attacks.names import ATTACKS, make_attack
+from vtlib.core.attacks.names import ATTACKS, attacks_of
 roads = vt.simulate_city(blocks=14, seed=0)
 history, reports = (vt.Trips.load(f"{name}.npz", roads) for name in ("history", "reports"))
 mechanism = vt.Laplace(eps_per_km=5).fit(history)
-fitted = (make_attack(n, steps=int(sys.argv[1])).fit(history, mechanism, seed=0) for n in ATTACKS)
+fitted = (attacks_of(n, steps=int(sys.argv[1]))[0].fit(history, mechanism, seed=0) for n in ATTACKS)
 np.save("estimates.npy", [attack.estimate(reports).node for attack in fitted])
 """
 
@@ -68,7 +70,9 @@ def test_a_defence_keeps_no_trace_of_what_it_hid(fleet, defence, aware):
     )
     reports = used.obfuscate(targets, 0)
     for name in ATTACKS:
-        fitted = (make_attack(name, aware=aware, steps=12).fit(history, m) for m in (used, fresh))
+        fitted = (
+            attacks_of(f"{name}(aware={aware})", steps=12)[0].fit(history, m) for m in (used, fresh)
+        )
         first, second = (attack.estimate(reports).node for attack in fitted)
         assert (first == second).all(), name
 
@@ -81,7 +85,7 @@ def test_the_shortest_the_longest_and_impossible_trips_get_estimates(fleet, name
     teleports = [0, roads.n_nodes - 1, 0, never[0], 0]
     long = mechanism.obfuscate(history, 0).node[np.arange(10_000) % history.n_slots]
     reports = vt.Trips.from_nodes(roads, [[5], long, teleports, never[:1]])
-    attack = make_attack(name, steps=STEPS).fit(history, mechanism, seed=0)
+    attack = attacks_of(name, steps=STEPS)[0].fit(history, mechanism, seed=0)
     missed_km = error_km(reports, attack.estimate(reports))
     assert np.isfinite(missed_km).all() and missed_km[9000:10_000].mean() < 0.6
     if name == "smoother":

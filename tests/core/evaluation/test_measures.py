@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import bootstrap
 
 import vtlib as vt
+from vtlib.core.beliefs import coverage
 from vtlib.core.evaluation.measures import Bootstrap, interval, summarise_errors
-from vtlib.core.mechanisms.inference import coverage
 
 
 def test_summary_of_known_errors():

@@ -6,12 +6,12 @@ import pytest
 from routes import route
 
 import vtlib as vt
+from vtlib.algorithms.ragged import owners
 from vtlib.core.models.mobility import chain_of, fresh_state, predict
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of
 from vtlib.core.models.service import Service
 from vtlib.core.models.speeds import hourly_times_s
-from vtlib.core.ragged import owners
 from vtlib.core.roads.search import route_edges
 
 

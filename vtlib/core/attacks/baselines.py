@@ -3,7 +3,6 @@
 import numpy as np
 
 from vtlib.core.attacks.base import Attack
-from vtlib.core.attacks.kalman import Kalman as Kalman  # TEMPORARY
 from vtlib.core.traces.trips import Trips
 
 

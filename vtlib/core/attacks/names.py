@@ -70,7 +70,3 @@ def _made(link: Link, load: Any, steps: int | None) -> Iterator[Attack]:
             keys = ", ".join(inspect.signature(kind).parameters) or "none"
             raise InputError(f"The attack {link.name}: {error}. Its keys are: {keys}.") from None
         yield kind(**implied | values)
-
-
-def make_attack(name: str, *, aware: bool = True, steps: int | None = None) -> Attack:  # TEMPORARY
-    return attacks_of(name if aware else f"{name}(aware=False)", steps=steps)[0]

@@ -19,7 +19,6 @@ from vtlib.core.store import FORMAT_VERSION, atomic
 from vtlib.errors import InputError
 
 PathLike = str | os.PathLike[str]
-DRAWS = ("eie_draws_km", "loss_draws_km")  # TEMPORARY
 DRAW_COLUMNS = ("eie_draws_km", "loss_draws_km", "filtered_draws_km")  # Each cell is an array.
 # The columns that tell one setting of a mechanism from another.
 SETTING = ("mechanism", "eps_per_km", "k", "alpha", "setting", "interval_s", "region")

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from vtlib.core.attacks.base import Attack, at_places
-from vtlib.core.attacks.inference import Beliefs
+from vtlib.core.beliefs import Beliefs
 from vtlib.core.evaluation.cell import Setup, attacked, reports_in
 from vtlib.core.evaluation.measures import dispatch_delay_s
 from vtlib.core.mechanisms.base import Mechanism

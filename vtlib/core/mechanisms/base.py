@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import take_rows
 from vtlib.core import names
 from vtlib.core.cache import digest, stream
 from vtlib.core.mechanisms import adapters, rings
@@ -22,7 +23,6 @@ from vtlib.core.mechanisms.stated import stated_likelihood
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee, Traits, TripGuarantee
 from vtlib.core.models.configured import Configured, check_type
 from vtlib.core.models.service import Service
-from vtlib.core.ragged import take_rows
 from vtlib.core.roads.nearby import within
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays
@@ -106,10 +106,6 @@ class Mechanism(Configured):
             in_closure=hook == "start" or (hook == "report" and self._remembers()),
             own_code=True,
         )
-
-    @property
-    def _on_fixes(self) -> bool:  # TEMPORARY
-        return self._traits.on_fixes
 
     def _as_built(self) -> bool:
         """Whether no user's subclass has changed how its reports are made."""

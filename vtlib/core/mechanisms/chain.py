@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.mechanisms.anonymiser import FromFunction
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.guarantees import of_chain
@@ -16,7 +17,6 @@ from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.sender import Stage
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee, Traits, TripGuarantee
 from vtlib.core.models.configured import Configured, check_type
-from vtlib.core.ragged import offsets_of
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 

@@ -18,7 +18,6 @@ from numpy.typing import ArrayLike
 from vtlib.algorithms.ragged import span, unsigned
 from vtlib.compiled import kernel
 from vtlib.core.beliefs import Beliefs, joined
-from vtlib.core.beliefs import coverage as coverage  # TEMPORARY
 from vtlib.core.mechanisms.beam import (
     BEAM,
     INNER,

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
+from vtlib.algorithms.ragged import groups, owners
 from vtlib.core.mechanisms.base import Mechanism, discs_around
 from vtlib.core.mechanisms.guarantees import border_witness
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, RowMemo, Rows, around
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.mechanisms.voronoi import Cells, cell_mass, voronoi_cells
-from vtlib.core.ragged import groups, owners
 from vtlib.core.roads.nearby import apart_km, within
 from vtlib.core.roads.points import each_moved
 from vtlib.core.traces.batch import Batch, Memory

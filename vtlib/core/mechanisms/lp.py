@@ -7,13 +7,13 @@ import numpy as np
 
 from vtlib.algorithms.geoind import check_geo_ind
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS, solve_lp
+from vtlib.algorithms.ragged import groups
 from vtlib.core.mechanisms.base import Mechanism, draw_rows
 from vtlib.core.mechanisms.guarantees import border_witness
 from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo, Rows, stack
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.prior import prior_of
 from vtlib.core.progress import bar
-from vtlib.core.ragged import groups
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive, whole

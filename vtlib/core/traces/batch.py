@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vtlib.core.ragged import offsets_of
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.traces.tracks import PARKED, seconds_of, times_of

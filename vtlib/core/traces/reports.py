@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from vtlib.core.ragged import groups
+from vtlib.algorithms.ragged import groups
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.tracks import (

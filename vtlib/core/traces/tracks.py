@@ -7,7 +7,7 @@ id, or a pseudonym.
 import numpy as np
 import pandas as pd
 
-from vtlib.core.ragged import offsets_of
+from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.store import Arrays
 
 # `trip` counts a vehicle's trips from 0, and is `PARKED` for a fix that belongs to none.

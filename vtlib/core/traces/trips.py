@@ -23,7 +23,6 @@ from vtlib.core.roads.geo import from_plane_km, haversine_km, to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.subdivide import roads_from_arrays, roads_to_arrays
 from vtlib.core.store import Arrays, load_arrays, pack, save_arrays, unpack
-from vtlib.core.traces.splitting import MIN_VEHICLES as MIN_VEHICLES  # TEMPORARY
 from vtlib.core.traces.splitting import VALIDATION_PREFIX, history_and_targets, validation_mask
 from vtlib.core.traces.stops import stops_frame
 from vtlib.core.traces.tracks import Tracks, new_track, tracks_from_arrays, tracks_to_arrays

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vtlib.algorithms.ragged import groups
 from vtlib.core.mechanisms.sender import OFF_MAP
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee
 from vtlib.core.progress import bar
-from vtlib.core.ragged import groups
 from vtlib.core.roads.geo import haversine_km
 from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.fixes import Fixes

@@ -49,7 +49,7 @@ def homes_of(tracks: list[np.ndarray], centre: tuple[float, float]) -> dict[int,
 def untestable(tracks: Tracks) -> dict[str, str]:
     """The risks that these true tracks cannot show, whatever is sent, each with its reason."""
     driving = [track for track in tracks.values() if (track["trip"] != PARKED).any()]
-    reasons = {}
+    reasons: dict[str, str] = {}
     if not driving:
         reasons |= dict.fromkeys(("trip_start", "trip_end", "singled_out"), NO_TRIP)
     if not any(len(stops_of(track)) for track in tracks.values()):

@@ -1,1 +1,0 @@
-from vtlib.core.spec_text import split_specs  # noqa: F401  # TEMPORARY
