@@ -1,3 +1,5 @@
+import doctest
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -5,6 +7,7 @@ from scipy.sparse.csgraph import floyd_warshall
 
 import vtlib as vt
 from vtlib import algorithms as alg
+from vtlib.algorithms import bayesian_inference
 
 N = 9
 
@@ -44,6 +47,7 @@ def test_the_filter_equals_the_equations_on_dense_tables(xi, as_matrix):
         )
         prior, z = rng.uniform(0.1, 1, N), rng.random((N, N)) * (rng.random((N, N)) < 0.3)
         z[:, 0] = 0  # A report that no node sends.
+        z /= N
         trips = [rng.integers(N, size=n) for n in (1, 12, 5)] + [[0, 0, 3]]
         periods = [rng.integers(2, size=len(trip)) for trip in trips]
 
@@ -102,6 +106,7 @@ def run(prior=(1, 1, 1), z=None, reports=([0, 1],), **settings):
         ("each of the 3 nodes", lambda: run(z=np.eye(4))),
         ("a row and a column", lambda: run(z=np.ones((3, 2)))),
         ("probabilities", lambda: run(z=sparse.eye_array(3) * np.nan)),
+        ("sums to over 1", lambda: run(z=np.array([[1, 0, 0], [0.5, 0.5, 0], [0, 0, 1]]).T)),
         ("from 0 to 2", lambda: run(reports=[[0, 3]])),
         ("whole numbers", lambda: run(reports=[[0.5]])),
         ("list of trips", lambda: run(reports=[0, 1])),
@@ -116,3 +121,7 @@ def run(prior=(1, 1, 1), z=None, reports=([0, 1],), **settings):
 def test_bad_input_is_refused(message, call):
     with pytest.raises(vt.InputError, match=message):
         call()
+
+
+def test_the_example_in_the_docstring_is_right():
+    assert doctest.testmod(bayesian_inference) == (0, 4)

@@ -1,9 +1,11 @@
-"""The Bayesian filter of VehiTrack's Phase 1 (section 3.2 of the paper).
+"""The Bayesian filter, which is the first of the two phases of the VehiTrack attack.
+
+It is section 3.2 of the paper (Yadav et al., SIGSPATIAL 2024, doi:10.1145/3678717.3691211).
 
 A vehicle drives on a graph of roads, whose *nodes* are locations. Time passes in equal *slots*.
 In slot n the vehicle is at a node x, but sends a random node y_n, its *report*. The attacker knows
-the *likelihood* z[x, y], which is the probability of reporting y from x, and the *prior* p(x),
-which is how often vehicles in general are at x.
+the *obfuscation matrix*, whose entry z[x, y] is the *likelihood* of reporting y from x, and the
+*prior* p(x), which is how often vehicles in general are at x.
 
 One report says little. But a vehicle cannot drive far in one slot, so most of the nodes that fit
 the report do not fit the reports before it. The filter carries a *possible set* S of nodes from
@@ -30,7 +32,17 @@ The paper leaves four cases open.
 - The likeliest node is in S_n even if it is below ξ, so the set is never empty.
 
 The three steps are plain functions. `register_jitable` lets the compiled loop at the end of this
-file call them too.
+file call them too. That loop's `@kernel` is Numba's `njit`.
+
+Examples
+--------
+Three nodes in a row, 10 s apart. Node 2 is out of reach when it is reported.
+
+>>> from vtlib.algorithms.reachable_sets import mobility_graph
+>>> graph = mobility_graph(tail=[0, 1, 1, 2], head=[1, 0, 2, 1], time_s=[10, 10, 10, 10])
+>>> z = [[0.8, 0.1, 0.1], [0.1, 0.6, 0.3], [0.1, 0.1, 0.8]]
+>>> bayesian_filter(graph, [1, 1, 1], observe(z, [[0, 2]]), limit_s=10, xi=0.2).estimate.tolist()
+[0, 1]
 """
 
 from collections.abc import Sequence
@@ -47,21 +59,23 @@ from vtlib.algorithms.reachable_sets import NO_GOAL, Graph, dijkstra
 from vtlib.compiled import kernel
 from vtlib.errors import InputError
 
+ROUNDING = 1e-4  # How far above 1 a row of probabilities may sum.
+
 
 @register_jitable
 def predict(graph: Graph, possible: ArrayLike, limit_s: float, period: int = 0) -> np.ndarray:
-    """Find R_n, where the vehicle can be one slot later (step 1, section 3.2.1).
+    """Find R_n, where the vehicle can be one slot later (section 3.2.1).
 
     Parameters
     ----------
     graph : Graph
-        The roads and their travel times.
+        The roads and their travel times, from `reachable_sets.mobility_graph`.
     possible : (m,) int array
         S_{n-1}, the nodes where it may have been in the last slot.
     limit_s : float
         How long it has driven since, in seconds.
     period : int
-        Which row of the graph's travel times applies.
+        Which set of travel times applies, if the graph has one for each hour of the day or so.
 
     Returns
     -------
@@ -77,7 +91,7 @@ def predict(graph: Graph, possible: ArrayLike, limit_s: float, period: int = 0) 
 
 @register_jitable
 def update(prior: ArrayLike, likelihood: ArrayLike) -> np.ndarray:
-    """Weigh the nodes of R_n by how well they explain the report (step 2, equation 5).
+    """Weigh the nodes of R_n by how well they explain the report (equation 5).
 
     Parameters
     ----------
@@ -123,8 +137,9 @@ def possible_set(posterior: ArrayLike, xi: float) -> np.ndarray:
 class Observations(NamedTuple):
     """The reports of some trips, laid end to end, with their likelihoods. See `observe`.
 
-    A city has too many nodes for a full matrix z, so a report's likelihood is a sparse *row* that
-    lists only the nodes that can have sent it. Slots with the same report may share a row.
+    A city has too many nodes for a full matrix z. So a report y's likelihood, which is the column
+    z[:, y], is stored as a *row* of a sparse table that lists only the nodes that can have sent
+    it. Slots with the same report may share a row.
 
     Attributes
     ----------
@@ -175,6 +190,8 @@ def observe(matrix: Any, reports: Sequence[ArrayLike]) -> Observations:
     n_nodes = columns.shape[0]
     if columns.shape[1] != n_nodes or not ((columns.data >= 0) & (columns.data < np.inf)).all():
         raise InputError("matrix must hold probabilities, with a row and a column for each node.")
+    if (columns.sum(axis=1) > 1 + ROUNDING).any():
+        raise InputError("A row of matrix sums to over 1. Row x must hold P(report y | at x).")
     trip_offsets, reported = flattened(reports, n_nodes)
     return Observations(
         n_nodes,
@@ -238,7 +255,7 @@ def bayesian_filter(
     Parameters
     ----------
     graph : Graph
-        The roads and their travel times.
+        The roads and their travel times, from `reachable_sets.mobility_graph`.
     prior : (nodes,) float array
         p(x), above 0 everywhere. It need not sum to 1.
     observations : Observations
@@ -247,9 +264,10 @@ def bayesian_filter(
         How long a vehicle drives between two slots, in seconds. Add some slack if vehicles can
         beat the graph's travel times.
     xi : float
-        The threshold ξ, from 0 to 1.
+        The threshold ξ, from 0 to 1. Keep it well below the posterior of a typical node.
     period : (slots,) int array, optional
-        Which row of the graph's travel times applies on the way to each slot. By default the first.
+        Which set of travel times applies on the way to each slot, if the graph has one for each
+        hour of the day or so. By default the first.
 
     Returns
     -------
@@ -293,7 +311,7 @@ def _filter(
             nodes, likelihood = likelihood_at(observations, slot)
             is_first = slot == trip_offsets[trip]
 
-            # Step 1: keep the nodes within reach. At a first slot or a restart, keep them all.
+            # Predict: keep the nodes within reach. At a first slot or a restart, keep them all.
             reachable = predict(graph, possible, limit_s, period[slot])
             if not likelihood.any():  # The report says nothing, so all nodes explain it alike.
                 nodes = np.full(1, observations.reported[slot], np.int32) if is_first else reachable
@@ -304,7 +322,7 @@ def _filter(
                 if not restarted[slot]:
                     nodes, likelihood = nodes[kept], likelihood[kept]
 
-            # Step 2: Bayes's formula, then the threshold.
+            # Update by Bayes's formula, then apply the threshold.
             posterior = update(prior[nodes], likelihood)
             is_possible = possible_set(posterior, xi)
             possible = nodes[is_possible]

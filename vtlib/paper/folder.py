@@ -246,6 +246,8 @@ def load(out: str | os.PathLike[str], notebook: str) -> Folder:
     As `study`, it lets that notebook's figures and tables be drawn with no data and no experiment.
     """
     folder = Folder(Path(out).expanduser(), notebook)
+    if not folder.out.is_dir():
+        raise NothingKept(f"There is no folder {folder.out.absolute()}. Check the path.")
     if not folder._load():
         raise NothingKept(
             f"{out} holds no results of {notebook}. Name a folder that `vtlib run` filled."

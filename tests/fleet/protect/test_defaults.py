@@ -214,6 +214,30 @@ def test_noise_that_would_send_the_truth_is_refused_in_a_file_and_a_stream(spec,
         vt.protect(table([0, 20], 0), spec, history=fleet[0])
 
 
+class Jitter(vt.Anonymiser):
+    def __init__(self, km):
+        self.km = km
+
+    def send_batch(self, fixes, memory, rng):
+        memory["counts"] = {5: len(fixes)}
+        return fixes.moved(*rng.normal(0, self.km, (2, len(fixes))))[rng.random(len(fixes)) < 0.9]
+
+
+def test_a_users_noise_in_the_wrong_unit_is_refused_but_thinning_alone_is_not():
+    with pytest.raises(vt.InputError, match="would send the truth"):
+        vt.Protector(Jitter(km=0.0003))
+    vt.Protector(Jitter(km=0))
+    made = vt.protect(table(20 * np.arange(2000), np.arange(2000) / 5), Jitter(km=0.3))
+    assert made.shift_km == pytest.approx(0.3 * np.sqrt(np.pi / 2), rel=0.1)  # Rayleigh's mean.
+
+
+def test_a_memory_that_would_come_back_changed_is_not_saved():
+    report = vt.Protector(Jitter(km=0.3)).reporter()
+    report(1.7e9, *HOME)
+    with pytest.raises(vt.InputError, match="holds a dict"):
+        report.state()
+
+
 def test_one_seed_gives_other_draws_for_another_setting_or_other_fixes():
     raw = table(20 * np.arange(300), np.arange(300) / 5)
     nearby = raw.assign(lon=raw["lon"] + 1e-4)

@@ -72,6 +72,8 @@ class Sender:
             try:
                 if stage.traits.in_closure:
                     raise TypeError("the function that start returns is a closure")
+                if any(isinstance(value, dict) for value in kept.values()):
+                    raise TypeError("it holds a dict, whose keys would come back as text")
                 state.append(json.loads(json.dumps(kept, default=_to_json)))
             except TypeError as error:
                 raise InputError(

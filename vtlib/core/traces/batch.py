@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vtlib.algorithms.ragged import offsets_of
-from vtlib.core.roads.geo import to_plane_km
+from vtlib.core.roads.geo import move, to_plane_km
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.traces.tracks import PARKED, seconds_of, times_of
 from vtlib.core.traces.trips import Trips
@@ -77,6 +77,11 @@ class Batch:
     def at(self, lat: np.ndarray, lon: np.ndarray) -> "Batch":
         """The same rows at other coordinates."""
         return Batch(self.time_s, lat, lon, self.trip, self.source, self.piece, slots=self.slots)
+
+    def moved(self, east_km: np.ndarray, north_km: np.ndarray) -> "Batch":
+        """The same rows, shifted by so many kilometres."""
+        bearing_rad, distance_km = np.arctan2(east_km, north_km), np.hypot(east_km, north_km)
+        return self.at(*move(self.lat, self.lon, bearing_rad, distance_km))
 
     def at_times(self, time_s: np.ndarray) -> "Batch":
         """The same rows with other stamps, which must keep their order."""

@@ -21,9 +21,9 @@ from vtlib.errors import AuditWarning, InputError
 from vtlib.fleet.as_sent import INTERVAL_S, as_sent
 from vtlib.fleet.protect import saved
 from vtlib.fleet.protect.deploy import fit_for_deployment, on_evenly_cut_roads
+from vtlib.fleet.protect.dry_run import refuse_missing_noise
 from vtlib.fleet.protect.files import PathLike, checked_target
 from vtlib.fleet.protect.overlap import SAVED_EVERY_MIN, Sketch
-from vtlib.fleet.protect.probe import refuse_missing_noise
 from vtlib.fleet.protect.randomness import generator
 from vtlib.fleet.protect.reporter import Reporter
 from vtlib.readers.traces.read import read_traces, trace_files

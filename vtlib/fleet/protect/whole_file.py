@@ -20,8 +20,8 @@ from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.tracks import PARKED, nearest_in_time, times_of
 from vtlib.defences.filtered import NOISE_OFF_MAP
 from vtlib.errors import AuditWarning, InputError, whole
+from vtlib.fleet.protect.dry_run import UNMOVED_KM
 from vtlib.fleet.protect.files import PathLike, checked_targets, write
-from vtlib.fleet.protect.probe import UNMOVED_KM
 from vtlib.fleet.protect.protector import Protector, fixes_of, input_files
 from vtlib.fleet.protect.randomness import generator, new_pseudonym, rounded
 from vtlib.matching.cleaning import (

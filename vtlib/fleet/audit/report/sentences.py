@@ -7,7 +7,7 @@ import pandas as pd
 
 from vtlib.fleet.audit import wording
 from vtlib.fleet.audit.conclusions import Conclusions
-from vtlib.fleet.audit.judge import Row, SettingVerdict
+from vtlib.fleet.audit.judge import Cause, Row, SettingVerdict
 from vtlib.plot.names import attack_name, distance, percent, setting_name, setting_names
 
 _ATTACKS = {
@@ -50,6 +50,8 @@ def result(conclusions: Conclusions) -> str:
         met, missed = "the setting tried meets", "the setting tried does not meet"
     else:
         met, missed = "a setting meets", "no setting tried meets"
+    if {miss.cause for miss in subject.misses} == {Cause.FEW_VEHICLES}:
+        return "no verdict, as too few vehicles were scored"
     if not subject.meets:
         return f"{missed} the limits"
     if any(verdict.leaks for verdict in subject.risks):
