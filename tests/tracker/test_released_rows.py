@@ -16,14 +16,14 @@ KM_PER_DEGREE = 111.2  # The simulated city lies on the equator.
 
 
 @cache
-def scene(fix_interval_s, n_vehicles=16, trips=6):
+def scene(fix_interval_s, n_vehicles=16, trips=6, **split):
     """A town hardly wider than the noise, where a report's place tells much of its noise."""
     city = vt.simulate_city(blocks=8, seed=0)
     fixes = vt.simulate_fleet(
         city, n_vehicles=n_vehicles, trips_per_vehicle=trips, fix_interval_s=fix_interval_s, seed=1
     )
     raw = fixes.to_frame()[["vehicle", "time", "lat", "lon"]]
-    return raw, *vt.match(fixes, city, on_ground=True).split(12, seed=0)
+    return raw, *vt.match(fixes, city, on_ground=True).split(12, seed=0, **split)
 
 
 def with_laplace(rows, eps_per_km):
@@ -86,7 +86,8 @@ def audited(spec, history, targets, attacks):
 @pytest.mark.parametrize("fix_interval_s", [7, 20])
 def test_stamps_of_a_shared_clock_leave_the_smoother_calibrated(fix_interval_s):
     """With so little noise, most of the error is the doubt about when each fix was taken."""
-    results = audited("laplace(eps_per_km=100)", *scene(fix_interval_s)[1:], "smoother")
+    _, *trips = scene(fix_interval_s, 36, 3, min_vehicles=12)  # A logger keeps one phase.
+    results = audited("laplace(eps_per_km=100)", *trips, "smoother")
     assert 0.85 < results["coverage_90"].item() < 0.99
     assert results["eie_km"].item() < 0.06
 
