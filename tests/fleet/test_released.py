@@ -125,6 +125,17 @@ def test_ids_that_a_spreadsheet_changed_are_refused_and_not_taken_for_silent_veh
         Released(raw, fixes, key=key)
 
 
+def test_an_id_that_changed_in_some_rows_of_a_key_does_not_pass_in_silence(raw):
+    raw = raw.assign(vehicle="van " + raw["vehicle"])
+    sent = raw.assign(vehicle=raw["vehicle"] + (raw.index % 2).astype(str))
+    key = {name: name[:-1] for name in sent["vehicle"].unique()}
+    first = next(iter(key))
+    with pytest.raises(InputError, match="in place of some"):
+        Released(sent, vt.read_traces(raw), key=key | {first: key[first].replace(" ", "\xa0")})
+    with pytest.warns(vt.AuditWarning, match="The key names 1 vehicle"):
+        Released(sent, vt.read_traces(raw), key=key | {first: "other"})
+
+
 def test_short_drives_and_wild_fixes_are_not_taken_for_mixed_up_ids(raw):
     short = raw[raw.groupby("vehicle").cumcount() < 400].assign(
         vehicle=lambda rows: rows["vehicle"] + (rows.index // 25).astype(str)
@@ -213,3 +224,10 @@ def test_the_attacker_learns_from_the_vehicles_and_days_that_the_file_holds(scen
     rows = noisy(raw)[~raw["vehicle"].isin(train.vehicle) | (only & early)]
     truth, reports = Released(rows).fit(scene[0])._public()._pairs(5000, np.random.default_rng(0))
     assert truth.n_slots > 30 and reports.sent.mean() > 0.7
+
+
+def test_a_release_may_hold_more_imeis_than_the_raw_traces(raw):
+    raw = raw.assign(vehicle=(352094001234501 + pd.factorize(raw["vehicle"])[0]).astype(str))
+    some = vt.read_traces(raw[raw["vehicle"] != raw["vehicle"][0]])
+    with pytest.warns(vt.AuditWarning, match="The key names 1 vehicle"):
+        Released(raw, some, key={name: name for name in raw["vehicle"].unique()})

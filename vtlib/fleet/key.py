@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TextIO
@@ -15,6 +16,7 @@ from vtlib.errors import InputError
 Key = Mapping[str, str]
 HEADER = ["pseudonym", "vehicle"]
 _SEPARATORS = ",;\t"  # Those with which spreadsheets save a table again.
+_HEADER_LINE = re.compile(r"^(?=.*pseudonym)(?=.*vehicle).*", re.IGNORECASE | re.MULTILINE)
 _MEND = "Give the file that `vtlib protect` wrote with this release as key (--key)."
 
 
@@ -39,8 +41,7 @@ def read_key(path: str | os.PathLike[str]) -> dict[str, str]:
     header = [name.strip().lower() for name in rows[0]] if rows else []
     if not set(HEADER) <= set(header):
         raise InputError(
-            f"{path} is not a key: its first line must name the columns pseudonym and vehicle. "
-            f"{_MEND}"
+            f"{path} is not a key: its header must name the columns pseudonym and vehicle. {_MEND}"
         )
     key: dict[str, str] = {}
     for row in rows[1:]:
@@ -52,16 +53,19 @@ def read_key(path: str | os.PathLike[str]) -> dict[str, str]:
         pseudonym, vehicle = (row[header.index(name)] for name in HEADER)
         if pseudonym.strip() in key:
             raise InputError(f"{path} lists the pseudonym {pseudonym!r} twice. {_MEND}")
-        key[pseudonym.strip()] = vehicle.removeprefix("'")
+        key[pseudonym.strip()] = vehicle.strip().removeprefix("'")
     return key
 
 
 def _rows(text: str) -> list[list[str]]:
-    """The rows that are not blank. The first line shows how cells are separated."""
-    first_line = text.lstrip().partition("\n")[0]
-    separator = max(_SEPARATORS, key=first_line.count)
-    spaced = f"{separator} " in first_line  # Otherwise a space belongs to its id.
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced)
+    """The rows from the header on that are not blank. The header shows how cells are separated."""
+    header = _HEADER_LINE.search(text)
+    if header is None:
+        return []
+    separator = max(_SEPARATORS, key=header[0].count)
+    spaced = f"{separator} " in header[0]
+    lines = io.StringIO(text[header.start() :], newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced)
     return [row for row in reader if "".join(row).strip()]
 
 

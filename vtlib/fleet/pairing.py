@@ -1,6 +1,7 @@
 """Whether released rows go with the raw ones, and how much later than those they are stamped."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ WIDEST_S = 26 * 3600  # Any two time zones are within this.
 LONGEST_LAG_S = 3000  # Beyond it a delay cannot be told from a wrong time zone.
 NEAR_S = 600  # A row is compared only if the vehicle has a raw fix within this.
 ELSEWHERE_KM = 100
+UNROUNDED_NUMBER = re.compile(
+    r"[1-9]\d{11,}(?<!000)"
+)  # An IMEI, say, that is still whole.
 
 
 class Pairing(NamedTuple):
@@ -72,31 +76,38 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     return Pairing(lag_s, notes)
 
 
-def check_ids(released: Tracks, raw: Tracks, *, complete: bool) -> None:
-    """Refuse ids that were changed on the way, whose vehicles would count as silent.
+def check_ids(released: Tracks, raw: Tracks, *, complete: bool) -> list[str]:
+    """Refuse ids that were changed on the way, whose rows would count as not sent.
 
-    With `complete`, the raw traces are known to hold every vehicle of the release.
+    With `complete`, the raw traces should hold every vehicle of the release. Returns warnings.
     """
     missing = [name for name in raw if name not in released]
     strangers = [name for name in released if name not in raw]
-    if not complete:
-        both = set(map(_as_a_spreadsheet_has_it, missing))
-        both &= set(map(_as_a_spreadsheet_has_it, strangers))
-        missing = [name for name in missing if _as_a_spreadsheet_has_it(name) in both]
-        strangers = [name for name in strangers if _as_a_spreadsheet_has_it(name) in both]
-    if missing and strangers:
+    alike = {_as_a_spreadsheet_has_it(name): name for name in (raw if complete else missing)}
+    suspects = [name for name in strangers if not UNROUNDED_NUMBER.fullmatch(name)]
+    changed = [name for name in suspects if _as_a_spreadsheet_has_it(name) in alike]
+    if changed:
+        strangers, missing = changed, [alike[_as_a_spreadsheet_has_it(name)] for name in changed]
+    if changed or (complete and missing and strangers):
         raise InputError(
             f"The release names vehicles that the raw traces lack, such as "
-            f"{listed(strangers[:3])}, and lacks some that they have, such as "
+            f"{listed(strangers[:3])}, in place of some that they have, such as "
             f"{listed(missing[:3])}. A spreadsheet may have changed the ids in the released file "
             "or its key. Write them exactly as in the raw traces."
         )
+    if not (complete and strangers):
+        return []
+    return [
+        f"The key names {len(strangers):,} vehicle(s) that the raw traces lack, such as "
+        f"{listed(strangers[:3])}. Their rows are not attacked. Give all the raw traces, and "
+        "write the ids exactly as they stand there."
+    ]
 
 
 def _as_a_spreadsheet_has_it(name: str) -> str:
-    """An id less its case and leading zeros. A long number keeps only its first digits."""
+    """An id less its case, odd spaces and leading zeros. A long number keeps its first digits."""
     if not re.fullmatch(r"\+?\d+([.,]\d+)?([eE]\+\d+)?", name):
-        return name.casefold()
+        return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
     number = float(name.replace(",", "."))
     return f"{number:.5e}" if number >= 1e11 else repr(number)
 

@@ -110,9 +110,9 @@ class Released(Anonymiser):
 
     def _check(self, raw: Tracks, *, complete: bool = False) -> None:
         pairing = pair_up(self._rows, raw, self.lag_s)
-        check_ids(self._rows, raw, complete=complete)
+        id_notes = check_ids(self._rows, raw, complete=complete)
         check_columns(self._columns, self._rows, raw, pairing.lag_s)
-        notes = [*self._notes, *pairing.warnings]
+        notes = [*self._notes, *pairing.warnings, *id_notes]
         if missing := [name for name in raw if name not in self._rows]:
             notes.append(
                 f"{len(missing):,} of {len(raw):,} vehicles, such as {listed(missing[:3])}, are "

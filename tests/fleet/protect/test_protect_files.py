@@ -83,6 +83,7 @@ def test_any_id_comes_back_from_the_key_and_none_is_a_formula(tmp_path):
     [
         "pseudonym;vehicle\r\np1;007\r\n;\r\np2;a,b\r\n",
         'Vehicle, Pseudonym, note\n007, p1, x\n  \n"a,b", p2,\n',
+        "sep=;\nKey of May\n\npseudonym;vehicle\np1; 007 \np2;a,b\n",
         "\ufeffpseudonym\tvehicle\t\np1\t007\t\np2\ta,b\t\n",
     ],
 )
