@@ -48,6 +48,8 @@ MECHANISMS = _Classes(
         "trim": "defences.trim:Trim",
         "split": "defences.pseudonyms:Split",
         "pseudonym": "defences.pseudonyms:Pseudonym",
+        "probe": "defences.probe:Probe",
+        "departures": "defences.departures:Departures",
     }
 )
 ATTACKS = _Classes(

@@ -66,7 +66,11 @@ class AsSent(Chain):
     def __init__(self, mechanism: Mechanism, interval_s: float, send_parked: bool) -> None:
         self.interval_s = self._spacing_s = interval_s
         self.send_parked = send_parked
-        gates: list[Mechanism] = [] if send_parked else [WhileMoving(interval_s=interval_s)]
+        # The parking rule would hide short stays from a link that looks for them. Such a link
+        # sends nothing of a parked vehicle in any case.
+        finds_stays = any(stage.traits.holds_s for stage in mechanism._stages())
+        gates: list[Mechanism] = []
+        gates += [] if send_parked or finds_stays else [WhileMoving(interval_s=interval_s)]
         gates += [OnClock(interval_s=interval_s)] if interval_s else []
         super().__init__([*gates, mechanism])
         self._traits = replace(self._traits, on_fixes=True)

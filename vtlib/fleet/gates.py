@@ -7,11 +7,11 @@ import numpy as np
 from vtlib.compiled import kernel
 from vtlib.core.roads.points import apart_km
 from vtlib.core.traces.batch import Batch, Memory
-from vtlib.core.traces.stops import STOP_RADIUS_M, STOP_S
+from vtlib.core.traces.stops import STOP_S
+from vtlib.defences.stays import PLACE_SIZE, STANDING_KM, standing_s
 from vtlib.defences.unchanged import NO_NOISE, Noiseless
 from vtlib.errors import positive
 
-STANDING_KM = STOP_RADIUS_M / 1000
 LEAVING_KM = 2 * STANDING_KM  # Wider, so that GPS jitter seldom passes for a start.
 SURE_S = 60.0  # A vehicle that stays away this long has really left.
 
@@ -55,7 +55,7 @@ class WhileMoving(Noiseless):
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
         if not memory:
-            memory.update(place=np.zeros(8), rest=np.zeros(8))
+            memory.update(place=np.zeros(PLACE_SIZE), rest=np.zeros(8))
         place, rest = memory["place"], memory["rest"]
         parked = _parked(place, rest, fixes.time_s, fixes.lat, fixes.lon, self.interval_s)
         return fixes[~parked] if np.count_nonzero(parked) else fixes
@@ -93,7 +93,7 @@ def _parked(
     rest_lat, rest_lon, resting, away, away_since_s, wary, silent_from_s, silent_to_s = rest
     parked = np.zeros(len(time_s), np.bool_)
     for i, now_s in enumerate(time_s):
-        if _standing_s(place, now_s, lat[i], lon[i]) >= STOP_S:
+        if standing_s(place, now_s, lat[i], lon[i]) >= STOP_S:
             rest_lat, rest_lon, resting = place[0], place[1], 1.0
         if resting:
             from_rest_km = apart_km(rest_lat, rest_lon, lat[i], lon[i])
@@ -110,25 +110,3 @@ def _parked(
         parked[i] |= silent_from_s <= now_s < silent_to_s
     rest[:] = rest_lat, rest_lon, resting, away, away_since_s, wary, silent_from_s, silent_to_s
     return parked
-
-
-@kernel()
-def _standing_s(place: np.ndarray, time_s: float, lat: float, lon: float) -> float:
-    """How long the fixes have stayed around their mean, which `place` holds. 0 for a stray one.
-
-    One stray fix may be GPS error, so it takes two in a row to begin a new place.
-    """
-    mean_lat, mean_lon, count, since_s, strayed, last_s, last_lat, last_lon = place
-    if count and apart_km(mean_lat, mean_lon, lat, lon) <= STANDING_KM:
-        count, strayed = count + 1, 0.0
-        mean_lat += (lat - mean_lat) / count
-        mean_lon += ((lon - mean_lon + 180) % 360 - 180) / count
-    elif count and not strayed:
-        strayed = 1.0
-    else:
-        came_with_the_last = count > 0 and apart_km(last_lat, last_lon, lat, lon) <= STANDING_KM
-        since_s = last_s if came_with_the_last else time_s
-        mean_lat, mean_lon, count, strayed = lat, lon, 1.0, 0.0
-    since_s = min(since_s, time_s)  # A clock can step back.
-    place[:] = mean_lat, mean_lon, count, since_s, strayed, time_s, lat, lon
-    return 0.0 if strayed else time_s - since_s

@@ -18,9 +18,7 @@ WIDEST_S = 26 * 3600  # Any two time zones are within this.
 LONGEST_LAG_S = 3000  # Beyond it a delay cannot be told from a wrong time zone.
 NEAR_S = 600  # A row is compared only if the vehicle has a raw fix within this.
 ELSEWHERE_KM = 100
-UNROUNDED_NUMBER = re.compile(
-    r"[1-9]\d{11,}(?<!000)"
-)  # An IMEI, say, that is still whole.
+UNROUNDED_NUMBER = re.compile(r"[1-9]\d{11,}(?<!000)")  # An IMEI, say, that is still whole.
 
 
 class Pairing(NamedTuple):

@@ -57,7 +57,8 @@ def test_every_mechanism_is_tried_here():
     tried = {
         link.partition("(")[0] for spec in EXACT + NOISY + REMEMBERING for link in spec.split("+")
     }
-    assert tried | {"trim"} == set(MECHANISMS)
+    held_back = {"probe", "departures"}  # See test_drain.py.
+    assert tried | held_back | {"trim"} == set(MECHANISMS)
 
 
 @pytest.mark.parametrize("interval_s", [0, 20])

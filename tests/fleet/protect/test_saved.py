@@ -14,7 +14,8 @@ from vtlib.fleet.protect import saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::vtlib.AuditWarning")
 SPECS = [f"laplace+{name}" if _wraps(kind) else name for name, kind in MECHANISMS.items()]
-SPECS = [spec for spec in SPECS if spec not in ("lp", "laplace+transprotect")] + [
+SPECS = [spec for spec in SPECS if spec not in ("lp", "laplace+transprotect", "probe")] + [
+    "probe(cell_nodes=2, min_vehicles=5, gap_s=20)",
     "lp(tile_nodes=8)",
     "drift(rho=0.8)+filter+split",
     "laplace+transprotect(k=4, steps=2)",

@@ -121,7 +121,7 @@ def _checked_rows(name: str, rows: Any) -> pd.DataFrame:
 def table_through(sender: Sender, fixes: pd.DataFrame) -> pd.DataFrame:
     """The rows of a table that a sender keeps, with what it changed in them."""
     given = Batch.of_frame(fixes)
-    sent = sender(given)
+    sent = sender(given, until_s=np.inf)
     made = sent.to_frame().drop(columns="trip")
     if np.array_equal(sent.time_s, given.time_s[sent.source]):
         made = made.drop(columns="time")

@@ -102,6 +102,7 @@ class Mechanism(Configured):
             on_fixes=declared.on_fixes,
             needs_nodes=not declared.on_fixes,
             learns=declared.learns,
+            holds_s=declared.holds_s,
             whole_track=hook in ("send", "obfuscate"),
             in_closure=hook == "start" or (hook == "report" and self._remembers()),
             own_code=True,
@@ -199,6 +200,10 @@ class Mechanism(Configured):
         wanted = "send(fixes, rng)" if self._traits.on_fixes else "report(node, rng), start(rng)"
         raise InputError(f"{self.name} must define {wanted} or send_batch(fixes, memory, rng).")
 
+    def _drain(self, time_s: float, memory: Memory) -> Batch:
+        """The rows that it held back and can now settle, as no fix up to `time_s` is to come."""
+        return Batch.empty()
+
     def begin(self, rng: Randomness = None, state: list[Any] | None = None) -> Sender:
         """A sender for one vehicle: a new one, or one that goes on from another's `state()`."""
         return Sender(self._stages(), np.random.default_rng(rng), state)
@@ -276,7 +281,7 @@ class Mechanism(Configured):
     def _send_tracks(self, trips: Trips, rng: np.random.Generator) -> dict[str, Batch]:
         """What each of these trips' vehicles sends for its real fixes."""
         tracks = trips.tracks.items()
-        return {vehicle: self.begin(rng)(Batch.of_track(track)) for vehicle, track in tracks}
+        return {name: self.begin(rng)(Batch.of_track(track), math.inf) for name, track in tracks}
 
     # Being evaluated.
 

@@ -33,6 +33,7 @@ class Chain(Mechanism):
         for link in links:
             if link.traits.final:
                 raise InputError(f"{link.name} is what was sent in the end, so it joins no chain.")
+        _check_order([stage for link in links for stage in link._stages()])
         self.name = "+".join(link.name for link in links)
         stated = (link.eps_per_km for link in links if not math.isnan(link.eps_per_km))
         self.eps_per_km = next(stated, math.nan)
@@ -129,6 +130,16 @@ class Chain(Mechanism):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.links))
+
+
+def _check_order(stages: list[Stage]) -> None:
+    """Refuse a link that would keep a later one from seeing where the vehicle stays."""
+    for earlier, later in itertools.combinations(stages, 2):
+        if later.traits.holds_s and (earlier.traits.moves or earlier.traits.holds_s):
+            raise InputError(
+                f"{later.mechanism.name} must see where the vehicle really stays, so it cannot "
+                f"follow {earlier.mechanism.name}. Put it first, or use it alone."
+            )
 
 
 def as_mechanism(given: Any) -> Mechanism:

@@ -37,7 +37,7 @@ class Sender:
     Attributes
     ----------
     withheld : Counter
-        How many fixes were not sent, by cause.
+        How many fixes were not sent, by cause. Those that are still held back count too.
     """
 
     def __init__(
@@ -50,17 +50,24 @@ class Sender:
             memories = json.loads(json.dumps(state), object_hook=_from_json)
         self._steps = list(zip(stages, memories, strict=True))
 
-    def __call__(self, fixes: Batch) -> Batch:
+    def __call__(self, fixes: Batch, until_s: float | None = None) -> Batch:
+        """What these fixes add to the rows to send.
+
+        A link that holds rows back gives them up as later fixes come, or when `until_s` says that
+        no more will come up to that time. For a whole track it is infinite.
+        """
         for (mechanism, traits, send, cause), memory in self._steps:
             n_given = len(fixes.time_s)
-            if traits.needs_nodes and fixes.node is None:
+            if n_given and traits.needs_nodes and fixes.node is None:
                 fixes = on_the_map(fixes, mechanism.roads)
                 self.withheld += Counter({OFF_MAP: n_given - len(fixes)})
                 n_given = len(fixes)
-            if not n_given:
-                break
-            fixes = send(fixes, memory, self.rng)
-            if (n_withheld := n_given - len(fixes.time_s)) > 0:
+            if n_given:
+                fixes = send(fixes, memory, self.rng)
+            if traits.holds_s and memory and until_s is not None:
+                fixes = fixes.followed_by(mechanism._drain(until_s, memory))
+            n_withheld = n_given - len(fixes.time_s)
+            if n_withheld > 0 or (n_withheld and traits.holds_s):
                 self.withheld[cause] += n_withheld
         return fixes
 

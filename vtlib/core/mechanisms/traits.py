@@ -29,6 +29,8 @@ class Traits:
     silent: bool = False  # It withholds some fixes.
     every: int = 1  # It sends one fix of so many, counted from each trip's start.
     shows_trips: bool = False  # Its silences or pseudonyms show where the true trips end.
+    # It finds stays itself, and holds rows back. Each is settled by this long after its stamp.
+    holds_s: float = 0.0
 
     # What it remembers.
     recalls: int = 8  # How many earlier reports the likelihood of a report needs.

@@ -99,6 +99,13 @@ class Batch:
         piece = number.astype(np.int64).astype(np.uint64)
         return replace(self, piece=piece if self.piece is None else self.piece * _MIXER + piece)
 
+    def followed_by(self, later: "Batch") -> "Batch":
+        """These rows and then those. Either both have pseudonyms, or neither has."""
+        if not len(self) or not len(later):
+            return later if len(later) else self
+        names = ["time_s", "lat", "lon", "trip", "source"] + ["piece"] * (self.piece is not None)
+        return Batch(*(np.r_[getattr(self, name), getattr(later, name)] for name in names))
+
     def steps(self, memory: Memory) -> np.ndarray:
         """Each row's position in its trip, from 0. It counts on from the batches before."""
         rows = np.arange(len(self))
@@ -109,6 +116,11 @@ class Batch:
         step = rows - first_row
         memory["trip"], memory["n_steps"] = self.trip[-1], step[-1] + 1
         return step
+
+    @classmethod
+    def empty(cls) -> "Batch":
+        """No rows."""
+        return cls(np.empty(0), np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))
 
     @classmethod
     def of_track(cls, track: np.ndarray) -> "Batch":

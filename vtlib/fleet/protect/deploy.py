@@ -21,6 +21,7 @@ from vtlib.core.roads.pieces import cut_into_pieces
 from vtlib.core.roads.subdivide import subdivide
 from vtlib.core.traces.splitting import VALIDATION_PREFIX
 from vtlib.core.traces.trips import Trips, join
+from vtlib.defences.probe import ROAD_USERS, road_users_of
 from vtlib.errors import AuditWarning
 from vtlib.fleet.protect.saved import NoHistory, parts_of
 
@@ -47,7 +48,8 @@ def fit_for_deployment(
     service : Service, optional
         A user's own destinations. Never pass `Service.of(history)`, which holds true trip ends.
     """
-    if any(part.traits.learns for part in parts_of(mechanism)):
+    learned = {name for part in parts_of(mechanism) for name in part.traits.learns}
+    if learned - {ROAD_USERS}:  # Those are counts of many vehicles already.
         history = shared_history(history)
     return mechanism._fitted(history, seed, service)
 
@@ -81,7 +83,9 @@ def _reduced(history: Trips) -> Trips:
         more_train, more_validation = _simulated(history, rng).parts
         train, validation = join(train, more_train), join(validation, more_validation)
     shared = join(_renamed(train, ""), _renamed(validation, VALIDATION_PREFIX))
-    return replace(shared, trip=np.arange(len(shared)), dropped={}, notes=(), fragments=True)
+    shared = replace(shared, trip=np.arange(len(shared)), dropped={}, notes=(), fragments=True)
+    shared.models.put(ROAD_USERS, road_users_of(history))  # No simulated trip makes a road busy.
+    return shared
 
 
 def _without_ends(trips: Trips, rng: np.random.Generator) -> Trips:

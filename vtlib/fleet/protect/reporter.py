@@ -22,6 +22,8 @@ from vtlib.matching.cleaning import IMPOSSIBLE
 STATE_VERSION = 1
 LATEST_S = 1e11  # The year 5138. A larger count is in a smaller unit.
 STALE = "fixes no later than the vehicle's last"
+LATE = "rows whose fixes came too late for them to leave on time"
+DELIVERY_S = 60.0  # How long a fix may take to reach a reporter that holds rows back.
 SPAN_GAP_S, MOST_SPANS = 600.0, 32
 _NUMBER = float, numbers.Real  # The first is much the quicker to test for.
 _FIRST_ROW = np.zeros(1, int)
@@ -40,6 +42,11 @@ class Reporter:
     """Call it with each fix of one vehicle in turn. `Protector.reporter` makes one.
 
     A copy, or a forked process, keeps the pseudonym and the memory but draws noise of its own.
+
+    Attributes
+    ----------
+    delay_s : float
+        How long after its stamp each row leaves through `drain`. With 0, no row is held back.
     """
 
     def __init__(
@@ -54,6 +61,12 @@ class Reporter:
         self._setting, self._process = setting, os.getpid()
         self._pseudonym, self._piece = state.get("pseudonym"), state.get("piece")
         self._spans_s: list[list[float]] = state.get("spans_s", [])
+        self._outbox: list[list[Any]] = state.get("outbox", [])  # Stamp, pseudonym, lat and lon.
+        self._drained_s: float | None = state.get("drained_s")
+        # A fix is stamped with its slot's start, and is taken up to a slot later.
+        self._slack_s = mechanism._gap_s + DELIVERY_S
+        holds_s = sum(stage.traits.holds_s for stage in self._sender.stages)
+        self.delay_s = holds_s + self._slack_s if holds_s else 0.0
 
     @property
     def withheld(self) -> Counter[str]:
@@ -62,6 +75,8 @@ class Reporter:
 
     def __call__(self, time: Any, lat: float, lon: float, trip: int | None = None) -> Sent | None:
         """What to send for one more fix, or None to send nothing.
+
+        Under `probe` and `departures` it is always None: their rows leave through `drain`.
 
         Parameters
         ----------
@@ -85,16 +100,63 @@ class Reporter:
         if not self._is_new(time_s):
             self.withheld[STALE] += 1
             return None
+        fix = Batch(np.array([time_s]), np.array([lat]), np.array([lon]), trips, _FIRST_ROW)
+        rows = self._rows(fix)
+        if self.delay_s:
+            self._hold(rows)
+        elif rows:
+            return _sent(rows[0], time)
+        return None
+
+    def drain(self, time_s: Any) -> list[Sent]:
+        """The rows that it held back, and may now send: those stamped `delay_s` ago or earlier.
+
+        Call it for every vehicle, parked or not, on one timer, and send all their rows together,
+        sorted. When and in what order rows arrive then tells nothing that their stamps do not.
+
+        Parameters
+        ----------
+        time_s : float or datetime
+            The present time. The rows' times are of the same kind.
+        """
+        now_s = _seconds(time_s)
+        if not math.isfinite(now_s):
+            raise InputError(
+                f"drain takes the present time, not {time_s!r}. Rows that left early would show "
+                "where their vehicle stopped. To replay old fixes, go on for delay_s and an hour."
+            )
+        if not self.delay_s:
+            return []
+        self._hold(self._rows(Batch.empty(), until_s=now_s - self._slack_s))
+        self._drained_s = now_s
+        due = sorted(row for row in self._outbox if self._is_due(row))
+        self._outbox = [row for row in self._outbox if not self._is_due(row)]
+        return [_sent(row, time_s) for row in due]
+
+    def _rows(self, fixes: Batch, until_s: float | None = None) -> list[list[Any]]:
+        """What the sender makes of these fixes, each row as its stamp, pseudonym, lat and lon."""
         if self._process != os.getpid():
             self._draw_anew()
-        fix = Batch(np.array([time_s]), np.array([lat]), np.array([lon]), trips, _FIRST_ROW)
-        if not len(sent := self._sender(fix)):
-            return None
-        lat, lon, stamp_s = sent.lat.item(), sent.lon.item(), sent.time_s.item()
-        piece = "" if sent.piece is None else str(sent.piece[0])
-        if piece != self._piece:
-            self._piece, self._pseudonym = piece, new_pseudonym(self._sender.rng)
-        return Sent(self._pseudonym, _time_like(time, stamp_s), *rounded(lat, lon))
+        sent, rows = self._sender(fixes, until_s), []
+        for i in range(len(sent)):
+            piece = "" if sent.piece is None else str(sent.piece[i])
+            if piece != self._piece:
+                self._piece, self._pseudonym = piece, new_pseudonym(self._sender.rng)
+            place = rounded(sent.lat.item(i), sent.lon.item(i))
+            rows.append([sent.time_s.item(i), self._pseudonym, *place])
+        return rows
+
+    def _hold(self, rows: list[list[Any]]) -> None:
+        """A row that has missed its turn is dropped, as its lateness would mark its vehicle."""
+        for row in rows:
+            if self._is_due(row):
+                self.withheld[LATE] += 1
+            else:
+                self._outbox.append(row)
+
+    def _is_due(self, row: list[Any]) -> bool:
+        """Whether it was due by the latest call of `drain`."""
+        return self._drained_s is not None and row[0] + self.delay_s <= self._drained_s
 
     def _is_new(self, time_s: float) -> bool:
         """Whether the stream has yet to cover this time, which it then notes.
@@ -118,8 +180,8 @@ class Reporter:
     def state(self) -> dict[str, Any]:
         """What `Protector.reporter(state=)` needs to go on after a restart, as JSON values.
 
-        It holds the pseudonym and the noise so far, so it is as private as the fixes. It holds no
-        future noise: reporters that go on from the same state draw differently.
+        It holds the pseudonym, the noise so far and any rows held back, so it is as private as the
+        fixes. It holds no future noise: reporters that go on from the same state draw differently.
         """
         return {
             "version": STATE_VERSION,
@@ -127,6 +189,8 @@ class Reporter:
             "pseudonym": self._pseudonym,
             "piece": self._piece,
             "spans_s": copy.deepcopy(self._spans_s),
+            "outbox": copy.deepcopy(self._outbox),
+            "drained_s": self._drained_s,
             "memories": self._sender.state(),
         }
 
@@ -141,6 +205,11 @@ class Reporter:
 
     def __copy__(self) -> "Reporter":
         return copy.deepcopy(self)
+
+
+def _sent(row: list[Any], time_like: Any) -> Sent:
+    stamp_s, pseudonym, lat, lon = row
+    return Sent(pseudonym, _time_like(time_like, stamp_s), lat, lon)
 
 
 def _checked_state(state: Any, setting: str) -> dict[str, Any]:

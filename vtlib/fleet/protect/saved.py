@@ -22,6 +22,7 @@ from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.defences.filtered import Filtered
+from vtlib.defences.probe import ROAD_USERS, road_users_of
 from vtlib.errors import InputError
 
 KIND, VERSION = "mechanism", 1
@@ -73,6 +74,7 @@ def to_arrays(mechanism: Mechanism) -> Arrays:
             "service": lambda: _as_arrays(mechanism._used_service()),
             "moves": lambda: moves_of(history)._asdict(),
             "mobility": lambda: chain_of(history)._asdict(),
+            ROAD_USERS: lambda: {"count": road_users_of(history)},
         }
         groups = {name: build[name]() for name in sorted(wanted)}
         groups["roads"] = history.roads.to_arrays()
@@ -120,6 +122,8 @@ def from_arrays(arrays: Arrays) -> Mechanism:
     history = NoHistory.on(roads, digest(*arrays.values()), **notes["slots"])
     if "prior" in groups:
         history.models.put("prior", groups["prior"]["share"])
+    if ROAD_USERS in groups:
+        history.models.put(ROAD_USERS, groups[ROAD_USERS]["count"])
     for name, kind in (("service", Service), ("moves", Moves), ("mobility", mobility.Chain)):
         if name in groups:
             history.models.put(name, kind(**groups[name]))

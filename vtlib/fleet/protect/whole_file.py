@@ -108,7 +108,7 @@ def protect(
     n_rows, n_unmoved, total_km = 0, 0, 0.0
     for vehicle, true in _by_vehicle(fixes, order, withheld):
         sender = ready._as_sent.begin(rng)
-        sent = sender(true)
+        sent = sender(true, until_s=math.inf)
         withheld.update(sender.withheld)
         lat, lon = rounded(sent.lat, sent.lon)
         for _, at in groups(sent.pseudonym_codes()):
@@ -124,6 +124,8 @@ def protect(
         raise InputError(
             f"Nothing is left to send ({causes}). Check the columns, the roads and the mechanism."
         )
+    if any(stage.traits.holds_s for stage in sender.stages):
+        n_unmoved = 0  # `probe` hides people by what it leaves out, and is meant to move nothing.
     for doubt in _doubts(fixes, withheld, n_unmoved / n_rows):
         warnings.warn(doubt, AuditWarning, stacklevel=2)
     rows = _table(pieces)

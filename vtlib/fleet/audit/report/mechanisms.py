@@ -21,6 +21,16 @@ DOES = {
     "trim": "sends nothing while parked, nor within {ends_km} of where a trip starts or ends",
     "split": "cuts the track into pieces of {piece_s} under fresh pseudonyms, {gap_s} apart",
     "pseudonym": "takes a fresh pseudonym for each {per}, and moves no position",
+    "probe": (
+        "sends true positions in pieces of {piece_s} under fresh pseudonyms, {gap_s} apart and "
+        "each shifted in time by up to {shift_s}, only on roads that {min_vehicles} vehicles use, "
+        "and never from the area of {cell_nodes} or more junctions where a trip starts or ends"
+    ),
+    "departures": (
+        "sends one report for each departure, with the middle of an area of {cell_nodes} or more "
+        "junctions and a time rounded to {slot_s}, under a pseudonym that lasts {pseudonym_days} "
+        "day(s)"
+    ),
     "less-often": "sends only one position in {every}, and holds back the rest",
     "laplace": _NOISE,
     "paper-laplace": "sends a random point of the roads nearby, almost whatever ε is",
