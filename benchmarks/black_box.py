@@ -17,7 +17,6 @@ import pandas as pd
 from common import city_params
 
 import vtlib as vt
-from vtlib.core.beliefs import coverage
 from vtlib.core.mechanisms.likelihood import Rule
 from vtlib.core.traces.fixes import Fixes
 from vtlib.defences.remembering import laplace_draws
@@ -85,7 +84,7 @@ def attacked(mechanism: vt.Mechanism, targets: vt.Trips) -> tuple[float, str]:
     estimates, _, beliefs, _ = attack._guess(reports)
     assert beliefs is not None
     rate = targets.n_slots / (time.process_time() - fitted)
-    error_m, held = 1000 * targets.distance_km(estimates), coverage(*beliefs[:3], targets.node, 0.9)
+    error_m, held = 1000 * targets.distance_km(estimates), beliefs.hold(targets.node)
     return error_m.mean(), (
         f"{attack.noise_model} | {attack._choice.width:g} | {error_m.mean():.0f} | "
         f"{np.median(error_m):.0f} | {held.mean():.0%} | {fitted - began:.0f} | {rate:.0f}"

@@ -13,7 +13,7 @@ from common import real_split
 
 import vtlib as vt
 from vtlib.core.beliefs import least_distance
-from vtlib.core.mechanisms.inference import forward_backward
+from vtlib.core.inference.forward_backward import forward_backward
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.prior import prior_of
 
@@ -26,7 +26,7 @@ def tune(history: vt.Trips, specs: list[str]) -> pd.DataFrame:
     for mechanism in vt.mechanisms_of(specs):
         reports = mechanism.fit(history).obfuscate(trips, 0)
         model = chain_of(history), prior_of(history), mechanism.likelihood(reports), trips.offsets
-        filtered = service.best_nodes(*forward_backward(*model, live=True)[:3])
+        filtered = service.best_nodes(forward_backward(*model, live=True))
         guessed = least_distance(forward_backward(*model), history.roads)
         rows[repr(mechanism)] = {
             "loss_km": service.loss_km(trips.node, reports.node).mean(),

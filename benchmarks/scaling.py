@@ -27,13 +27,13 @@ import psutil
 from common import city_params
 
 import vtlib as vt
-from vtlib.core.attacks.names import ATTACKS
+from vtlib.core.attacks.spec import DEFAULT_ATTACKS
 from vtlib.run.scene import load_roads, road_path, trace_paths
 
 FULL_ROME_LINES = 21_800_000
 NODE_TEST_LINES = 500_000
 SHIFT_KM, KM_PER_DEGREE = 0.3, 111.195
-UNTRAINED = ["--eps=5", *(f"--attack={name}" for name in ATTACKS if name != "vehitrack")]
+UNTRAINED = ["--eps=5", *(f"--attack={name}" for name in DEFAULT_ATTACKS if name != "vehitrack")]
 
 
 def audit(label: str, folder: Path, *options: object) -> None:

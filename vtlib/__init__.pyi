@@ -13,9 +13,9 @@ from .core.attacks.vehitrack.phase1 import VehiTrack1 as VehiTrack1
 from .core.attacks.vehitrack.phase2 import VehiTrack as VehiTrack
 from .core.evaluation.compare import compare as compare
 from .core.evaluation.evaluate import evaluate as evaluate
-from .core.evaluation.frame import load_results as load_results
 from .core.evaluation.frontier import strongest as strongest
 from .core.evaluation.latex import to_latex as to_latex
+from .core.evaluation.results import load_results as load_results
 from .core.mechanisms.anonymiser import Anonymiser as Anonymiser
 from .core.mechanisms.base import Mechanism as Mechanism
 from .core.mechanisms.laplace import Laplace as Laplace

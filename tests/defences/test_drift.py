@@ -7,7 +7,7 @@ from scipy import stats
 
 import vtlib as vt
 from vtlib.algorithms.ragged import owners
-from vtlib.core.mechanisms.inference import forward_backward
+from vtlib.core.inference.forward_backward import forward_backward
 from vtlib.core.models.mobility import first_order
 from vtlib.core.models.moves import moves_of
 from vtlib.core.models.prior import prior_of

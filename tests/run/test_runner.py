@@ -24,7 +24,7 @@ p = read_parameters(SceneParams, globals())
 """
 WRITE = """
 import pandas as pd
-from vtlib.core.evaluation.results import write_part
+from vtlib.core.evaluation.stored import write_part
 write_part(p.out_dir, {0!r}, pd.DataFrame({{"mechanism": [{0!r}], "eie_km": [p.seed]}}))
 """
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import vtlib as vt
-from vtlib.core.evaluation.results import read_results
+from vtlib.core.evaluation.stored import read_results
 from vtlib.core.store import FORMAT_VERSION
 from vtlib.run.cli import main
 

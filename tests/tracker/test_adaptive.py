@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
-from vtlib.core.attacks.names import ATTACKS, attacks_of
-from vtlib.core.beliefs import beliefs_of, coverage
+from vtlib.core.attacks.spec import DEFAULT_ATTACKS, attacks_of
+from vtlib.core.beliefs import beliefs_of
 from vtlib.tracker.selection import choose
 from vtlib.tracker.tracker import Tracked
 
@@ -31,7 +31,7 @@ def attacked(scene, mechanism, **options):
     attack = vt.Smoother(**options).fit(history, mechanism._public(), seed=0)
     estimates, _, beliefs, _ = attack._guess(mechanism.obfuscate(targets, 0))
     assert np.add.reduceat(beliefs.probability, beliefs.offsets[:-1]) == pytest.approx(1)
-    held = coverage(*beliefs[:3], targets.node, 0.9).mean()
+    held = beliefs.hold(targets.node).mean()
     return attack.noise_model, 1000 * targets.distance_km(estimates), held
 
 
@@ -164,7 +164,7 @@ def test_every_attack_copes_with_gaps_and_knows_only_the_released_rows(ground, r
     reports, same = (released.obfuscate(truth, 0) for truth in (targets, elsewhere))
     heard = (targets.vehicle != targets.vehicle[0])[targets.owner]
     errors = {}
-    for name in ATTACKS:
+    for name in DEFAULT_ATTACKS:
         attack = attacks_of(name, steps=12)[0].fit(history, released._public(), seed=0)
         estimates = attack._guess(reports).estimates
         assert (estimates.xy_km == attack.estimate(same).xy_km).all(), name

@@ -8,8 +8,8 @@ import vtlib as vt
 from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.observations import observations_of
 from vtlib.core.attacks.pairs import Blur
-from vtlib.core.mechanisms.beam import Search
-from vtlib.core.mechanisms.inference import forward_backward
+from vtlib.core.inference.beam import Search
+from vtlib.core.inference.forward_backward import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, Rule
 from vtlib.core.models.mobility import chain_of, first_order
 from vtlib.core.models.moves import moves_of

@@ -10,6 +10,7 @@ from vtlib.algorithms.ragged import offsets_of
 from vtlib.compiled import kernel
 from vtlib.core.roads.network import RoadNetwork
 
+CREDIBLE_LEVEL = 0.9
 STRETCH_KM = 0.035  # How far along the road a vehicle usually is from its node.
 MEDIAN_ITERATIONS = 12
 NEAR_MEDIAN = 24  # How many nodes around the median are tried as the answer.
@@ -39,6 +40,18 @@ class Beliefs(NamedTuple):
         span = slice(self.offsets[slot], self.offsets[slot + 1])
         return self.node[span], self.probability[span]
 
+    def hold(self, true_nodes: np.ndarray) -> np.ndarray:
+        """Whether each slot's 90% credible set holds its true node. The mean is the *coverage*.
+
+        That set is the fewest nodes that have 90% of the probability.
+        """
+        held = np.zeros(len(true_nodes), bool)
+        for slot, true_node in enumerate(true_nodes):
+            nodes, chances = self.at(slot)
+            own = chances[nodes == true_node].sum()
+            held[slot] = own > 0 and chances[chances > own].sum() < CREDIBLE_LEVEL
+        return held
+
     def table(self, roads: RoadNetwork) -> csr_array:
         """The same as a sparse matrix, with a row for each slot and a column for each node."""
         shape = len(self.offsets) - 1, roads.n_nodes
@@ -64,19 +77,6 @@ def joined(parts: Sequence[Beliefs]) -> Beliefs:
         np.concatenate([part.probability for part in parts]),
         sum(part.restarts for part in parts),
     )
-
-
-def coverage(
-    offsets: np.ndarray, node: np.ndarray, probability: np.ndarray, truth: np.ndarray, level: float
-) -> np.ndarray:
-    """Whether each slot's smallest set of nodes with probability `level` holds the true node."""
-    held = np.zeros(len(truth), bool)
-    for slot, true_node in enumerate(truth):
-        span = slice(offsets[slot], offsets[slot + 1])
-        chances = probability[span]
-        own = chances[node[span] == true_node].sum()
-        held[slot] = own > 0 and chances[chances > own].sum() < level
-    return held
 
 
 def middle_km(beliefs: Beliefs, roads: RoadNetwork) -> np.ndarray:

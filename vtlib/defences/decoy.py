@@ -11,7 +11,7 @@ from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.laplace import Laplace
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.traits import Guarantee, Traits
-from vtlib.core.models.mobility import Chain, chain_of, fresh_state, predict
+from vtlib.core.models.mobility import MarkovChain, chain_of, fresh_state, predict
 from vtlib.core.models.prior import prior_of
 from vtlib.core.roads.geo import EARTH_RADIUS_KM
 from vtlib.core.roads.nearby import within
@@ -27,7 +27,7 @@ CUT = 0.03  # The prediction leaves out moves this much less likely than the lik
 class _Model(NamedTuple):
     """All that the kernels need of a fitted `Decoy`."""
 
-    chain: Chain
+    chain: MarkovChain
     points: np.ndarray  # In space, times ε/2. Chords are never longer than haversine distances.
     prior: np.ndarray
     prior_total: np.ndarray  # The prior summed under each node's kernel; NaN until needed.
@@ -127,14 +127,14 @@ def _forecast(model: _Model, state: int) -> tuple[np.ndarray, np.ndarray, float]
 
 
 @kernel()
-def _after(chain: Chain, state: int, report: int) -> int:
+def _after(chain: MarkovChain, state: int, report: int) -> int:
     """The mobility model's state after one more report."""
     if state >= 0:
         nodes, _, leads = predict(chain, state)
         at = np.searchsorted(nodes, report)
         if at < len(nodes) and nodes[at] == report:
             return leads[at]
-    return fresh_state(chain, report)
+    return fresh_state(report, len(chain.standing))
 
 
 @kernel()

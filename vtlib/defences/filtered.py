@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from vtlib.core.attacks.base import batches
+from vtlib.core.beliefs import Beliefs
+from vtlib.core.inference.forward_backward import LiveFilter, forward_backward
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.chain import Chain, as_mechanism
-from vtlib.core.mechanisms.inference import LiveFilter, forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, stack
 from vtlib.core.mechanisms.sender import Stage
 from vtlib.core.mechanisms.traits import Traits
@@ -20,7 +22,6 @@ from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
 from vtlib.defences.drift import Drift
 
-BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
 LONGEST_GAP_SLOTS = 6  # After a longer silence it starts afresh.
 OFF_MAP_KM = 1.0  # A noisy point this far from every node is withheld.
 NOISE_OFF_MAP = "fixes that reached the filter off the map"
@@ -73,10 +74,9 @@ class Filtered(Chain):
     def _best_of_trips(self, noisy: Trips) -> np.ndarray:
         """What `_follow` gives slot by slot, but many trips at a time."""
         model, nodes = (chain_of(self.history), prior_of(self.history)), [noisy.node[:0]]
-        batch = noisy.offsets[:-1] // BATCH_SLOTS
-        for some in (noisy[batch == number] for number in np.unique(batch)):
+        for some in batches(noisy):
             beliefs = forward_backward(*model, self.base.likelihood(some), some.offsets, live=True)
-            nodes.append(self._used_service().best_nodes(*beliefs[:3]))
+            nodes.append(self._used_service().best_nodes(beliefs))
         return np.concatenate(nodes)
 
     @cached_property
@@ -123,8 +123,8 @@ class Filtered(Chain):
     def _best_node(self, belief: Belief) -> int:
         states, probability = belief
         nodes, row = np.unique(chain_of(self.history).node[states], return_inverse=True)
-        offsets, chance = np.array([0, len(nodes)]), np.bincount(row, probability)
-        return int(self._used_service().best_nodes(offsets, nodes, chance)[0])
+        beliefs = Beliefs(np.array([0, len(nodes)]), nodes, np.bincount(row, probability), 0)
+        return int(self._used_service().best_nodes(beliefs)[0])
 
     def likelihood(self, reports: Trips) -> Likelihood:
         return Mechanism.likelihood(self, reports)  # Its reports are not distributed as the base's.

@@ -11,6 +11,7 @@ from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.prior import prior_of
 from vtlib.core.models.service import least_loss
 from vtlib.core.progress import bar
+from vtlib.core.roads.nearby import node_batches
 from vtlib.core.store import Arrays
 
 
@@ -30,10 +31,9 @@ class RemappedLaplace(Laplace):
 
         def build() -> Arrays:
             prior, cost = prior_of(self.history), self._used_service().cost_km
-            parts = np.array_split(np.arange(len(prior)), -(-len(prior) // 256))
             best = [
                 least_loss(part, *Laplace._rows(self, part), prior, cost)
-                for part in bar(parts, "Remapping")
+                for part in bar(node_batches(self.roads), "Remapping")
             ]
             return {"remap": np.concatenate(best)}
 

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from vtlib.core.mechanisms.base import Mechanism, Observed, Randomness
+from vtlib.core.mechanisms.base import Mechanism, Randomness
 from vtlib.core.mechanisms.chain import Chain, links_of, of_sent_slots
 from vtlib.core.mechanisms.guarantees import of_chain
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.sender import Sender, on_the_map
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee
 from vtlib.core.traces.batch import Batch
+from vtlib.core.traces.reports import Observed
 from vtlib.core.traces.tracks import PARKED, nearest_in_time
 from vtlib.core.traces.trips import Trips
 from vtlib.defences.unchanged import Unchanged

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtlib.core.evaluation.frontier import strongest
+from vtlib.core.evaluation.frontier import OVERCONFIDENT, strongest
 from vtlib.core.evaluation.measures import Estimate
 from vtlib.paper.findings import error, loss
 from vtlib.paper.measured import (
@@ -233,7 +233,7 @@ def _operating_point(m: Measured) -> Iterator[Claim]:
         rise = percent(
             relative(error(best, mechanism=base + PROTECTED), error(best, mechanism=base))
         )
-        doubted = best.mechanism[best.attack_fit == "overconfident"].isin([base, base + PROTECTED])
+        doubted = best.mechanism[best.attack_fit == OVERCONFIDENT].isin([base, base + PROTECTED])
         text = f"{around} TransProtect raises the error of the strongest attack"
         yield Claim(source, text + (DAGGER if doubted.any() else ""), "rise, %", rise)
         text = f"{around} TransProtect keeps the utility loss acceptable"

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vtlib.core.evaluation.frame import SUBSETS, with_draws
-from vtlib.core.evaluation.frontier import check_results
+from vtlib.core.evaluation.frontier import OVERCONFIDENT, check_results
 from vtlib.core.evaluation.measures import Estimate
+from vtlib.core.evaluation.results import SUBSETS, with_draws
 from vtlib.errors import one_of
 from vtlib.paper.measured import between, error_of, loss_of, mean, relative
 from vtlib.paper.typeset import DAGGER, Table
@@ -65,7 +65,7 @@ def with_interval(rows: pd.DataFrame, column: str, spec: str = ".3f") -> pd.Seri
 def dagger(rows: pd.DataFrame) -> pd.Series:
     """A mark for each row whose attacker has the wrong model, unless it is unaware on purpose."""
     judged = rows.reindex(columns=["attack_fit", "aware"])
-    is_doubted = judged["attack_fit"].isin(["overconfident"]) & ~judged["aware"].isin([False])
+    is_doubted = judged["attack_fit"].isin([OVERCONFIDENT]) & ~judged["aware"].isin([False])
     return pd.Series(np.where(is_doubted, DAGGER, ""), rows.index, str)
 
 

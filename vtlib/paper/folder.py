@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from vtlib.core.evaluation.results import (
+from vtlib.core.checks import check_type
+from vtlib.core.evaluation.stored import (
     DRAW_COLUMNS,
     read_parquet,
     write_csv,
     write_parquet,
     write_part,
 )
-from vtlib.core.models.configured import check_type
 from vtlib.core.store import FORMAT_VERSION, Arrays, atomic, load_arrays, save_arrays, unpack
 from vtlib.errors import InputError, one_of
 from vtlib.paper.exhibits import find_exhibit, study_notebooks

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from vtlib.core.evaluation.results import join_parts, part_paths, write_csv
+from vtlib.core.evaluation.stored import join_parts, part_paths, write_csv
 from vtlib.errors import InputError
 from vtlib.paper.exhibits import exhibits_of, study_notebooks
 from vtlib.paper.findings import NAMES

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from vtlib.core.evaluation.latex import escaped, to_latex
-from vtlib.core.evaluation.results import markdown_text, write_csv
+from vtlib.core.evaluation.stored import markdown_text, write_csv
 from vtlib.core.store import atomic
 
 DAGGER = " †"

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from vtlib.core.checks import check_type
 from vtlib.core.evaluation.frontier import check_results, in_words, setting_values, short
 from vtlib.core.evaluation.trial import Trial
-from vtlib.core.models.configured import check_type
 from vtlib.errors import InputError, one_of
 from vtlib.plot.style import (
     BLUE,

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import FancyBboxPatch
 
-from vtlib.core.models.configured import check_type
+from vtlib.core.checks import check_type
 from vtlib.errors import one_of
 from vtlib.plot.style import BLUE, GREY, INK, ORANGE, drawing
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from vtlib.core.beliefs import Beliefs
+from vtlib.core.checks import check_type
 from vtlib.core.evaluation.trial import Trial
-from vtlib.core.models.configured import check_type
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.network import RoadNetwork, split_edges
 from vtlib.core.traces.trips import Trips

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
+from vtlib.core.checks import check_type
 from vtlib.core.evaluation.frontier import OVERCONFIDENT
-from vtlib.core.models.configured import check_type
 from vtlib.errors import InputError, whole
 from vtlib.plot.names import setting_names
 from vtlib.plot.style import BLUE, INK, RED, drawing, plain

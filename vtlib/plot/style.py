@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
-from vtlib.core.models.configured import check_type
+from vtlib.core.checks import check_type
 from vtlib.core.store import atomic
 
 PALETTE = sns.color_palette("colorblind").as_hex()

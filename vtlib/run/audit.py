@@ -12,8 +12,8 @@ import pandas as pd
 from vtlib.core.cache import digest
 from vtlib.core.evaluation.cell import Cell, with_unaware
 from vtlib.core.evaluation.evaluate import evaluate_cells
-from vtlib.core.evaluation.frame import Results
 from vtlib.core.evaluation.frontier import OverconfidenceWarning
+from vtlib.core.evaluation.results import Results
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.progress import noting_warnings

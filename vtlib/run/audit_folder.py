@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from vtlib.core.evaluation.results import write_parquet
+from vtlib.core.evaluation.stored import write_parquet
 from vtlib.core.progress import TERMINAL
 from vtlib.core.roads.geo import haversine_km
 from vtlib.errors import AuditWarning

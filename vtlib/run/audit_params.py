@@ -13,10 +13,10 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from vtlib.core.attacks.base import Attack
 from vtlib.core.attacks.kalman import Kalman
-from vtlib.core.attacks.names import ATTACKS, attack_files, attacks_of
+from vtlib.core.attacks.spec import DEFAULT_ATTACKS, attack_files, attacks_of
+from vtlib.core.checks import listed
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import files_of, mechanisms_of
-from vtlib.core.models.configured import listed
 from vtlib.core.spec_text import split_specs
 from vtlib.errors import InputError, one_of
 from vtlib.fleet.audit.limits import Limits
@@ -96,7 +96,9 @@ class AuditParams(SceneParams):
     key: PathText | None = None
     released_options: Annotated[dict[str, Any] | None, BeforeValidator(_mapping)] = None
     eps_per_km: Positives = [5.0, 7.5, 10.0]
-    attacks: Annotated[list[str], Field(min_length=1), BeforeValidator(_specs)] = list(ATTACKS)
+    attacks: Annotated[list[str], Field(min_length=1), BeforeValidator(_specs)] = list(
+        DEFAULT_ATTACKS
+    )
     k: Count = 10
     alpha: Positive = 100.0
     risks: Annotated[list[str], BeforeValidator(_risks)] = list(RISKS)

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from vtlib.core.evaluation.pool import connect
-from vtlib.core.evaluation.results import join_parts, part_paths
+from vtlib.core.evaluation.stored import join_parts, part_paths
 from vtlib.core.progress import is_quiet
 from vtlib.core.shipped import shipped
 from vtlib.core.store import PRIVATE_MODE, SCRATCH_PREFIX, atomic

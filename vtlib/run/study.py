@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from vtlib.core.evaluation.frame import SUBSETS, Results, with_draws
+from vtlib.core.checks import check_type, listed
 from vtlib.core.evaluation.measures import Bootstrap
+from vtlib.core.evaluation.results import SUBSETS, Results, with_draws
 from vtlib.core.evaluation.rows import measures
 from vtlib.core.evaluation.shares import share_of
 from vtlib.core.evaluation.trial import Trial
-from vtlib.core.models.configured import check_type, listed
 from vtlib.errors import one_of, positive
 from vtlib.paper.folder import RISKS_NOTEBOOK, Folder
 from vtlib.paper.measured import START_KM, STARTS, Settings

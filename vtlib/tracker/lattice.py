@@ -6,7 +6,7 @@ would along the paths into it. Where paths meet, their moments are pooled (the G
 Without such noise, and with no pruning, the inference is exact.
 
 So an emission depends on both ends of a move and on the state left, and cannot be looked up as in
-core/mechanisms/inference.py. Each slot lists its transitions (`_expand`), judges them (`_weigh`)
+core/inference/. Each slot lists its transitions (`_expand`), judges them (`_weigh`)
 and keeps the best states (`_prune`). The backward pass lists and judges them again.
 
 A state's *moments* are four numbers: its mass, and that times the lasting noise's mean x, mean y
@@ -22,8 +22,8 @@ import numpy as np
 from vtlib.algorithms.ragged import span
 from vtlib.compiled import kernel
 from vtlib.core.beliefs import Beliefs
-from vtlib.core.mechanisms.beam import INNER, Search, fresh_state, node_marginals, threshold
-from vtlib.core.models.mobility import Chain
+from vtlib.core.inference.beam import INNER, Search, node_marginals, threshold
+from vtlib.core.models.mobility import MarkovChain, fresh_state
 from vtlib.tracker.densities import cell_of, level_of, ring_of
 from vtlib.tracker.emissions import MoveEmissions
 
@@ -60,7 +60,7 @@ class _Scratch(NamedTuple):
     by_node: np.ndarray  # A sparse vector for `node_marginals`.
 
 
-def _scratch(chain: Chain, prior: np.ndarray, search: Search) -> _Scratch:
+def _scratch(chain: MarkovChain, prior: np.ndarray, search: Search) -> _Scratch:
     n_states, n_nodes = len(chain.node), len(prior)
     n_arcs = MOST_ARCS + n_nodes  # Pages that are never written cost nothing.
     n_sources = min(n_states, 8 * search.most_states) + 1
@@ -82,7 +82,7 @@ def _scratch(chain: Chain, prior: np.ndarray, search: Search) -> _Scratch:
 
 
 def infer(
-    chain: Chain,
+    chain: MarkovChain,
     prior: np.ndarray,
     emissions: MoveEmissions,
     offsets: np.ndarray,
@@ -116,7 +116,7 @@ def _add_arc(
 
 @kernel(**INNER, fastmath=True)
 def _back_off(
-    chain: Chain, scratch: _Scratch, states: np.ndarray, moments: np.ndarray, n_moments: int
+    chain: MarkovChain, scratch: _Scratch, states: np.ndarray, moments: np.ndarray, n_moments: int
 ) -> int:
     """Fill the sources' rows with what goes on from each or backs off to it. Returns their end."""
     rows, place, sources_end = scratch.rows, scratch.place, 1
@@ -141,7 +141,7 @@ def _back_off(
 
 @kernel(**INNER, fastmath=True)
 def _expand(
-    chain: Chain,
+    chain: MarkovChain,
     emissions: MoveEmissions,
     scratch: _Scratch,
     slot: int,
@@ -314,7 +314,12 @@ def _weigh(
 
 @kernel(**INNER, fastmath=True)
 def _prune(
-    chain: Chain, emissions: MoveEmissions, scratch: _Scratch, slot: int, count: int, search: Search
+    chain: MarkovChain,
+    emissions: MoveEmissions,
+    scratch: _Scratch,
+    slot: int,
+    count: int,
+    search: Search,
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
     """The states within the beam, their rescaled moments, the scale, and the next step's cut."""
     place, reached, moments = scratch.place, scratch.reached, scratch.moments
@@ -357,7 +362,7 @@ def _prune(
 
 @kernel(**INNER, fastmath=True)
 def _look_back(
-    chain: Chain,
+    chain: MarkovChain,
     scratch: _Scratch,
     states: np.ndarray,
     sources_end: int,
@@ -392,7 +397,7 @@ def _look_back(
 
 @kernel(**INNER)
 def _arcs_into(
-    chain: Chain,
+    chain: MarkovChain,
     prior: np.ndarray,
     emissions: MoveEmissions,
     scratch: _Scratch,
@@ -412,7 +417,7 @@ def _arcs_into(
 
 @kernel(error_model="numpy")
 def _trip(
-    chain: Chain,
+    chain: MarkovChain,
     prior: np.ndarray,
     emissions: MoveEmissions,
     scratch: _Scratch,

@@ -9,14 +9,13 @@ import numpy as np
 
 from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.base import leading
-from vtlib.core.beliefs import Beliefs, beliefs_of, coverage, least_distance, middle_km
+from vtlib.core.beliefs import Beliefs, beliefs_of, least_distance, middle_km
 from vtlib.core.traces.trips import Trips
 from vtlib.tracker.map_matching import MatchedSlots, match_slots
 from vtlib.tracker.tracker import Tracked
 
 Track = Callable[[Trips, float], Tracked]  # Of the reports, and the beam's width.
 
-LEVEL = 0.9  # Of the credible sets.
 FAIR_COVERAGE = 0.85  # A model whose sets hold the truth less often is penalised.
 ENOUGH_COVERAGE = {1: 0.87, 4: 0.83, 16: 0.0}  # By width: where the beam is left as it is.
 LEAST_GAIN = 0.01  # What widening must add to the coverage.
@@ -135,7 +134,7 @@ def _scores(choice: Choice, track: Track, truth: Trips, reports: Trips) -> list[
     def score(choice: Choice, answer: Answer) -> Score:
         xy_km = answer.places if answer.places.ndim == 2 else truth.roads.xy_km[answer.places]
         error_km = np.hypot(*(xy_km - truth.xy_km).T).mean()
-        held = coverage(*answer.beliefs[:3], truth.node, LEVEL)
+        held = answer.beliefs.hold(truth.node)
         return Score(choice, float(error_km), float(held.mean()), truth.n_slots)
 
     beliefs, fixes = track(reports, choice.width)

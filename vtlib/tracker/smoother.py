@@ -12,8 +12,8 @@ from vtlib.core.attacks.pairs import TrainingPairs
 from vtlib.core.attacks.timing import on_slot_times, spread_along_roads
 from vtlib.core.beliefs import Beliefs, joined
 from vtlib.core.cache import stream
+from vtlib.core.inference.forward_backward import forward_backward
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.store import Arrays, pack, unpack
@@ -113,7 +113,7 @@ class Smoother(Attack):
             return {"chosen": pack([asdict(best.choice), best.coverage])}
 
         self._folds = True
-        if self._altered():  # A subclass may answer otherwise, so nothing is kept of this run.
+        if not self._as_built():  # A subclass may answer otherwise, so its run is not kept.
             choice, _ = unpack(build()["chosen"])
         else:
             found = mechanism.learn("smoother", [self.live, self._seed], __name__, build)
@@ -161,7 +161,7 @@ class Smoother(Attack):
         return self._answer(reports).places
 
     def _guess(self, reports: Trips) -> Guesses:
-        if self._altered():  # A subclass may answer otherwise.
+        if not self._as_built():  # A subclass may answer otherwise.
             beliefs, estimates = self.beliefs(reports), self.estimate(reports)
         else:
             beliefs, places = self._answer_in_batches(reports)

@@ -9,7 +9,7 @@ from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.observations import Observations, observations_of
 from vtlib.core.attacks.pairs import Timing, TrainingPairs
 from vtlib.core.beliefs import Beliefs, beliefs_of, joined
-from vtlib.core.mechanisms.beam import Search
+from vtlib.core.inference.beam import Search
 from vtlib.core.mechanisms.likelihood import Rule
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.prior import prior_of

@@ -7,10 +7,8 @@ import pytest
 
 import vtlib as vt
 from vtlib.core.attacks.candidates import GivenCandidates
-from vtlib.core.attacks.names import ATTACKS, attacks_of
+from vtlib.core.attacks.spec import DEFAULT_ATTACKS, attacks_of
 from vtlib.core.attacks.vehitrack.phase1 import FEW_NODES
-from vtlib.core.beliefs import coverage
-from vtlib.core.evaluation.measures import error_km
 from vtlib.core.models.speeds import hour_of, hourly_times_s
 
 STEPS = 120
@@ -29,23 +27,25 @@ def reports(fleet, laplace):
 @pytest.fixture(scope="module")
 def attacks(fleet, laplace):
     return {
-        name: attacks_of(name, steps=STEPS)[0].fit(fleet[0], laplace, seed=0) for name in ATTACKS
+        name: attacks_of(name, steps=STEPS)[0].fit(fleet[0], laplace, seed=0)
+        for name in DEFAULT_ATTACKS
     }
 
 
 def test_joining_reports_up_beats_taking_them_alone(fleet, reports, attacks):
-    error = {name: error_km(fleet[1], a.estimate(reports)).mean() for name, a in attacks.items()}
+    error = {name: fleet[1].distance_km(a.estimate(reports)).mean() for name, a in attacks.items()}
     assert error["smoother"] < error["hmm"] < 0.6 * error["bayes"]
     assert max(error["vehitrack"], error["kalman"]) < 0.8 * min(error["bayes"], error["report"])
 
 
 STRANGER = """
 import sys, numpy as np, vtlib as vt
-from vtlib.core.attacks.names import ATTACKS, attacks_of
+from vtlib.core.attacks.spec import DEFAULT_ATTACKS, attacks_of
 roads = vt.simulate_city(blocks=14, seed=0)
 history, reports = (vt.Trips.load(f"{name}.npz", roads) for name in ("history", "reports"))
 mechanism = vt.Laplace(eps_per_km=5).fit(history)
-fitted = (attacks_of(n, steps=int(sys.argv[1]))[0].fit(history, mechanism, seed=0) for n in ATTACKS)
+attacks = attacks_of(DEFAULT_ATTACKS, steps=int(sys.argv[1]))
+fitted = (attack.fit(history, mechanism, seed=0) for attack in attacks)
 np.save("estimates.npy", [attack.estimate(reports).node for attack in fitted])
 """
 
@@ -57,7 +57,7 @@ def test_a_process_that_never_saw_the_targets_gives_the_same_estimates(
     reports.save(tmp_path / "reports.npz")
     monkeypatch.setenv("VTLIB_CACHE", str(tmp_path / "empty"))
     subprocess.run([sys.executable, "-c", STRANGER, str(STEPS)], cwd=tmp_path, check=True)
-    for name, theirs in zip(ATTACKS, np.load(tmp_path / "estimates.npy"), strict=True):
+    for name, theirs in zip(DEFAULT_ATTACKS, np.load(tmp_path / "estimates.npy"), strict=True):
         assert (attacks[name].estimate(reports).node == theirs).all(), name
 
 
@@ -69,7 +69,7 @@ def test_a_defence_keeps_no_trace_of_what_it_hid(fleet, defence, aware):
         vt.mechanisms_of(defence, 10, defaults={"steps": 20})[0].fit(history) for _ in "ab"
     )
     reports = used.obfuscate(targets, 0)
-    for name in ATTACKS:
+    for name in DEFAULT_ATTACKS:
         fitted = (
             attacks_of(f"{name}(aware={aware})", steps=12)[0].fit(history, m) for m in (used, fresh)
         )
@@ -77,7 +77,7 @@ def test_a_defence_keeps_no_trace_of_what_it_hid(fleet, defence, aware):
         assert (first == second).all(), name
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", DEFAULT_ATTACKS)
 def test_the_shortest_the_longest_and_impossible_trips_get_estimates(fleet, name):
     history, roads = fleet[0], fleet[0].roads
     mechanism = vt.LP(eps_per_km=5).fit(history)
@@ -86,7 +86,7 @@ def test_the_shortest_the_longest_and_impossible_trips_get_estimates(fleet, name
     long = mechanism.obfuscate(history, 0).node[np.arange(10_000) % history.n_slots]
     reports = vt.Trips.from_nodes(roads, [[5], long, teleports, never[:1]])
     attack = attacks_of(name, steps=STEPS)[0].fit(history, mechanism, seed=0)
-    missed_km = error_km(reports, attack.estimate(reports))
+    missed_km = reports.distance_km(attack.estimate(reports))
     assert np.isfinite(missed_km).all() and missed_km[9000:10_000].mean() < 0.6
     if name == "smoother":
         beliefs = attack.beliefs(reports)
@@ -94,7 +94,7 @@ def test_the_shortest_the_longest_and_impossible_trips_get_estimates(fleet, name
         assert beliefs.restarts > 0
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", DEFAULT_ATTACKS)
 def test_a_trip_s_estimate_does_not_depend_on_its_batch(reports, attacks, name):
     alone = np.concatenate([attacks[name].estimate(trip).node for trip in reports])
     assert (alone == attacks[name].estimate(reports).node).all()
@@ -141,7 +141,7 @@ def test_phase_1_is_the_paper_s_recursion(fleet, reports, attacks):
 
 def test_credible_sets_hold_the_truth_about_as_often_as_they_say(fleet, reports, attacks):
     beliefs = attacks["smoother"].beliefs(reports)
-    assert 0.85 < coverage(*beliefs[:3], fleet[1].node, 0.9).mean() < 0.99
+    assert 0.85 < beliefs.hold(fleet[1].node).mean() < 0.99
 
 
 def test_the_live_smoother_cannot_see_later_reports(fleet, laplace, reports, attacks):
@@ -159,7 +159,7 @@ def test_the_more_an_attacker_knows_of_transprotect_the_closer_it_gets(fleet):
     reports, sets = defence.obfuscate(targets, 0), defence.candidates(targets)
     told = GivenCandidates().fit(history, defence).given(sets)
     attacks = [told, *(vt.Smoother(aware=aware).fit(history, defence) for aware in (True, False))]
-    errors = [error_km(targets, attack.estimate(reports)).mean() for attack in attacks]
+    errors = [targets.distance_km(attack.estimate(reports)).mean() for attack in attacks]
     assert errors == sorted(errors)
     first = told.estimate(reports).node
     assert (told.given(sets[:, ::-1]).estimate(reports).node == first).all()

@@ -8,7 +8,7 @@ import vtlib as vt
 from vtlib.algorithms.ragged import owners
 from vtlib.core.attacks.hmm import viterbi
 from vtlib.core.beliefs import least_distance
-from vtlib.core.mechanisms.inference import LiveFilter, forward_backward
+from vtlib.core.inference.forward_backward import LiveFilter, forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood, MoveTerms
 from vtlib.core.models.mobility import chain_of, first_order, fresh_state, predict
 from vtlib.core.models.moves import moves_of
@@ -38,7 +38,7 @@ def few_nodes_a_slot(history, seed, n_slots=5, width=4):
 def path_weights(chain, prior, nodes, value, by_move=lambda slot, a, b, fit: fit):
     for choice in itertools.product(*map(range, map(len, nodes))):
         path, fit = nodes[np.arange(len(nodes)), choice], value[np.arange(len(nodes)), choice]
-        state, weight = fresh_state(chain, path[0]), prior[path[0]] * fit[0]
+        state, weight = fresh_state(path[0], len(chain.standing)), prior[path[0]] * fit[0]
         for slot, node in enumerate(path[1:], 1):
             options, probability, leads = predict(chain, state)
             if node not in options:
@@ -114,7 +114,7 @@ def test_variable_order_inference_equals_enumeration(fleet, seed):
     nodes, value, likelihood = few_nodes_a_slot(history, seed, 4, 3)
     fits = [dict(zip(*row, strict=True)) for row in zip(nodes, value, strict=True)]
     starts = prior * chain.starting
-    paths = [([fresh_state(chain, v)], starts[v] * fit) for v, fit in fits[0].items()]
+    paths = [([fresh_state(v, len(chain.standing))], starts[v] * fit) for v, fit in fits[0].items()]
     for fit in fits[1:]:
         paths = [
             ([*path, state], weight * (1 - chain.ending[path[-1]]) * step * fit[chain.node[state]])

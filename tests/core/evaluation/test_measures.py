@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import bootstrap
 
 import vtlib as vt
-from vtlib.core.beliefs import coverage
-from vtlib.core.evaluation.measures import Bootstrap, interval, summarise_errors
+from vtlib.core.beliefs import Beliefs
+from vtlib.core.evaluation.measures import Bootstrap, summarise_errors
 
 
 def test_summary_of_known_errors():
@@ -18,7 +18,7 @@ def test_the_interval_resamples_vehicles_as_scipy_does(city):
     trips = vt.Trips.from_nodes(city, [[0] * 10] * 120, vehicles=np.arange(120) // 3)
     by_vehicle = np.random.default_rng(0).exponential(size=40)
     expected = bootstrap([by_vehicle], np.mean, method="percentile", rng=0).confidence_interval
-    found = interval(Bootstrap(trips).draws(np.repeat(by_vehicle, 30)))
+    found = Bootstrap(trips).pooled([np.repeat(by_vehicle, 30)]).interval
     assert found == pytest.approx(expected, abs=0.05)
 
 
@@ -29,5 +29,5 @@ def test_draws_are_paired(fleet):
 
 
 def test_a_credible_set_takes_the_likeliest_nodes_until_it_is_full():
-    beliefs = np.arange(5) * 3, np.tile([7, 8, 9], 4), np.tile([0.3, 0.65, 0.05], 4)
-    assert coverage(*beliefs, np.array([7, 8, 9, 1]), 0.9).tolist() == [True, True, False, False]
+    beliefs = Beliefs(np.arange(5) * 3, np.tile([7, 8, 9], 4), np.tile([0.3, 0.65, 0.05], 4), 0)
+    assert beliefs.hold(np.array([7, 8, 9, 1])).tolist() == [True, True, False, False]

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from vtlib.core.evaluation import results
+from vtlib.core.evaluation import stored
 from vtlib.core.evaluation.latex import escaped
-from vtlib.core.evaluation.results import (
+from vtlib.core.evaluation.stored import (
     markdown_text,
     read_results,
     write_csv,
@@ -39,7 +39,7 @@ def test_absent_damaged_and_newer_parts_get_a_message(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="holds no results"):
         read_results(tmp_path)
     path = write_part(tmp_path, "03", part(1.0))
-    monkeypatch.setattr(results, "FORMAT_VERSION", 0)
+    monkeypatch.setattr(stored, "FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="Upgrade"):
         read_results(tmp_path)
     path.write_bytes(path.read_bytes()[:100])

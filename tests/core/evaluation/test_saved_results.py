@@ -8,8 +8,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import vtlib as vt
-from vtlib.core.evaluation.frame import SUBSETS, with_draws
-from vtlib.core.evaluation.results import write_parquet
+from vtlib.core.evaluation.results import SUBSETS, with_draws
+from vtlib.core.evaluation.stored import write_parquet
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
-from vtlib.core.evaluation.frame import with_draws
 from vtlib.core.evaluation.measures import dispatch_delay_s
+from vtlib.core.evaluation.results import with_draws
 
 LAPLACE = vt.Laplace(eps_per_km=8)
 

@@ -27,7 +27,7 @@ def test_every_distribution_sums_to_one(fleet):
 
 
 def next_after(chain, nodes):
-    state = fresh_state(chain, nodes[0])
+    state = fresh_state(nodes[0], len(chain.standing))
     for node in nodes[1:]:
         options, _, leads = predict(chain, state)
         state = leads[options == node][0]

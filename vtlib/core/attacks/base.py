@@ -9,9 +9,10 @@ from scipy.sparse import csr_array
 from vtlib.algorithms.ragged import owners
 from vtlib.core.beliefs import Beliefs
 from vtlib.core.cache import stream
+from vtlib.core.checks import check_type
+from vtlib.core.configured import Configured
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood
-from vtlib.core.models.configured import Configured, check_type
 from vtlib.core.models.prior import prior_of
 from vtlib.core.roads.nearby import apart_km, within
 from vtlib.core.traces.trips import Trips

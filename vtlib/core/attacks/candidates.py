@@ -12,9 +12,9 @@ from vtlib.algorithms.ragged import offsets_of
 from vtlib.core.attacks.base import Attack
 from vtlib.core.attacks.timing import on_slot_times
 from vtlib.core.beliefs import least_distance
+from vtlib.core.inference.forward_backward import forward_backward
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.chain import Chain
-from vtlib.core.mechanisms.inference import forward_backward
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.transprotect import TransProtect
 from vtlib.core.models.mobility import chain_of

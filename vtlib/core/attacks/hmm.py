@@ -6,8 +6,8 @@ import numpy as np
 
 from vtlib.compiled import kernel
 from vtlib.core.attacks.base import Attack
-from vtlib.core.mechanisms.beam import BEAM, JUMP, MOST_STATES, add, prune
-from vtlib.core.mechanisms.emissions import Emissions, clear_row, emissions_of, load_row
+from vtlib.core.inference.beam import BEAM, JUMP, MOST_STATES, add, prune
+from vtlib.core.inference.emissions import Emissions, clear_row, emissions_of, load_row
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.moves import Moves, moves_of
 from vtlib.core.traces.trips import Trips

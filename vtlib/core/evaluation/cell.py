@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vtlib.core.attacks.base import Attack, Guesses
-from vtlib.core.beliefs import coverage
 from vtlib.core.cache import Busy, stream, waiting
 from vtlib.core.evaluation.measures import eliminated
 from vtlib.core.mechanisms.base import Mechanism
@@ -22,7 +21,6 @@ from vtlib.core.store import Arrays, pack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 
-LEVEL = 0.9  # Of the credible sets whose coverage is measured.
 COLUMN = "column."  # Marks an array that becomes a column of the results.
 
 
@@ -98,10 +96,10 @@ def score(
     attack, guesses = attacked(setup, mechanism, attack, reports, seed)
     found, columns = {"estimated": _places(guesses.estimates)}, dict(guesses.diagnostics)
     if (beliefs := guesses.beliefs) is not None:
-        columns["coverage_90"] = coverage(*beliefs[:3], targets.node, LEVEL)
+        columns["coverage_90"] = beliefs.hold(targets.node)
         columns["validation_coverage_90"] = _validation_coverage(attack, public)
         if attack._live:
-            found["filtered"] = mechanism._used_service().best_nodes(*beliefs[:3])
+            found["filtered"] = mechanism._used_service().best_nodes(beliefs)
     if guesses.narrowed is not None:
         columns |= eliminated(guesses.narrowed, *mechanism.ranges(targets, reports), targets)
     if (exact := attack._knows_exactly(reports)) is not None:
@@ -127,7 +125,7 @@ def _validation_coverage(attack: Attack, mechanism: Mechanism) -> float:
     truth, reports = attack._validation(mechanism)
     beliefs = attack._guess(reports).beliefs
     assert beliefs is not None
-    return float(coverage(*beliefs[:3], truth.node, LEVEL).mean())
+    return float(beliefs.hold(truth.node).mean())
 
 
 def _columns(owner: str, values: dict[str, Any], targets: Trips) -> Arrays:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vtlib.core.evaluation.frame import with_draws
+from vtlib.core.checks import listed
 from vtlib.core.evaluation.frontier import (
     OVERCONFIDENT,
     at_loss,
@@ -16,7 +16,8 @@ from vtlib.core.evaluation.frontier import (
     promises,
 )
 from vtlib.core.evaluation.measures import Estimate
-from vtlib.core.models.configured import listed
+from vtlib.core.evaluation.results import with_draws
+from vtlib.core.mechanisms.traits import HOLDS
 from vtlib.errors import InputError, one_of, positive
 
 COLUMNS = (
@@ -143,7 +144,7 @@ def _doubts(whose: str, curve: pd.DataFrame, loss_km: float, error: Estimate) ->
 
 def _eps_at(curve: pd.DataFrame, loss: float | Estimate, column: str) -> float:
     """A guaranteed ε at a loss. Noise grows as 1/ε, so that is what is nearly straight in loss."""
-    eps_per_km = curve[column].where(curve["guarantee"].isin(["proved", "checked"]))
+    eps_per_km = curve[column].where(curve["guarantee"].isin(HOLDS))
     noise_km = at_loss(curve.assign(noise_km=1 / eps_per_km), loss, "noise_km").value
     return 1 / noise_km if noise_km > 0 else np.nan
 

@@ -7,19 +7,17 @@ from typing import Any
 import numpy as np
 
 from vtlib.core.attacks.base import Attack
-from vtlib.core.attacks.names import attacks_of
-from vtlib.core.cache import Entry, digest
-from vtlib.core.evaluation.cell import Cell, Setup, run_cell, with_awareness
-from vtlib.core.evaluation.frame import Results
-from vtlib.core.evaluation.frontier import OverconfidenceWarning
-from vtlib.core.evaluation.pool import run_tasks
+from vtlib.core.attacks.spec import attacks_of
+from vtlib.core.cache import digest
+from vtlib.core.checks import check_type, listed
+from vtlib.core.evaluation.cell import Cell, Setup, with_awareness
+from vtlib.core.evaluation.frontier import OVERCONFIDENT, OverconfidenceWarning
+from vtlib.core.evaluation.results import Results
 from vtlib.core.evaluation.rows import LEAST_COVERAGE
+from vtlib.core.evaluation.schedule import run_cells
 from vtlib.core.evaluation.trial import Loss, Sending, Trial
-from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import mechanisms_of
-from vtlib.core.models.configured import Configured, check_type, listed
 from vtlib.core.models.service import Service
-from vtlib.core.progress import bar
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, whole
 
@@ -103,13 +101,7 @@ def evaluate_cells(
     cells = list(map(_distinct, cells))
     for_service = attacks_of(SERVICE_FILTER) if filtered else []
     tasks = [(Cell(m, [*attacks, *for_service]), each) for m, attacks in cells for each in seeds]
-    found_by_task: dict[int, list[Any]] = {}
-    # One that is attacked through another's reports comes later, and finds those attacks cached.
-    for later in False, True:
-        now = [i for i, ((m, _), _) in enumerate(tasks) if (_attacked(m) is not m) == later]
-        ran = _run(setup, [tasks[i] for i in now], jobs, scheduler) if now else []
-        found_by_task |= zip(now, ran, strict=True)
-    finished = (found_by_task[i] for i in range(len(tasks)))
+    finished = iter(run_cells(setup, tasks, jobs, scheduler))
 
     runs: list[Sequence[Trial]] = []
     for mechanism, attacks in cells:
@@ -123,50 +115,6 @@ def evaluate_cells(
     results = Results.of(runs)
     _warn_of_overconfidence(results)
     return results
-
-
-def _attacked(mechanism: Mechanism) -> Mechanism:
-    """The mechanism under whose name the attacks on this one are cached."""
-    return mechanism._attacked() if mechanism.built_in() else mechanism
-
-
-def _run(
-    setup: Setup, tasks: list[tuple[Cell, int | None]], jobs: int, scheduler: str | None
-) -> list[list[Any]]:
-    """Each task's reports and attacks. It runs what the cache lacks, and stores that as it ends."""
-    scene = [setup.history.fingerprint, setup.targets.fingerprint]
-    scene.append(digest(setup.service and setup.service.destinations))
-
-    def entry(seed: int | None, *parts: Configured) -> Entry | None:
-        modules = [run_cell.__module__]
-        for part in parts:
-            if seed is None or (own := part.modules()) is None:
-                return None
-            modules += own
-        return Entry("cell", [*scene, seed, *(part.identity() for part in parts)], modules)
-
-    entries = [
-        [entry(seed, mechanism), *(entry(seed, _attacked(mechanism), attack) for attack in attacks)]
-        for (mechanism, attacks), seed in tasks
-    ]
-    found: list[list[Any]] = [[e and e.read() for e in row] for row in entries]
-    # Attacks that would wait for another cell's training are put off, so that no core idles.
-    for patient in False, True:
-        waiting, work = [], []
-        for i, ((mechanism, attacks), seed) in enumerate(tasks):
-            made = found[i][0]
-            if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
-                waiting.append((i, [0, *absent]))
-                left = Cell(mechanism, [attacks[j - 1] for j in absent])
-                work.append((left, seed, made, patient))
-        finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
-        for task, results in bar(finished, "Cells", len(work)) if work else ():
-            i, places = waiting[task]
-            for j, arrays in zip(places, results, strict=True):
-                found[i][j] = arrays
-                if arrays is not None and (place := entries[i][j]) is not None:
-                    place.write(arrays)
-    return found
 
 
 def _check(history: Trips, targets: Trips, service: Any) -> None:
@@ -202,14 +150,12 @@ def _distinct(cell: Cell) -> Cell:
 
 def _warn_of_overconfidence(results: Results) -> None:
     # An unaware attacker is wrong on purpose, which is no news beside one who knows better.
-    setting = (
-        results[["mechanism", "eps_per_km", "k", "alpha", "setting"]].map(str).agg("|".join, axis=1)
-    )
+    labels = results[["mechanism", "eps_per_km", "k", "alpha", "setting"]]
+    setting = labels.map(str).agg("|".join, axis=1)
     known = setting.isin(setting[results["aware"] & (results["attack_fit"] != "")])
-    wrong = results[(results["attack_fit"] == "overconfident") & (results["aware"] | ~known)]
-    for (trial, *_), held in zip(
-        wrong._each_trials(), wrong["validation_coverage_90"], strict=True
-    ):
+    wrong = results[(results["attack_fit"] == OVERCONFIDENT) & (results["aware"] | ~known)]
+    coverages = wrong["validation_coverage_90"]
+    for (trial, *_), held in zip(wrong._each_trials(), coverages, strict=True):
         warnings.warn(
             f"{trial.attack.name} is overconfident against {trial.sending.mechanism!r}: its 90% "
             f"sets held the truth {held:.0%} of the time on validation vehicles, which is under "

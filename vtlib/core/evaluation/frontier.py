@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from vtlib.core.checks import check_type, listed
 from vtlib.core.evaluation.measures import Estimate
-from vtlib.core.evaluation.results import SETTING
-from vtlib.core.models.configured import check_type, listed
+from vtlib.core.evaluation.stored import SETTING
+from vtlib.core.mechanisms.traits import HOLDS
 from vtlib.errors import AuditWarning, InputError, one_of
 
 OVERCONFIDENT = "overconfident"  # The `attack_fit` of an attacker with the wrong model.
@@ -170,7 +171,7 @@ def _sweep(
 def promises(rows: pd.DataFrame) -> pd.Series:
     """Each row's guarantee. One that holds with no ε per km, as along roads, says so."""
     no_eps = rows.reindex(columns=["guarantee_eps_per_km"], fill_value=0).isna().all(axis=1)
-    weaker = no_eps & rows["guarantee"].isin(["proved", "checked"])
+    weaker = no_eps & rows["guarantee"].isin(HOLDS)
     return rows["guarantee"].mask(weaker, rows["guarantee"] + " in its own metric")
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from vtlib.core.evaluation.results import PathLike
-from vtlib.core.models.configured import check_type, listed
+from vtlib.core.checks import check_type, listed
+from vtlib.core.evaluation.frontier import OVERCONFIDENT
+from vtlib.core.evaluation.stored import PathLike
 from vtlib.core.store import atomic
 from vtlib.errors import InputError, one_of, whole
 
@@ -122,7 +123,7 @@ def _tabular(
             lines.append(r"\midrule")
         last_group = group
         cells = [_cell(row, name, digits) for name in headings]
-        if str(row.get("attack_fit")) == "overconfident":
+        if str(row.get("attack_fit")) == OVERCONFIDENT:
             cells[0] += _DAGGER
             any_dagger = True
         lines.append(" & ".join(cells) + r" \\")

@@ -16,11 +16,6 @@ CLOSE_KM = 0.1  # A guess this close counts in `within_100m`.
 CARS, REQUESTS, ROUNDS = 50, 100, 200  # The size of the dispatch simulation.
 
 
-def error_km(truth: Trips, estimates: Trips) -> np.ndarray:
-    """The inference error: the haversine distance at each slot, as a (slots,) array."""
-    return truth.distance_km(estimates)
-
-
 class Estimate(NamedTuple):
     """A value and its bootstrap draws, which are paired among results on the same targets.
 
@@ -64,12 +59,6 @@ class Estimate(NamedTuple):
 
     def __repr__(self) -> str:
         return format(self, ".3g")
-
-
-def interval(draws: np.ndarray) -> tuple[float, float]:
-    """The central 95% of bootstrap draws."""
-    low, high = np.quantile(np.asarray(draws, float), [0.025, 0.975])
-    return float(low), float(high)
 
 
 class Bootstrap:

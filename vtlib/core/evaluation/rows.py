@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from vtlib.core.attacks.base import Attack
+from vtlib.core.configured import Configured
 from vtlib.core.evaluation.cell import COLUMN
+from vtlib.core.evaluation.frontier import OVERCONFIDENT
 from vtlib.core.evaluation.measures import Bootstrap, Estimate, summarise_errors
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import spec_of
-from vtlib.core.models.configured import Configured
 from vtlib.core.store import unpack
 
 LEAST_COVERAGE = 0.8  # Below it on validation vehicles, an attacker has the wrong model.
@@ -164,4 +165,4 @@ def _attack_fit(validation_coverage: float) -> str:
     """Whether an attacker's 90% sets hold the truth often enough. Empty if it has no such sets."""
     if math.isnan(validation_coverage):
         return ""
-    return "ok" if validation_coverage >= LEAST_COVERAGE else "overconfident"
+    return "ok" if validation_coverage >= LEAST_COVERAGE else OVERCONFIDENT

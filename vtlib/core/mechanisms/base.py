@@ -6,28 +6,29 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from vtlib.algorithms.ragged import take_rows
 from vtlib.core import names
 from vtlib.core.cache import digest, stream
-from vtlib.core.mechanisms import adapters, rings
+from vtlib.core.checks import check_type
+from vtlib.core.configured import Configured
+from vtlib.core.mechanisms import adapters
 from vtlib.core.mechanisms.adapters import Reporter
 from vtlib.core.mechanisms.estimated import EstimatedLikelihood
 from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo
+from vtlib.core.mechanisms.rings import RING_SLOTS, fit_rings, ring_likelihood
 from vtlib.core.mechanisms.sender import Send, Sender, Stage
 from vtlib.core.mechanisms.stated import stated_likelihood
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee, Traits, TripGuarantee
-from vtlib.core.models.configured import Configured, check_type
 from vtlib.core.models.service import Service
-from vtlib.core.roads.nearby import within
+from vtlib.core.roads.nearby import discs_around
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays
 from vtlib.core.traces.batch import Batch, Memory
-from vtlib.core.traces.reports import Release
+from vtlib.core.traces.reports import Observed, Release, under_pseudonyms
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, positive
 
@@ -42,15 +43,6 @@ _CLAIMS = {
     "likelihood": "report_probability",
     "ranges": "",
 }
-
-
-class Observed(NamedTuple):
-    """What comes of running a mechanism on some trips. All three are slot for slot with those."""
-
-    reports: Trips  # What an attack is given, under pseudonyms.
-    true: Trips  # Where the vehicle was when the service asked.
-    served: Trips  # Where the service, taking reports as they come, then thought it was.
-    sent_share: float
 
 
 class Mechanism(Configured):
@@ -71,13 +63,13 @@ class Mechanism(Configured):
     eps_per_km: float = math.nan
     _traits = Traits()  # As the class declares them. See `traits` for what still holds.
     _run_slots = 400_000  # How much history an estimated likelihood is worth running on.
-    _run_seed = 0
+    _run_seed = 0  # This and the next are set by `_fitted`.
     _run_service: Service | None = None
-    _spacing_s: float | None = None
+    _spacing_s: float | None = None  # See `_spaced`.
     _lag_s = 0.0  # How much later than the truth its reports are stamped.
     _withholds = ""  # Which fixes it does not send, in words, if its name does not say.
     _file_spec = ""  # If a spec made it from a user's file, the text that would do so again.
-    _parent_report: Reporter | None = None
+    _parent_report: Reporter | None = None  # See `start`.
     _harmless = Configured._harmless | {
         *("eps_per_km", "fit", "unaware", "report_probability", *_CLAIMS)
     }
@@ -107,10 +99,6 @@ class Mechanism(Configured):
             in_closure=hook == "start" or (hook == "report" and self._remembers()),
             own_code=True,
         )
-
-    def _as_built(self) -> bool:
-        """Whether no user's subclass has changed how its reports are made."""
-        return not self._altered()
 
     def _remembers(self) -> bool:
         """Whether it has a `send_batch` that depends on the past."""
@@ -248,6 +236,7 @@ class Mechanism(Configured):
         return lambda node: on_trip.report(node, generator)
 
     def _node_by_node(self, rng: np.random.Generator) -> Reporter:
+        """Its `send_batch` as a function of nodes, whatever else a subclass overrides."""
         if self._traits.on_fixes:
             raise InputError(f"{self.name} works on coordinates, not nodes. Call send or release.")
         stages = self._stages(passed=["obfuscate", "start", "report"])
@@ -276,6 +265,7 @@ class Mechanism(Configured):
         return self._release(trips.with_tracks(), np.random.default_rng(rng))
 
     def _release(self, trips: Trips, rng: np.random.Generator) -> Release:
+        """As `release`, but slots never stand in for fixes: with no tracks, nothing is sent."""
         return Release.of(self._send_tracks(trips, rng), rng)
 
     def _send_tracks(self, trips: Trips, rng: np.random.Generator) -> dict[str, Batch]:
@@ -303,7 +293,7 @@ class Mechanism(Configured):
         if not self._traits.on_fixes or "obfuscate" in self._overridden():
             reports = adapters.checked_reports(self.name, attacked.obfuscate(trips, rng), trips)
             served = Sender(later, rng)(Batch.of_slots(reports)).to_slots() if later else reports
-            return Observed(_under_pseudonyms(reports, rng), trips, served, served.sent.mean())
+            return Observed(under_pseudonyms(reports, rng), trips, served, served.sent.mean())
         trips = trips.with_tracks()
         sent = attacked._send_tracks(trips, rng)
         seen = final = Release.of(sent, rng)
@@ -313,6 +303,7 @@ class Mechanism(Configured):
         return Observed(seen.at_slots(trips, self._lag_s), *final.as_served(trips), min(share, 1))
 
     def _training_trips(self) -> Trips:
+        """The trips of history that an attacker can have reports of."""
         return self.history.parts[0]
 
     def _pairs(self, n_slots: int, rng: np.random.Generator) -> tuple[Trips, Trips]:
@@ -345,7 +336,7 @@ class Mechanism(Configured):
         if "report_probability" in self._overridden():
             return self._stated(reports.node)
         if self._traits.on_fixes:
-            return rings.ring_likelihood(self._rings, reports)
+            return ring_likelihood(self._rings, reports)
         return self._estimated(reports.node)
 
     @cached_property
@@ -355,14 +346,14 @@ class Mechanism(Configured):
     @cached_property
     def _rings(self) -> Arrays:
         def build() -> Arrays:
-            return rings.fit_rings(*self._pairs(rings.PAIRED_SLOTS, stream(0, "rings")))
+            return fit_rings(*self._pairs(RING_SLOTS, stream(0, "rings")))
 
         return self.learn("rings", None, __name__, build)
 
     @cached_property
     def _estimated(self) -> EstimatedLikelihood:
         kind = type(self) if self._as_built() else Mechanism
-        return EstimatedLikelihood.of(self, partial(kind._outcomes, self), self._run_slots)
+        return EstimatedLikelihood(self, partial(kind._outcomes, self), self._run_slots)
 
     def _outcomes(self, trips: Trips, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Possible reports and their weights, as (slots, any). One draw a slot is always valid."""
@@ -389,7 +380,7 @@ class Mechanism(Configured):
     def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         """Each true slot's obfuscation range, as offsets into an array of nodes."""
         shifts_km = self.roads.distance_km(trips.node, reports.node)
-        return discs_around(trips, float(np.quantile(shifts_km, RANGE_SHARE)))
+        return discs_around(self.roads, trips.node, float(np.quantile(shifts_km, RANGE_SHARE)))
 
 
 def _while_true(claim: Callable[..., Any]) -> Callable[..., Any]:
@@ -406,31 +397,3 @@ def _while_true(claim: Callable[..., Any]) -> Callable[..., Any]:
         return (claim if holds else getattr(Mechanism, name))(self, *arguments, **options)
 
     return checked
-
-
-def _under_pseudonyms(reports: Trips, rng: np.random.Generator) -> Trips:
-    """The reports with nothing left that names a vehicle or a trip, or times a true fix."""
-    vehicles, code = np.unique(reports.vehicle, return_inverse=True)
-    pseudonyms = np.char.add("p", rng.permutation(len(vehicles)).astype(str))
-    return replace(
-        reports,
-        vehicle=pseudonyms[code],
-        trip=np.arange(len(reports)),
-        fix_gap_s=np.zeros_like(reports.fix_gap_s),
-        dropped={},
-        tracks={},
-    )
-
-
-def discs_around(trips: Trips, radius_km: float) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes within a radius of each slot's node, as offsets into an array of nodes."""
-    distinct, row = np.unique(trips.node, return_inverse=True)
-    offsets, nodes = within(trips.roads, distinct, radius_km)
-    offsets, index = take_rows(offsets, row)
-    return offsets, nodes[index]
-
-
-def draw_rows(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One column for each row, with probability in proportion to its weight."""
-    cumulative = np.cumsum(weights, axis=1)
-    return np.argmax(cumulative > rng.random((len(weights), 1)) * cumulative[:, -1:], axis=1)

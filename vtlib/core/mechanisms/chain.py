@@ -10,13 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from vtlib.algorithms.ragged import offsets_of
+from vtlib.core.checks import check_type
+from vtlib.core.configured import Configured
 from vtlib.core.mechanisms.anonymiser import FromFunction
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.guarantees import of_chain
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.mechanisms.sender import Stage
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee, Traits, TripGuarantee
-from vtlib.core.models.configured import Configured, check_type
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 
@@ -88,12 +89,8 @@ class Chain(Mechanism):
         return [self.name, [link._stream_label() for link in self.links], None]
 
     def identity(self) -> list[Any]:
-        return [
-            self.name,
-            [link.identity() for link in self.links],
-            self._inputs(),
-            self._spacing_s,
-        ]
+        links = [link.identity() for link in self.links]
+        return [self.name, links, self._inputs(), self._spacing_s]
 
     def modules(self) -> list[str] | None:
         modules = super().modules()

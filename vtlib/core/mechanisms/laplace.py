@@ -7,12 +7,12 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
 from vtlib.algorithms.ragged import groups, owners
-from vtlib.core.mechanisms.base import Mechanism, discs_around
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.guarantees import border_witness
 from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, RowMemo, Rows, around
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.mechanisms.voronoi import Cells, cell_mass, voronoi_cells
-from vtlib.core.roads.nearby import apart_km, within
+from vtlib.core.roads.nearby import apart_km, discs_around, node_batches, within
 from vtlib.core.roads.points import each_moved
 from vtlib.core.traces.batch import Batch, Memory
 from vtlib.core.traces.trips import Trips
@@ -146,8 +146,7 @@ class PaperLaplace(Laplace):
 
     @cached_property
     def _totals(self) -> np.ndarray:
-        parts = np.array_split(np.arange(self.roads.n_nodes), -(-self.roads.n_nodes // 256))
-        rows = map(self._in_range, parts)
+        rows = map(self._in_range, node_batches(self.roads))
         return np.concatenate(
             [np.add.reduceat(weight, offsets[:-1]) for offsets, _, weight in rows]
         )
@@ -157,7 +156,7 @@ class PaperLaplace(Laplace):
         return offsets, true, weight / self._totals[true]
 
     def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
-        return discs_around(trips, self.range_km)
+        return discs_around(self.roads, trips.node, self.range_km)
 
     def guarantee(self) -> Guarantee:
         roads = self.roads

@@ -7,13 +7,14 @@ import numpy as np
 
 from vtlib.algorithms.ragged import grown, offsets_of
 from vtlib.compiled import kernel
+from vtlib.core.roads.nearby import QUERY_NODES
 from vtlib.core.traces.trips import Trips
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Offsets, nodes and values.
 Draw = Callable[[int, np.random.Generator], np.ndarray]
-RHO_S = 20.0
+RHO_S = 20.0  # A correlation ρ of noise is given for reports this far apart.
 RINGS = 8192  # The distances at which `around` asks for a density. It interpolates between them.
-MEMO_ENTRIES = 40_000_000
+MEMO_ENTRIES = 40_000_000  # Of all the rows that are remembered.
 BLUR_KM = 0.03  # How far a vehicle on the ground usually is from its node.
 
 
@@ -120,10 +121,8 @@ def _by_distance(
             if square <= reach_km**2:
                 at = np.sqrt(square) * (RINGS / reach_km)
                 ring = int(at)
-                node[size], value[size] = (
-                    v,
-                    table[ring] + (at - ring) * (table[ring + 1] - table[ring]),
-                )
+                node[size] = v
+                value[size] = table[ring] + (at - ring) * (table[ring + 1] - table[ring])
                 size, counts[n] = size + 1, counts[n] + 1
     return counts, node[:size], value[:size]
 
@@ -141,10 +140,11 @@ class RowMemo:
             self._rows, self._entries = {}, 0
         distinct, row = np.unique(reported, return_inverse=True)
         missing = np.array([y for y in distinct.tolist() if y not in self._rows], np.int32)
-        for first in range(0, len(missing), 256):
-            offsets, nodes, values = self._compute(missing[first : first + 256])
+        for first in range(0, len(missing), QUERY_NODES):
+            some = missing[first : first + QUERY_NODES]
+            offsets, nodes, values = self._compute(some)
             values = values.astype(np.float32)
-            for i, y in enumerate(missing[first : first + 256].tolist()):
+            for i, y in enumerate(some.tolist()):
                 span = slice(offsets[i], offsets[i + 1])
                 self._rows[y] = nodes[span], values[span]
             self._entries += len(nodes)

@@ -8,7 +8,7 @@ import numpy as np
 from vtlib.algorithms.geoind import check_geo_ind
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS, solve_lp
 from vtlib.algorithms.ragged import groups
-from vtlib.core.mechanisms.base import Mechanism, draw_rows
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.guarantees import border_witness
 from vtlib.core.mechanisms.likelihood import Likelihood, RowMemo, Rows, stack
 from vtlib.core.mechanisms.traits import Guarantee, Traits
@@ -141,3 +141,9 @@ class LP(Mechanism):
         pairs = "" if self.gamma_km == math.inf else f" for nodes within {self.gamma_km:g} km"
         reason = f"One tile covers the network, and every inequality of its matrix holds{pairs}."
         return Guarantee("checked", self.eps_per_km, reason)
+
+
+def draw_rows(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One column for each row, with probability in proportion to its weight."""
+    cumulative = np.cumsum(weights, axis=1)
+    return np.argmax(cumulative > rng.random((len(weights), 1)) * cumulative[:, -1:], axis=1)

@@ -8,7 +8,8 @@ from vtlib.core.mechanisms.likelihood import BLUR_KM, Likelihood, around
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 
-PAIRED_SLOTS, N_RINGS = 30_000, 24
+RING_SLOTS = 30_000  # Of history, to count reports on.
+N_RINGS = 24
 REACH_SHARE = 0.995  # Of the reports, which the rings reach a little beyond.
 
 

@@ -9,11 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from vtlib.core import user_files
+from vtlib.core.checks import listed
+from vtlib.core.configured import Configured
 from vtlib.core.mechanisms.anonymiser import FromFunction
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.chain import Chain, as_mechanism, joined, links_of
 from vtlib.core.mechanisms.transprotect import TransProtect
-from vtlib.core.models.configured import Configured, listed
 from vtlib.core.names import MECHANISMS
 from vtlib.core.spec_text import Link, Locate, limited, parse, written
 from vtlib.errors import InputError, one_of, positive
@@ -103,8 +104,10 @@ def _made(
     defaults: Mapping[str, Any],
     earlier: list[Mechanism],
 ) -> Iterator[Mechanism]:
+    """A mechanism for each setting that the links sweep, chained to the `earlier` ones."""
     makers = [_maker(link, load) for link in links]
     keys = list(map(_keys, makers))
+    keys_by_name = {link.name: own for link, own in zip(links, keys, strict=True)}
     open_eps = [
         EPS in own and EPS not in link.values for link, own in zip(links, keys, strict=True)
     ]
@@ -114,33 +117,35 @@ def _made(
         for link, maker, own, is_open in zip(links, makers, keys, open_eps, strict=True):
             filled = dict(defaults) if maker is TransProtect else {}
             filled |= {EPS: eps} if is_open and eps else {}
-            _check_keys(link, own, filled, dict(zip((x.name for x in links), keys, strict=True)))
+            _check_keys(link, own, filled, keys_by_name)
             grids.append([filled | values for values in link.settings()])
         for settings in limited(itertools.product(*grids)):
             chain = list(earlier)
             for link, maker, values in zip(links, makers, settings, strict=True):
                 chain = _extended(chain, link.name, maker, values)
-                if link.file and not (isinstance(maker, type) and _wraps(maker)):
+                if link.file and not _wraps(maker):
                     chain[-1]._file_spec = written(f"{link.file}:{link.name}", values)
             yield joined(chain)
 
 
 def _extended(chain: list[Mechanism], name: str, maker: Any, values: Any) -> list[Mechanism]:
-    if not isinstance(maker, type):
+    """The chain with one more link. TransProtect takes in the last one, and a filter all."""
+    if not inspect.isclass(maker):
         return [*chain, FromFunction(maker, **values)]
     if not _wraps(maker):
         return [*chain, maker(**values)]
     if not chain:
         raise InputError(f"{name} works on another mechanism, as in laplace+{name}.")
-    wrap: Any = maker
     if issubclass(maker, TransProtect):
-        return [*chain[:-1], wrap(chain[-1], **values)]
-    return [wrap(joined(chain), **values)]
+        return [*chain[:-1], maker(chain[-1], **values)]
+    return [maker(joined(chain), **values)]
 
 
-def _wraps(kind: type) -> bool:
-    """Whether its first argument is the mechanism that comes before it."""
-    first = next(iter(inspect.signature(kind).parameters.values()), None)
+def _wraps(maker: Any) -> bool:
+    """Whether it is a class whose first argument is the mechanism that comes before it."""
+    if not inspect.isclass(maker):
+        return False
+    first = next(iter(inspect.signature(maker).parameters.values()), None)
     return first is not None and first.name == "base" and first.default is first.empty
 
 
@@ -156,11 +161,9 @@ def _keys(maker: Any) -> dict[str, bool]:
             keys |= {EPS: inherited[EPS] is argument.empty} if EPS in inherited else {}
         elif argument.kind is not argument.VAR_POSITIONAL and (is_class or argument.name != "rng"):
             keys[argument.name] = argument.default is argument.empty
-    return {
-        key: needed
-        for key, needed in keys.items()
-        if maker is not TransProtect or key != "predictor"
-    }
+    if maker is TransProtect:
+        del keys["predictor"]  # It is an object, which no text can give.
+    return keys
 
 
 def _check_keys(
@@ -179,6 +182,7 @@ def _check_keys(
 
 
 def _maker(link: Link, load: Callable[[Path], ModuleType]) -> Any:
+    """The class or function that a link names."""
     if link.file is None:
         return MECHANISMS[link.name]
     return user_files.member_of(load(link.file.resolve()), link.name, Mechanism, or_function=True)

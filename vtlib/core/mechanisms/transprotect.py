@@ -10,10 +10,10 @@ import numpy as np
 from vtlib.algorithms import heap_filter
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS
 from vtlib.core.cache import digest
-from vtlib.core.mechanisms.base import Mechanism, draw_rows
+from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.guarantees import witness
 from vtlib.core.mechanisms.laplace import Laplace, PaperLaplace
-from vtlib.core.mechanisms.lp import LP
+from vtlib.core.mechanisms.lp import LP, draw_rows
 from vtlib.core.mechanisms.traits import Guarantee, Traits
 from vtlib.core.models.predictor.model import Predictor
 from vtlib.core.models.prior import prior_of
@@ -176,9 +176,8 @@ class TransProtect(Mechanism):
 
     def diagnostics_of(self, trips: Trips, reports: Trips) -> dict[str, Any]:
         sets, plain = self.candidates(trips), self.candidates(trips, predict=False)
-        return {
-            "h_changed_share": 1 - (sets[:, :, None] == plain[:, None]).any(axis=2).mean(axis=1)
-        }
+        in_both = (sets[:, :, None] == plain[:, None]).any(axis=2)
+        return {"h_changed_share": 1 - in_both.mean(axis=1)}
 
     def ranges(self, trips: Trips, reports: Trips) -> tuple[np.ndarray, np.ndarray]:
         sets = self.candidates(trips)
@@ -195,8 +194,9 @@ class TransProtect(Mechanism):
                 if len(only := np.setdiff1d(sets[0, weights[0] > 0], theirs)):
                     found = witness(roads, node, other, only[0])
                     reason = (
-                        "The candidates depend on the true location and past. At a trip's start"
+                        "The candidates depend on the true location and past. At a trip's start "
+                        f"{found}."
                     )
-                    return Guarantee("violated", self.eps_per_km, f"{reason} {found}.")
+                    return Guarantee("violated", self.eps_per_km, reason)
         reason = "The candidates depend on the true past, and no witness was found either way."
         return Guarantee("unknown", self.eps_per_km, reason)

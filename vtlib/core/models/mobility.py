@@ -39,7 +39,7 @@ MOST_ENDING = 0.9  # No state is a sure end, or a trip that went on would be imp
 TRUST_ENDS = 3.0  # A coarser estimate counts as this many starts or ends seen.
 
 
-class Chain(NamedTuple):
+class MarkovChain(NamedTuple):
     """The Markov chain, as flat arrays that compiled loops can read. `predict` shows their use.
 
     State `node * motions + motion` remembers no earlier node. Those that do come after. An *arc* is
@@ -115,7 +115,7 @@ class _Arcs(NamedTuple):
     state: np.ndarray
 
 
-def chain_of(history: Trips) -> Chain:
+def chain_of(history: Trips) -> MarkovChain:
     """The chain learned from history's training set."""
 
     def build() -> Arrays:
@@ -123,13 +123,13 @@ def chain_of(history: Trips) -> Chain:
         trips = nodes_alone.sample(MOST_SLOTS, stream(0, "mobility"))
         return fit_chain(trips, moves_of(history))._asdict()
 
-    return history.models.cached("mobility", build, lambda a: Chain(**a), modules=[__name__])
+    return history.models.cached("mobility", build, lambda a: MarkovChain(**a), modules=[__name__])
 
 
-def first_order(moves: Moves) -> Chain:
+def first_order(moves: Moves) -> MarkovChain:
     """The plain Markov chain whose states are nodes."""
     n, none = len(moves.offsets) - 1, np.empty(0, np.int32)
-    return Chain(
+    return MarkovChain(
         node=np.arange(n, dtype=np.int32),
         parent=np.full(n, -1, np.int32),
         backoff=np.ones(n, np.float32),
@@ -150,7 +150,7 @@ def first_order(moves: Moves) -> Chain:
     )
 
 
-def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
+def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> MarkovChain:
     """Learn a chain whose states hold up to `order` nodes, over the given `moves`."""
     n = trips.roads.n_nodes
     move, motion = follow(moves, trips)
@@ -172,7 +172,7 @@ def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> Chain:
     else:
         starting = _lift(trips.node[trips.offsets[:-1]], trips.node, n).astype(np.float32)
         ending = _ending(trips, states)
-    return Chain(
+    return MarkovChain(
         node=states.node,
         parent=states.parent,
         backoff=backoff,
@@ -288,14 +288,14 @@ def _lift(some: np.ndarray, every: np.ndarray, n: int) -> np.ndarray:
     return (np.bincount(some, minlength=n) + TRUST_ENDS) / (expected + TRUST_ENDS)
 
 
-@kernel()
-def fresh_state(chain: Chain, node: int) -> int:
-    """The state of a vehicle first seen at `node`."""
-    return (node + 1) * len(chain.standing) - 1
+@kernel(inline="always")
+def fresh_state(node: int, n_motions: int) -> int:
+    """The state of a vehicle at `node` whose heading and pace are unknown."""
+    return (node + 1) * n_motions - 1
 
 
 @kernel()
-def predict(chain: Chain, state: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def predict(chain: MarkovChain, state: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The nodes that can follow a state, their probabilities, and the longest state of each."""
     node, motions = chain.node[state], len(chain.standing)
     first, last = chain.move_offsets[node], chain.move_offsets[node + 1]

@@ -4,7 +4,6 @@ Counts from history are backed by a model of road geometry, which needs little h
 nodes share it. That model also knows momentum: how one move's heading and pace lead to the next's.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from vtlib.algorithms.ragged import offsets_of, owners, take_rows
 from vtlib.core.cache import stream
 from vtlib.core.models.prior import prior_of
-from vtlib.core.roads.nearby import apart_km
+from vtlib.core.roads.nearby import apart_km, node_batches
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.search import reachable_from_each
 from vtlib.core.store import Arrays
@@ -185,7 +184,7 @@ def _candidates(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every move worth a probability, as sorted start * n + end, and its length by road."""
     n, parts = roads.n_nodes, []
-    for sources in np.array_split(np.arange(n), math.ceil(n / 2000)):  # To bound memory.
+    for sources in node_batches(roads, 2000):
         offsets, end, km = reachable_from_each(roads, sources, reach_km, roads.length_m / 1000)
         row = owners(offsets)
         order = np.lexsort((km, row))

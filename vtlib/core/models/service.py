@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from vtlib.algorithms.heap_filter import pair_loss
 from vtlib.compiled import kernel
+from vtlib.core.beliefs import Beliefs
 from vtlib.core.cache import stream
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.store import Arrays
@@ -64,10 +65,11 @@ class Service:
     def __repr__(self) -> str:
         return f"<Service: driving costs to {len(self.destinations)} destinations>"
 
-    def best_nodes(self, offsets: np.ndarray, node: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        """For each belief, given as ragged rows, its node of least expected loss."""
+    def best_nodes(self, beliefs: Beliefs) -> np.ndarray:
+        """Each slot's node of least expected loss."""
+        offsets, node, probability, _ = beliefs
         flat = np.ones(len(self.cost_km))
-        return least_loss(node[offsets[:-1]], offsets, node, chance, flat, self.cost_km)
+        return least_loss(node[offsets[:-1]], offsets, node, probability, flat, self.cost_km)
 
     def loss_km(self, true: Any, reported: Any) -> np.ndarray:
         """The loss for pairs of nodes; the arguments broadcast."""

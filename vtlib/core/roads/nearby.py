@@ -1,8 +1,10 @@
 """Nodes near other nodes, as the crow flies."""
 
+import math
+
 import numpy as np
 
-from vtlib.algorithms.ragged import offsets_of
+from vtlib.algorithms.ragged import offsets_of, take_rows
 from vtlib.core.roads.network import RoadNetwork
 
 QUERY_NODES = 256  # At a time. The tree answers in lists, which are bulky.
@@ -24,3 +26,18 @@ def apart_km(roads: RoadNetwork, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Distance on the network's plane: quicker than haversine, and all but equal to it."""
     x, y = roads.xy_km.T
     return np.sqrt((x[a] - x[b]) ** 2 + (y[a] - y[b]) ** 2)
+
+
+def discs_around(
+    roads: RoadNetwork, nodes: np.ndarray, radius_km: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `within`, and quicker where `nodes` repeat, as those of trips do."""
+    distinct, row = np.unique(nodes, return_inverse=True)
+    offsets, near = within(roads, distinct, radius_km)
+    offsets, index = take_rows(offsets, row)
+    return offsets, near[index]
+
+
+def node_batches(roads: RoadNetwork, size: int = QUERY_NODES) -> list[np.ndarray]:
+    """All nodes, at most `size` at a time, for work whose rows would not fit in memory at once."""
+    return np.array_split(np.arange(roads.n_nodes), math.ceil(roads.n_nodes / size))

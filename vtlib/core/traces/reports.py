@@ -129,3 +129,26 @@ class Release(NamedTuple):
                 asked = np.where(fresh, origin, asked)
             true[slots] = to_plane_km(roads.centre, track["lat"][asked], track["lon"][asked])
         return trips.with_positions(true), trips.with_positions(served)
+
+
+class Observed(NamedTuple):
+    """What comes of running a mechanism on some trips. All three are slot for slot with those."""
+
+    reports: Trips  # What an attack is given, under pseudonyms.
+    true: Trips  # Where the vehicle was when the service asked.
+    served: Trips  # Where the service, taking reports as they come, then thought it was.
+    sent_share: float
+
+
+def under_pseudonyms(reports: Trips, rng: np.random.Generator) -> Trips:
+    """The reports with nothing left that names a vehicle or a trip, or times a true fix."""
+    vehicles, code = np.unique(reports.vehicle, return_inverse=True)
+    pseudonyms = np.char.add("p", rng.permutation(len(vehicles)).astype(str))
+    return replace(
+        reports,
+        vehicle=pseudonyms[code],
+        trip=np.arange(len(reports)),
+        fix_gap_s=np.zeros_like(reports.fix_gap_s),
+        dropped={},
+        tracks={},
+    )

@@ -9,7 +9,7 @@ from typing import Self
 import pandas as pd
 from matplotlib.figure import Figure
 
-from vtlib.core.evaluation.results import read_results, write_csv, write_part
+from vtlib.core.evaluation.stored import read_results, write_csv, write_part
 from vtlib.core.store import Arrays, atomic, load_arrays, pack, save_arrays, unpack
 from vtlib.fleet.audit import wording
 from vtlib.fleet.audit.conclusions import Conclusions

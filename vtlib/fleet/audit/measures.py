@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from vtlib.core.evaluation.frame import SUBSETS, Results, with_draws
+from vtlib.core.evaluation.results import SUBSETS, Results, with_draws
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.traces.trips import Trips
 

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vtlib.core.cache import digest
+from vtlib.core.configured import Configured
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.chain import Chain, joined
 from vtlib.core.mechanisms.transprotect import TransProtect
 from vtlib.core.models import mobility
-from vtlib.core.models.configured import Configured
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.models.moves import Moves, moves_of
 from vtlib.core.models.predictor.model import Predictor

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vtlib.core.cache import Entry, digest
+from vtlib.core.checks import listed
 from vtlib.core.evaluation.cell import Setup
 from vtlib.core.evaluation.evaluate import _check
 from vtlib.core.evaluation.pool import run_tasks
@@ -15,7 +16,6 @@ from vtlib.core.evaluation.rows import labels
 from vtlib.core.evaluation.shares import share_of
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import mechanisms_of
-from vtlib.core.models.configured import listed
 from vtlib.core.models.service import Service
 from vtlib.core.progress import bar
 from vtlib.core.store import Arrays, pack, unpack

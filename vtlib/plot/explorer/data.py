@@ -8,11 +8,11 @@ import pandas as pd
 import shapely
 from scipy.spatial import KDTree
 
+from vtlib.core.checks import check_type, listed
 from vtlib.core.evaluation.cell import attacked
-from vtlib.core.evaluation.frame import Results
 from vtlib.core.evaluation.frontier import report_only_rows, strongest
+from vtlib.core.evaluation.results import Results
 from vtlib.core.evaluation.trial import Trial
-from vtlib.core.models.configured import check_type, listed
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 from vtlib.plot.maps import position, streets_km

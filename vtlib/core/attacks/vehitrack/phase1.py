@@ -101,7 +101,7 @@ class VehiTrack1(Attack):
         restarts = {"restarts": sum(step.restarted for step in steps)}
         narrowed = [Narrowing(step.reachable, step.surviving) for step in steps]
         diagnostics = restarts | self.diagnostics_of(reports)
-        if self._altered():  # A subclass may answer otherwise.
+        if not self._as_built():  # A subclass may answer otherwise.
             return Guesses(self.estimate(reports), diagnostics, narrowed=narrowed)
         estimates = reports.with_nodes(np.array([step.estimate for step in steps], np.int32))
         return Guesses(estimates, diagnostics, narrowed=narrowed)

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vtlib.core import names, user_files
+from vtlib.core import user_files
 from vtlib.core.attacks.base import Attack
-from vtlib.core.models.configured import check_type, listed
+from vtlib.core.checks import check_type, listed
+from vtlib.core.names import ATTACKS
 from vtlib.core.spec_text import Link, Locate, parse
 from vtlib.errors import InputError
 
 # Those that an audit runs by default. The other two use less than the reports, or more.
-ATTACKS = tuple(n for n in names.ATTACKS if n not in ("smoother-live", "given-candidates"))
+DEFAULT_ATTACKS = tuple(n for n in ATTACKS if n not in ("smoother-live", "given-candidates"))
 
 
 def attacks_of(given: Any, *, steps: int | None = None, locate: Locate = Path) -> list[Attack]:
@@ -47,7 +48,7 @@ def attack_files(given: Any, locate: Locate = Path) -> list[Path]:
 
 
 def _link(spec: str, locate: Locate) -> Link:
-    link, *others = parse(spec, names.ATTACKS, locate, "attack")
+    link, *others = parse(spec, ATTACKS, locate, "attack")
     if others:
         raise InputError(f"Attacks do not chain, so {spec!r} can have no +. Name them one by one.")
     return link
@@ -58,7 +59,7 @@ def _made(link: Link, load: Any, steps: int | None) -> Iterator[Attack]:
     if link.file:
         kind = user_files.member_of(load(link.file.resolve()), link.name, Attack, or_function=False)
     else:
-        kind = names.ATTACKS[link.name]
+        kind = ATTACKS[link.name]
         if link.name == "smoother-live":
             implied["live"] = True
         if link.name == "vehitrack":

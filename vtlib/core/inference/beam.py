@@ -1,9 +1,8 @@
 """Beam search in a hidden Markov model of driving: the parts that all its users share.
 
-Those are the forward-backward pass over likelihoods by node (inference.py), the one over reports at
-their own times (tracker/lattice.py), and the Viterbi path. Each keeps only the likeliest states of
-a slot, in a sparse vector: an array of all states that is zero between steps, and a list of the
-elements in use.
+Those are the pass over likelihoods by node (forward_backward.py), the one over reports at their own
+times (tracker/lattice.py), and the Viterbi path. Each keeps only the likeliest states of a slot, in
+a sparse vector: an array of all states that is zero between steps, and a list of those in use.
 """
 
 from typing import NamedTuple
@@ -48,12 +47,6 @@ class Search(NamedTuple):
     def widened(self, width: float) -> "Search":
         """`width` divides the beam, and its root multiplies the states that are kept."""
         return self._replace(beam=self.beam / width, most_states=int(self.most_states * width**0.5))
-
-
-@kernel(inline="always")
-def fresh_state(node: int, n_motions: int) -> int:
-    """The state of a vehicle at `node` whose heading and pace are unknown."""
-    return (node + 1) * n_motions - 1
 
 
 @kernel(error_model="numpy")

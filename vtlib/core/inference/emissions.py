@@ -7,7 +7,7 @@ import numpy as np
 from vtlib.algorithms.ragged import span, unsigned
 from vtlib.compiled import kernel
 from vtlib.core.mechanisms.likelihood import Drifting, Likelihood, MoveTerms
-from vtlib.core.models.mobility import Chain
+from vtlib.core.models.mobility import MarkovChain
 
 _NO_DRIFT = Drifting(np.empty((0, 2)), np.empty((0, 2)), 0.0, 0.0, 0.0)
 
@@ -82,7 +82,7 @@ def _spread(emissions: Emissions, row: int, scale: float) -> None:
 
 
 @kernel(fastmath=True)
-def load_drift(emissions: Emissions, slot: int, chain: Chain, states: np.ndarray) -> None:
+def load_drift(emissions: Emissions, slot: int, chain: MarkovChain, states: np.ndarray) -> None:
     """Where noise drifts, work out `by_move` for the moves that leave these states."""
     step_km, xy_km, kept, eps_per_km, blur_km = emissions.drifting
     if not len(step_km):

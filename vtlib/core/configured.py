@@ -3,34 +3,20 @@
 import functools
 import inspect
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from vtlib.core.cache import Entry, digest
+from vtlib.core.checks import check_type
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 
 LONGEST_SETTING = 20  # A longer list is data. It keys the cache, but labels no row.
 _NOT_PLAIN = object()
-
-
-def check_type(what: str, value: object, kind: type, mend: str) -> None:
-    """Raise `InputError`, ending with `mend`, unless the value is of that kind."""
-    if not isinstance(value, kind):
-        found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
-        raise InputError(f"{what} must be of type {kind.__name__}, not {found}. {mend}")
-
-
-def listed(what: str, given: Any) -> list[Any]:
-    """One item or several, as a list."""
-    single = isinstance(given, str | Configured) or not isinstance(given, Iterable)
-    if not (items := [given] if single else list(given)):
-        raise InputError(f"{what} is empty. Give a list of one or more.")
-    return items
 
 
 def _plain(value: Any) -> Any:
@@ -79,7 +65,7 @@ class Configured:
     _history: Trips | None = None
     _not_settings: tuple[str, ...] = ()  # Arguments of its constructor that label no row.
     _spells_defaults = False  # Whether the `setting` column shows values left at their defaults.
-    _harmless = {"name", "cache_key", "settings", "diagnostics_of"}  # See `_altered`.
+    _harmless = {"name", "cache_key", "settings", "diagnostics_of"}  # See `_as_built`.
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -108,9 +94,9 @@ class Configured:
         return replaced
 
     @classmethod
-    def _altered(cls) -> set[str]:
-        """Those of `_overridden` that change what it does, so that its parent's claims are void."""
-        return cls._overridden() - cls._harmless
+    def _as_built(cls) -> bool:
+        """Whether no user's subclass has changed what it does, so that its parent's claims hold."""
+        return cls._overridden() <= cls._harmless
 
     @property
     def history(self) -> Trips:
@@ -157,7 +143,7 @@ class Configured:
             for name, value in self.settings().items()
             if self.built_in() or vars(self).get(name) is not None
         }
-        return [self.name, settings, None]
+        return [self.name, settings, None]  # Seeded results rest on the None too.
 
     def _inputs(self) -> list[Any]:
         """What else its results depend on, beside settings and history."""
