@@ -11,7 +11,7 @@ from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.core.roads.geo import centre_of, haversine_km, to_plane_km
 from vtlib.core.traces.tracks import Tracks, times_of
 from vtlib.errors import InputError
-from vtlib.readers.cells import listed
+from vtlib.readers.cells import quoted
 
 COARSE_ROWS, FINE_ROWS = 1500, 20_000
 WIDEST_S = 26 * 3600  # Any two time zones are within this.
@@ -35,7 +35,7 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     if not names:
         raise InputError(
             f"The released file has none of the raw traces' vehicles: it has "
-            f"{listed(list(released)[:3])}, and they have {listed(list(raw)[:3])}. Its vehicle "
+            f"{quoted(list(released)[:3])}, and they have {quoted(list(raw)[:3])}. Its vehicle "
             "column must hold the real ids. Put what the recipient sees in a column `pseudonym`."
         )
     pairs = _Pairs([released[name] for name in names], [raw[name] for name in names])
@@ -67,7 +67,7 @@ def pair_up(released: Tracks, raw: Tracks, lag_s: float | None = None) -> Pairin
     notes = _period_notes(pairs, raw, lag_s)
     if strangers := [names[i] for i in np.flatnonzero(odd)]:
         notes.append(
-            f"The released rows of {len(strangers)} vehicle(s), such as {listed(strangers[:3])}, "
+            f"The released rows of {len(strangers)} vehicle(s), such as {quoted(strangers[:3])}, "
             "do not follow their raw fixes as the others' do. If their ids are mixed up, they look "
             "more private than they are."
         )
@@ -89,15 +89,15 @@ def check_ids(released: Tracks, raw: Tracks, *, complete: bool) -> list[str]:
     if changed or (complete and missing and strangers):
         raise InputError(
             f"The release names vehicles that the raw traces lack, such as "
-            f"{listed(strangers[:3])}, in place of some that they have, such as "
-            f"{listed(missing[:3])}. A spreadsheet may have changed the ids in the released file "
+            f"{quoted(strangers[:3])}, in place of some that they have, such as "
+            f"{quoted(missing[:3])}. A spreadsheet may have changed the ids in the released file "
             "or its key. Write them exactly as in the raw traces."
         )
     if not (complete and strangers):
         return []
     return [
         f"The key names {len(strangers):,} vehicle(s) that the raw traces lack, such as "
-        f"{listed(strangers[:3])}. Their rows are not attacked. Give all the raw traces, and "
+        f"{quoted(strangers[:3])}. Their rows are not attacked. Give all the raw traces, and "
         "write the ids exactly as they stand there."
     ]
 

@@ -24,7 +24,7 @@ from vtlib.fleet.columns import check_columns, sample_columns
 from vtlib.fleet.key import with_key
 from vtlib.fleet.pairing import check_ids, pair_up
 from vtlib.matching.cleaning import possible, tracks_of
-from vtlib.readers.cells import listed
+from vtlib.readers.cells import quoted
 from vtlib.readers.traces.read import read_reports
 
 UNUSABLE = "rows with no usable time or position"
@@ -73,7 +73,7 @@ class Released(Anonymiser):
         if lag_s is not None and not (isinstance(lag_s, numbers.Real) and math.isfinite(lag_s)):
             raise InputError(f"lag_s must be a number of seconds, not {lag_s!r}.")
         if isinstance(source, Fixes) and options:
-            raise InputError(f"These fixes are read already, so leave out {listed(list(options))}.")
+            raise InputError(f"These fixes are read already, so leave out {quoted(list(options))}.")
         self.lag_s, self.name = None if lag_s is None else float(lag_s), str(name)
         fixes, others = source, pd.DataFrame()
         if not isinstance(source, Fixes):
@@ -115,7 +115,7 @@ class Released(Anonymiser):
         notes = [*self._notes, *pairing.warnings, *id_notes]
         if missing := [name for name in raw if name not in self._rows]:
             notes.append(
-                f"{len(missing):,} of {len(raw):,} vehicles, such as {listed(missing[:3])}, are "
+                f"{len(missing):,} of {len(raw):,} vehicles, such as {quoted(missing[:3])}, are "
                 "not in the released file. They count as silent, which looks private. If they were "
                 "not withheld on purpose, take them out of the raw traces."
             )
@@ -188,7 +188,7 @@ class Released(Anonymiser):
     def guarantee(self) -> Guarantee:
         reason = "A file shows what was sent, and not what would have been sent from elsewhere."
         if self._columns:
-            reason += f" Its other columns were not tested: {listed(self.untested_columns)}."
+            reason += f" Its other columns were not tested: {quoted(self.untested_columns)}."
         return Guarantee("unknown", math.nan, reason)
 
     def __repr__(self) -> str:

@@ -13,8 +13,7 @@ from vtlib.core.roads.network import RoadNetwork
 from vtlib.core.roads.pieces import NEAR_M
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.stops import STOP_RADIUS_M, STOP_S
-from vtlib.core.traces.tracks import PARKED as NO_TRIP
-from vtlib.core.traces.tracks import Tracks, new_track
+from vtlib.core.traces.tracks import PARKED, Tracks, new_track
 
 TOP_SPEED_M_S = 55.0  # About 200 km/h.
 JUMP_SLACK_M = 100.0  # GPS error, which would otherwise look like speed between close fixes.
@@ -32,11 +31,11 @@ FAR = f"fixes over {NEAR_M:.0f} m from any road"
 REPEAT = "fixes that repeat a vehicle and time"
 CLASH = "fixes that repeat a vehicle and time at another place"
 JUMP = "fixes that are impossible jumps"
-PARKED = "fixes while parked"
+WHILE_PARKED = "fixes while parked"
 SHORT = "fixes in stretches too short for a trip"
 # What becomes of a fix. From `_PARKED` on, it is a true position that is just no part of a trip.
 _KEPT, _REPEAT, _CLASH, _JUMP, _PARKED, _SHORT, _FAR = range(7)
-_CAUSES = REPEAT, CLASH, JUMP, PARKED, SHORT, FAR
+_CAUSES = REPEAT, CLASH, JUMP, WHILE_PARKED, SHORT, FAR
 
 
 class Stretches(NamedTuple):
@@ -135,7 +134,7 @@ def tracks_of(fixes: Fixes, order: np.ndarray | None = None) -> Tracks:
         time_s, fare = fixes.time_s[rows], fixes.fare[rows].astype(np.int64)
         status, alone = np.zeros(len(rows), np.uint8), np.zeros(len(rows), np.int64)
         starts = _cut(status, alone, time_s, local_m(fixes, rows), fare, max_gap_s)
-        trip = np.where(status == _KEPT, np.cumsum(starts & (status == _KEPT)) - 1, NO_TRIP)
+        trip = np.where(status == _KEPT, np.cumsum(starts & (status == _KEPT)) - 1, PARKED)
         real = (status == _KEPT) | (status >= _PARKED)
         name, rows = str(fixes.vehicle_ids[fixes.vehicle[rows[0]]]), rows[real]
         tracks[name] = new_track(time_s[real], fixes.lat[rows], fixes.lon[rows], trip[real])

@@ -72,7 +72,7 @@ def review(
 
     `off_m` is how far some fixes lie from their routes. Parked fixes and repeats are no loss.
     """
-    driving = max(len(fixes) - dropped[cleaning.PARKED] - dropped[cleaning.REPEAT], 1)
+    driving = max(len(fixes) - dropped[cleaning.WHILE_PARKED] - dropped[cleaning.REPEAT], 1)
     causes = (cleaning.SHORT, cleaning.FAR, cleaning.JUMP, cleaning.IMPOSSIBLE)
     lost = {cause: dropped[cause] for cause in causes}
     share, cause = sum(lost.values()) / driving, max(lost, key=lost.__getitem__)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from vtlib.core.evaluation.latex import escaped, to_latex
-from vtlib.core.evaluation.stored import markdown_text, write_csv
+from vtlib.core.evaluation.stored import write_csv
 from vtlib.core.store import atomic
 
 DAGGER = " †"
@@ -100,6 +100,11 @@ def write_text(path: Path, text: str) -> Path:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return path
+
+
+def markdown_text(text: str) -> str:
+    """Text with no meaning to Markdown, HTML or MathJax."""
+    return re.sub(r"[\\`*_\[\]<>&|$!#~]", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))
 
 
 def _markdown_row(cells: list[str]) -> str:

@@ -1,7 +1,5 @@
 """Column names, numbers and ids as people type them."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -61,8 +59,8 @@ def shown(value: object, width: int = 60) -> str:
     return repr(text if len(text) <= width else text[:width] + "...")
 
 
-def listed(names: Sequence[str], most: int = 15) -> str:
-    """The first few of a user's names, for a message."""
+def quoted(names: Sequence[str], most: int = 15) -> str:
+    """The first few of a user's names, each as `shown`, for a message."""
     first = ", ".join(shown(name, 30) for name in names[:most]) or "nothing"
     return f"{first}, ..." if names[most:] else first
 
@@ -86,7 +84,7 @@ def flags(mask: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def in_words(cells: pa.Array, words: Sequence[str]) -> NDArray[np.bool_]:
+def has_word(cells: pa.Array, words: Sequence[str]) -> NDArray[np.bool_]:
     """Which cells hold one of these words, in any case. 1.0 is the word 1."""
     found = to_text(cells).dictionary_encode()
     known = [word.lower().removesuffix(".0") in words for word in found.dictionary.to_pylist()]

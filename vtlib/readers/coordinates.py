@@ -1,7 +1,5 @@
 """From a file's coordinate system to latitude and longitude."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache

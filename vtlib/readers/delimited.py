@@ -1,7 +1,5 @@
 """CSV and its relatives: any separator, with or without a header or a title above it."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Tables from text, Excel, Parquet, JSON and data frames."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

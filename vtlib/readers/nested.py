@@ -1,7 +1,5 @@
 """JSON as tables: GeoJSON features, and records however deeply they are nested."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence

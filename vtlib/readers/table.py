@@ -1,7 +1,5 @@
 """A table that arrives in chunks, whatever file it comes from."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence

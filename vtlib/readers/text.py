@@ -1,7 +1,5 @@
 """Bytes to text, in one encoding a file."""
 
-from __future__ import annotations
-
 import codecs
 import math
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ from vtlib.fleet.risks.events import untestable
 from vtlib.matching.cleaning import plane_m, possible, sort_order, tracks_of, whereabouts_km
 from vtlib.matching.match import match
 from vtlib.matching.matcher import Matcher
-from vtlib.readers.cells import listed, shown
+from vtlib.readers.cells import quoted, shown
 from vtlib.run.audit_params import AuditParams, read_released
 from vtlib.run.scene import check_fleet_size, load_fixes, load_roads, trace_paths, unread_files
 
@@ -171,4 +171,4 @@ def _released(page: _Page, params: AuditParams, fixes: Fixes) -> None:
         released.check(fixes)
         page.say("Its rows pair up with the traces.")
         if others := released.untested_columns:
-            page.say(f"The recipient also sees {listed(others)}, which no attack reads.")
+            page.say(f"The recipient also sees {quoted(others)}, which no attack reads.")

@@ -55,7 +55,7 @@ class MoveEmissions(NamedTuple):
     from_truth : float
         1 if a hold counts distance from where the report was made, or else 0.
     lasting_km2, new_km2 : float
-        As in `Memory`, but the first is 0 if states need carry no noise.
+        As in `NoiseMemory`, but the first is 0 if states need carry no noise.
     guide : (n_slots, 3) float array
         The next report, and one over the square of its reach. It decides only what is pruned.
     restart : (n_slots, any) int array

@@ -45,7 +45,7 @@ STIFFNESS = 2.0, 0.1, 1.0
 TIME_ODDS = np.arange(-14.0, 15)  # Tables are kept for these log odds from run and age.
 
 
-class Memory(NamedTuple):
+class NoiseMemory(NamedTuple):
     """A Gauss-Markov process plus white noise, with variances on each axis.
 
     With `fading_s` = 0 nothing lasts. `lasting_km2` is then all the noise, which a held report
@@ -80,7 +80,7 @@ class NoiseModel:
     Attributes
     ----------
     blur : Blur
-    memory : Memory
+    memory : NoiseMemory
     first : Histogram
         The noise of a trip's first report and, with no memory, of every fresh one.
     later : Histogram
@@ -90,7 +90,7 @@ class NoiseModel:
     """
 
     blur: Blur
-    memory: Memory
+    memory: NoiseMemory
     first: Histogram
     later: Histogram
     usual_km2: float
@@ -137,25 +137,25 @@ def _memoryless(noise_km: np.ndarray, blur: Blur, rng: np.random.Generator) -> N
     return NoiseModel(blur, memory, histogram, histogram, usual_km2, holding=None)
 
 
-def _no_memory(noise_km: np.ndarray) -> Memory:
+def _no_memory(noise_km: np.ndarray) -> NoiseMemory:
     squares = np.r_[(noise_km**2).mean(axis=1), LEAST_KM2]
     without_outliers = np.minimum(squares, np.quantile(squares, 0.995))
-    return Memory(float(without_outliers.mean()), LEAST_KM2, 0.0)
+    return NoiseMemory(float(without_outliers.mean()), LEAST_KM2, 0.0)
 
 
-def fit_memory(noise_km: np.ndarray, gap_s: np.ndarray) -> Memory | None:
+def fit_memory(noise_km: np.ndarray, gap_s: np.ndarray) -> NoiseMemory | None:
     """The memory that best predicts each noise from the earlier ones, if any does."""
     plain, later = _no_memory(noise_km), np.isfinite(gap_s)
     total_km2 = plain.lasting_km2
     if later.sum() < LEAST_REPORTS or total_km2 < 10 * LEAST_KM2:
         return None
 
-    def memory_at(point: np.ndarray) -> Memory:
+    def memory_at(point: np.ndarray) -> NoiseMemory:
         """From the log odds of the new part's share, and the log of the fading time."""
         new_share, fading_s = expit(point[0]), np.exp(np.clip(point[1], 0, 20))
-        return Memory((1 - new_share) * total_km2, new_share * total_km2 + LEAST_KM2, fading_s)
+        return NoiseMemory((1 - new_share) * total_km2, new_share * total_km2 + LEAST_KM2, fading_s)
 
-    def loss(memory: Memory) -> float:
+    def loss(memory: NoiseMemory) -> float:
         """That of planar Laplace innovations at their best scale, which outliers sway little."""
         innovation_km, predicted_km2 = innovations(noise_km, gap_s, *memory)
         variance = predicted_km2[later] + memory.new_km2
@@ -265,5 +265,5 @@ def stated_noise_model(rule: Rule, blur: Blur, rng: np.random.Generator) -> Nois
         return model
     added_km = rule.renewal(RULE_DRAWS, rng)
     usual_km2 = float(np.mean(added_km**2))
-    memory = Memory(usual_km2 / (1 - rule.rho**2), LEAST_KM2, -RHO_S / np.log(rule.rho))
+    memory = NoiseMemory(usual_km2 / (1 - rule.rho**2), LEAST_KM2, -RHO_S / np.log(rule.rho))
     return replace(model, memory=memory, later=fit_histogram(added_km, rng), usual_km2=usual_km2)

@@ -7,13 +7,9 @@ import pytest
 
 from vtlib.core.evaluation import stored
 from vtlib.core.evaluation.latex import escaped
-from vtlib.core.evaluation.stored import (
-    markdown_text,
-    read_results,
-    write_csv,
-    write_part,
-)
+from vtlib.core.evaluation.stored import read_results, write_csv, write_part
 from vtlib.errors import InputError
+from vtlib.paper.typeset import markdown_text
 from vtlib.run.manifest import check_folder, read_manifest, record
 from vtlib.run.params import SceneParams
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from vtlib.algorithms.ragged import owners
+from vtlib.core.attacks.floor import FLOORS, floored
 from vtlib.core.beliefs import Beliefs
 from vtlib.core.cache import stream
 from vtlib.core.checks import check_type
@@ -14,16 +13,10 @@ from vtlib.core.configured import Configured
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.prior import prior_of
-from vtlib.core.roads.nearby import apart_km, within
 from vtlib.core.traces.trips import Trips
 
 BATCH_SLOTS = 2000  # Likelihood rows can be long, so only this many slots have them at a time.
 VALIDATION_SLOTS = 1500
-# An unaware attack's likelihood gets one of these floors, as a share of its peak. It reaches
-# `FLOOR_KM` from the report, and falls by a factor of e in each `TAPER_KM`.
-FLOORS = (1e-3, 1e-2, 1e-1)
-FLOOR_KM = 1.0
-TAPER_KM = 0.1
 
 
 class Narrowing(NamedTuple):
@@ -196,26 +189,3 @@ def leading(truth: Trips, reports: Trips, share: float) -> tuple[int, int]:
     """How many trips of each hold that share of the slots. A new pseudonym cuts a trip in two."""
     n_true = int(truth.offsets.searchsorted(share * truth.n_slots))
     return n_true, int(reports.offsets.searchsorted(truth.offsets[n_true]))
-
-
-def floored(likelihood: Likelihood, reports: Trips, floor: float | np.ndarray) -> Likelihood:
-    """Scale each row to a peak of 1, and add its `floor` within `FLOOR_KM` of the report.
-
-    The floor tapers off, so a report that the assumed mechanism never sends still counts as a clue.
-    """
-    offsets, node, value, row = likelihood[:4]
-    n_rows = len(offsets) - 1
-    shape = n_rows, reports.roads.n_nodes
-    rows = csr_array((value, node, offsets), shape=shape)
-    peak = np.maximum(rows.max(axis=1).toarray(), 1e-30)
-    rows.data = value / peak[owners(offsets)]
-
-    reported = np.zeros(n_rows, np.int32)
-    reported[row] = reports.node
-    near_offsets, near = within(reports.roads, reported, FLOOR_KM)
-    owner = owners(near_offsets)
-    taper = np.exp(-apart_km(reports.roads, near, reported[owner]) / TAPER_KM)
-    heights = (np.broadcast_to(floor, n_rows)[owner] * taper).astype(np.float32)
-    rows = rows + csr_array((heights, near, near_offsets), shape=shape)
-    offsets, node = rows.indptr.astype(np.int64), rows.indices.astype(np.int32)
-    return Likelihood(offsets, node, rows.data, row, exact=False)

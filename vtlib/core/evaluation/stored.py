@@ -1,4 +1,4 @@
-"""Tables of results on disk, and text that stays text in a spreadsheet or in Markdown.
+"""Tables of results on disk.
 
 Results are stored in one form: a Parquet file with a row for each mechanism, attack and subset of
 the slots, and with the bootstrap draws as columns. `results.save` writes one such file, and each
@@ -33,11 +33,6 @@ def csv_text(value: Any) -> Any:
         value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))
     )
     return f"'{value}" if risky and not _FIGURES.fullmatch(value) else value
-
-
-def markdown_text(text: str) -> str:
-    """Text with no meaning to Markdown, HTML or MathJax."""
-    return re.sub(r"[\\`*_\[\]<>&|$!#~]", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))
 
 
 def write_csv(path: PathLike, frame: pd.DataFrame) -> Path:

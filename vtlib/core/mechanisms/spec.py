@@ -130,20 +130,21 @@ def _made(
 
 def _extended(chain: list[Mechanism], name: str, maker: Any, values: Any) -> list[Mechanism]:
     """The chain with one more link. TransProtect takes in the last one, and a filter all."""
-    if not inspect.isclass(maker):
+    if not isinstance(maker, type):
         return [*chain, FromFunction(maker, **values)]
     if not _wraps(maker):
         return [*chain, maker(**values)]
     if not chain:
         raise InputError(f"{name} works on another mechanism, as in laplace+{name}.")
+    wrap: Any = maker
     if issubclass(maker, TransProtect):
-        return [*chain[:-1], maker(chain[-1], **values)]
-    return [maker(joined(chain), **values)]
+        return [*chain[:-1], wrap(chain[-1], **values)]
+    return [wrap(joined(chain), **values)]
 
 
 def _wraps(maker: Any) -> bool:
     """Whether it is a class whose first argument is the mechanism that comes before it."""
-    if not inspect.isclass(maker):
+    if not isinstance(maker, type):
         return False
     first = next(iter(inspect.signature(maker).parameters.values()), None)
     return first is not None and first.name == "base" and first.default is first.empty

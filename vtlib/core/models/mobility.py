@@ -150,15 +150,15 @@ def first_order(moves: Moves) -> MarkovChain:
     )
 
 
-def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> MarkovChain:
-    """Learn a chain whose states hold up to `order` nodes, over the given `moves`."""
+def fit_chain(trips: Trips, moves: Moves) -> MarkovChain:
+    """Learn a chain whose states hold up to `ORDER` nodes, over the given `moves`."""
     n = trips.roads.n_nodes
     move, motion = follow(moves, trips)
-    states = _find_states(trips, motion, order)
+    states = _find_states(trips, motion)
     arcs, backoff = _count_arcs(trips, states, move)
 
     move_state = moves.node * np.int32(MOTIONS) + moves.motion
-    move_state[move[move >= 0]] = states.of_slot[min(1, order - 1)][move >= 0]
+    move_state[move[move >= 0]] = states.of_slot[1][move >= 0]
     move_state[moves.motion == UNKNOWN] = -1
 
     # The states with no parent back off to the moves, whose weights do not sum to 1.
@@ -193,15 +193,15 @@ def fit_chain(trips: Trips, moves: Moves, order: int = ORDER) -> MarkovChain:
     )
 
 
-def _find_states(trips: Trips, motion: np.ndarray, order: int) -> _States:
+def _find_states(trips: Trips, motion: np.ndarray) -> _States:
     """Extend each level's states by one earlier node, wherever that was seen often enough."""
     n, node = trips.roads.n_nodes, trips.node
-    step = np.minimum(trips.step, order).astype(np.int8)
+    step = np.minimum(trips.step, ORDER).astype(np.int8)
     of_slot = [node * np.int32(MOTIONS) + motion]
     first = [0, n * MOTIONS]
     nodes = [np.repeat(np.arange(n, dtype=np.int32), MOTIONS)]
     parents = [np.full(n * MOTIONS, -1, np.int32)]
-    for k in range(1, order):
+    for k in range(1, ORDER):
         shorter = of_slot[-1]
         slots = np.flatnonzero((step >= k) & (shorter >= first[k - 1])).astype(np.int32)
         context, example = _group(shorter[slots] * np.int64(n) + node[slots - k])
@@ -222,12 +222,12 @@ def _count_arcs(trips: Trips, states: _States, move: np.ndarray) -> tuple[_Arcs,
 
     A slot counts for its longest state. Each arc then passes a discounted count down to the parent.
     """
-    n, order, longest = trips.roads.n_nodes, len(states.of_slot), states.of_slot[-1]
+    n, longest = trips.roads.n_nodes, states.of_slot[-1]
     goes_on = np.r_[move[1:], -1] >= 0
     slots, weight = np.empty(0, np.int32), np.empty(0, np.float32)  # Passed down from above.
     backoff = np.ones(len(states.node), np.float32)
     by_level: list[_Arcs] = []
-    for k in bar(range(order)[::-1], "Learning how vehicles move"):
+    for k in bar(range(ORDER)[::-1], "Learning how vehicles move"):
         level = states.level(k)
         own = np.flatnonzero(goes_on & (longest >= level.start) & (longest < level.stop))
         slots = np.r_[slots, own.astype(np.int32)]
@@ -247,7 +247,7 @@ def _count_arcs(trips: Trips, states: _States, move: np.ndarray) -> tuple[_Arcs,
             lengths=np.bincount(state, minlength=n_states),
             move=move[after],
             probability=probability[ranked].astype(np.float32),
-            state=states.of_slot[min(k + 1, order - 1)][after],
+            state=states.of_slot[min(k + 1, ORDER - 1)][after],
         )
         by_level.insert(0, arcs)
     return _Arcs(*map(np.concatenate, zip(*by_level, strict=True))), backoff

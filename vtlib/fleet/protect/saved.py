@@ -124,7 +124,7 @@ def from_arrays(arrays: Arrays) -> Mechanism:
         history.models.put("prior", groups["prior"]["share"])
     if ROAD_USERS in groups:
         history.models.put(ROAD_USERS, groups[ROAD_USERS]["count"])
-    for name, kind in (("service", Service), ("moves", Moves), ("mobility", mobility.Chain)):
+    for name, kind in (("service", Service), ("moves", Moves), ("mobility", mobility.MarkovChain)):
         if name in groups:
             history.models.put(name, kind(**groups[name]))
     stored = (groups.get(f"predictor{n}") for n in range(len(arrays)))

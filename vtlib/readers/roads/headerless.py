@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from vtlib.core.roads import notes
 from vtlib.core.roads.geo import haversine_km
 from vtlib.errors import InputError
-from vtlib.readers.cells import listed, to_floats, to_text
+from vtlib.readers.cells import quoted, to_floats, to_text
 from vtlib.readers.coordinates import to_degrees
 from vtlib.readers.roads.road_table import RoadTable, to_shapes
 from vtlib.readers.roads.tables import is_header, is_line, join, positions, to_ids
@@ -22,7 +22,7 @@ _LEAST_DETOUR, _USUAL_DETOUR = 0.95, 1.5
 
 
 def unknown_columns(table: RoadTable) -> InputError:
-    has = f"the columns {listed(table.header)}" if table.header else "no header"
+    has = f"the columns {quoted(table.header)}" if table.header else "no header"
     return InputError(
         f"{table.label} has {has}. Name the columns id, lat and lon in a node table, "
         "and u and v (the ids at an edge's start and end) in an edge table."

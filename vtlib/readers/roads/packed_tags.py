@@ -27,12 +27,8 @@ def unpack_tags(edges: RoadTable) -> RoadTable:
             unpacked[tag] = found.flatten()[0]
     for name, tag, read in (
         ("speedlimits", "maxspeed", _maxspeed),
-        ("accessrestrictions", "oneway", lambda rules: _ONEWAY.get(_open_headings(rules), "no")),
-        (
-            "accessrestrictions",
-            "motorcar",
-            lambda rules: "" if any(_open_headings(rules)) else "no",
-        ),
+        ("accessrestrictions", "oneway", _oneway),
+        ("accessrestrictions", "motorcar", _motorcar),
     ):
         if (cells := _from_rules(edges, name, read)) is not None:
             unpacked[tag] = cells
@@ -81,6 +77,14 @@ def _maxspeed(rules: Rules) -> str:
     """The limits that hold for cars at all times, on any part of the street."""
     limits = [rule.get("max_speed") for rule in rules if _conditions(rule).keys() <= {"between"}]
     return ";".join(f"{limit['value']} {limit['unit']}" for limit in limits if limit)
+
+
+def _oneway(rules: Rules) -> str:
+    return _ONEWAY.get(_open_headings(rules), "no")
+
+
+def _motorcar(rules: Rules) -> str:
+    return "" if any(_open_headings(rules)) else "no"
 
 
 def _open_headings(rules: Rules) -> tuple[bool, bool]:

@@ -15,7 +15,7 @@ from vtlib.core import limits
 from vtlib.core.roads.network import RoadNetwork
 from vtlib.errors import AuditWarning, InputError
 from vtlib.readers.archives import ARCHIVE_SUFFIXES, Member, check_file, files_under, members
-from vtlib.readers.cells import find_column, listed, shown
+from vtlib.readers.cells import find_column, quoted, shown
 from vtlib.readers.formats import TABLE_SUFFIXES, frame_table, read_tables
 from vtlib.readers.roads.headerless import named_edges, named_nodes, unknown_columns
 from vtlib.readers.roads.layers import LAYER_SUFFIXES, SHAPEFILE_PARTS, Layers
@@ -169,7 +169,7 @@ def _add(found: _Found, table: Table) -> None:
     elif _EDGE_FILE.search(name) or NODE_FILE.search(name):
         found.tables["edges" if _EDGE_FILE.search(name) else "nodes"].append(held_whole(table))
     elif table.header:
-        problem = f"{table.label} has neither lines nor nodes among {listed(table.header)}. {_MEND}"
+        problem = f"{table.label} has neither lines nor nodes among {quoted(table.header)}. {_MEND}"
         found.problems.append(InputError(problem))
 
 
@@ -268,6 +268,6 @@ def _the_one(
 def _check_single(found: _Found, labels: list[str]) -> None:
     if len(labels) > 1:
         raise InputError(
-            f"{found.label} holds several road networks: {listed([Path(x).name for x in labels])}. "
+            f"{found.label} holds several road networks: {quoted([Path(x).name for x in labels])}. "
             "Keep one of them in a file or folder of its own, and name that."
         )

@@ -20,8 +20,8 @@ from vtlib.readers.cells import (
     Y_NAMES,
     find_column,
     flags,
-    listed,
     plain,
+    quoted,
     shown,
     to_floats,
     to_pairs,
@@ -222,6 +222,6 @@ def join(
             joins.append((-found.sum(), span, _ID.index(plain(name)), (ids, tail, head)))
     if not joins:
         raise InputError(
-            f"{nodes.label} has no node ids among {listed(nodes.header)}. Name their column id."
+            f"{nodes.label} has no node ids among {quoted(nodes.header)}. Name their column id."
         )
     return min(joins, key=lambda join: join[:3])[3]

@@ -1,7 +1,5 @@
 """When most rows cannot be read, the reading is wrong: name the cause and a mend that works."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 
@@ -10,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vtlib.errors import InputError
-from vtlib.readers.cells import Floats, in_words, is_binary, plain, shown
+from vtlib.readers.cells import Floats, has_word, is_binary, plain, shown
 from vtlib.readers.coordinates import in_degrees
 from vtlib.readers.table import Chunk, Table
 from vtlib.readers.traces.layout import CLOCK_ONLY, Layout
@@ -38,7 +36,7 @@ def _mostly_bad(cells: pa.Array, read: Flags, judged: Any = True) -> int | None:
     """The first unreadable cell, if those outnumber the readable."""
     if 2 * np.count_nonzero(read) >= len(read):
         return None
-    bad = judged & ~read & ~in_words(cells, _NO_VALUE)
+    bad = judged & ~read & ~has_word(cells, _NO_VALUE)
     return int(np.argmax(bad)) if np.count_nonzero(bad) > np.count_nonzero(read) else None
 
 

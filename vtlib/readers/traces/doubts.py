@@ -1,7 +1,5 @@
 """What looks wrong in fixes that were read without fault."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import numpy as np
@@ -12,7 +10,7 @@ import pyarrow.compute as pc
 from vtlib.core.traces.fixes import Fixes
 from vtlib.errors import InputError
 from vtlib.readers.archives import Member
-from vtlib.readers.cells import listed, shown
+from vtlib.readers.cells import quoted, shown
 from vtlib.readers.text import UNDECODED, WINDOWS_1252
 from vtlib.readers.traces.options import option
 from vtlib.readers.traces.times import PLAUSIBLE_S
@@ -50,7 +48,7 @@ def garbled_ids(ids: pa.Array, member: Member, given_encoding: str | None) -> li
         return []
     return [
         f"{member.label}: the text is not Unicode, and was read as Windows-1252. It has ids such "
-        f"as {listed(foreign)}. If those are right, set {option('encoding')} to cp1252, and if not "
+        f"as {quoted(foreign)}. If those are right, set {option('encoding')} to cp1252, and if not "
         "to the true one, such as cp1251 or gbk. If only some are garbled, the file mixes "
         "encodings and a vehicle may be read as two: save all of it as UTF-8."
     ]

@@ -1,7 +1,5 @@
 """The usual names of trace columns. They are plain: in lower case, with no punctuation."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

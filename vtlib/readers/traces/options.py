@@ -1,12 +1,11 @@
 """What a user may say about their trace files."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 PLACES = ("file", "folder", "sheet", "path")  # What `vehicle_column` may name besides a column.
+KEYWORDS = {"vehicle": PLACES, "fare": ("none",)}  # The same, for each role.
 
 
 @dataclass(frozen=True)

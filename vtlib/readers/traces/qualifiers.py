@@ -1,7 +1,5 @@
 """What headers and other columns say about a fix: its validity, units, hemisphere and zone."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any
@@ -18,7 +16,7 @@ from vtlib.readers.cells import (
     Floats,
     bracketed,
     find_column,
-    in_words,
+    has_word,
     plain,
     shown,
     to_floats,
@@ -75,7 +73,7 @@ def _validity_columns(chunk: Chunk, layout: Layout) -> dict[int, Verdict]:
         verdicts["missingdata"] = (_YES, _NO)
     if (status := find_column(layout.header, ["status"])) is not None:
         # NMEA's A and V. Beside other letters, V may be a vacant taxi.
-        only_a_and_v = in_words(chunk.columns[status], ("a", "v", "")).all()
+        only_a_and_v = has_word(chunk.columns[status], ("a", "v", "")).all()
         has_hemispheres = _side_column(chunk, layout, "lat") is not None
         if has_hemispheres or (only_a_and_v and "A" in chunk.sample(status)):
             verdicts["status"] = (_NO_FIX, None)
@@ -98,14 +96,14 @@ def _says(
     """Which cells hold one of `words`. A cell that holds none of the `others` either is refused."""
     cells, name = chunk.columns[column], layout.header[column]
     if others is not None:
-        known = in_words(cells, (*words, *others, "", "na", "nan", "null", name.lower()))
+        known = has_word(cells, (*words, *others, "", "na", "nan", "null", name.lower()))
         if not known.all():
             row = int(np.argmin(known))
             raise InputError(
                 f"{table.place(chunk, row)}: the column {shown(name)} holds {shown(cells[row])}. "
                 f"Write {words[0]} or {others[0]}, or remove the column."
             )
-    return in_words(cells, words)
+    return has_word(cells, words)
 
 
 def coordinate(table: Table, chunk: Chunk, layout: Layout, axis: str, crs: Any) -> Floats:
@@ -129,7 +127,7 @@ def coordinate(table: Table, chunk: Chunk, layout: Layout, axis: str, crs: Any) 
         values = np.where(minutes < 60, np.sign(values) * (degrees + minutes / 60), np.nan)
     if side is not None:
         beyond = _says(table, chunk, layout, side, negative, positive)
-        unsigned = ~beyond & ~in_words(chunk.columns[side], positive)
+        unsigned = ~beyond & ~has_word(chunk.columns[side], positive)
         return np.where(unsigned, np.nan, np.where(beyond, -np.abs(values), values))
     return -np.abs(values) if unit in negative else values
 

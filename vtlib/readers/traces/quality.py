@@ -4,8 +4,6 @@ A position from a cell tower, or the last one repeated in a tunnel, looks like a
 fill these columns with placeholders, or in other units, so they are judged by the whole input.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -21,7 +19,7 @@ from vtlib.readers.cells import (
     YES,
     bracketed,
     flags,
-    in_words,
+    has_word,
     is_text,
     plain,
     shown,
@@ -87,7 +85,7 @@ def read_measures(chunk: Chunk, header: Sequence[str]) -> dict[str, Measures]:
         cells, title = chunk.columns[column], header[column]
         values: np.ndarray
         if kind in poor_words:
-            values = in_words(cells, poor_words[kind])
+            values = has_word(cells, poor_words[kind])
         elif kind == "satellites":
             count = to_floats(cells)
             values = (count >= 0) & (count < _FEWEST_SATELLITES)

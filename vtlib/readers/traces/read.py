@@ -1,7 +1,5 @@
 """Read GPS fixes from files, folders, archives and data frames."""
 
-from __future__ import annotations
-
 import glob
 import os
 import warnings

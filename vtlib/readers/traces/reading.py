@@ -1,7 +1,5 @@
 """A reading under way: tables go in one by one, and what needs them all is settled at the end."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,8 +18,9 @@ from vtlib.readers.archives import Member
 from vtlib.readers.cells import check_id_lengths, is_binary, to_text
 from vtlib.readers.table import Chunk, Table
 from vtlib.readers.traces import doubts, qualifiers, quality
+from vtlib.readers.traces.header import find_layout
 from vtlib.readers.traces.labels import Labels
-from vtlib.readers.traces.layout import Layout, find_layout, time_fields
+from vtlib.readers.traces.layout import Layout, time_fields
 from vtlib.readers.traces.options import Options, option
 from vtlib.readers.traces.rows import Batch, read_batch
 from vtlib.readers.traces.sources import TRACK_POINT

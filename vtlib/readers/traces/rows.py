@@ -1,7 +1,5 @@
 """The fixes in one chunk of a table, with every unusable row counted."""
 
-from __future__ import annotations
-
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field, replace

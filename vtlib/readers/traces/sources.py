@@ -1,7 +1,5 @@
 """The formats that only traces come in, as tables: GPX, SUMO's floating cars and GeoLife."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +13,7 @@ from vtlib.errors import InputError
 from vtlib.readers.archives import Member, parsing
 from vtlib.readers.formats import TABLE_SUFFIXES, read_tables
 from vtlib.readers.table import CHUNK_ROWS, Chunk, Table, chunk_of
-from vtlib.readers.traces.layout import header_test, likeness_to_fixes
+from vtlib.readers.traces.header import header_test, likeness_to_fixes
 from vtlib.readers.traces.options import Options
 
 TRACE_SUFFIXES = (*TABLE_SUFFIXES, ".gpx", ".plt", ".xml")

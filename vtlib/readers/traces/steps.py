@@ -1,7 +1,5 @@
 """The steps from fix to fix, by which one reading of a table is judged against another."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ A feed often has two: when the fix was taken, and when a server asked for it or 
 fix's own time is the earlier one, and under it a vehicle's speed changes smoothly.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 

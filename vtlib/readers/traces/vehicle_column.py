@@ -5,8 +5,6 @@ share. Merged vehicles confuse an attacker and so look private, and a vehicle th
 fall in both the history and the targets.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from vtlib.errors import InputError
-from vtlib.readers.cells import Floats, listed, plain, shown
+from vtlib.readers.cells import Floats, plain, quoted, shown
 from vtlib.readers.table import Chunk
 from vtlib.readers.traces import names
 from vtlib.readers.traces.labels import Labels
@@ -118,7 +116,7 @@ class VehicleChoice:
             return
         found = (
             f"{self.source}: a spreadsheet seems to have rounded the ids in {shown(self._title)}, "
-            f"as in {listed(self.ids.values.filter(rounded)[:2].to_pylist())}"
+            f"as in {quoted(self.ids.values.filter(rounded)[:2].to_pylist())}"
         )
         mend = "The digits cannot be recovered: export the table again, with its ids as text."
         if (rounded & (self._jump_shares(self.ids) > SHARED_FOR_SURE)).any():
@@ -205,7 +203,7 @@ class VehicleChoice:
         shared = self._jump_shares(self.ids) > SHARED_FOR_SURE
         if shared.any() and np.unique(self.ids.codes[self._sample]).size > 2 * shared.sum():
             self.warnings.append(
-                f"{self.source}: {listed(self.ids.values.filter(shared).to_pylist(), 3)} in "
+                f"{self.source}: {quoted(self.ids.values.filter(shared).to_pylist(), 3)} in "
                 f"{shown(self._title)} keep(s) jumping between two places, so vehicles may share "
                 "an id. Give each its own, or take those rows out."
             )
@@ -227,7 +225,7 @@ class VehicleChoice:
             "vehicle can fall in both the history and the targets."
         )
         if wider:
-            mend = f"The vehicle may be {listed(wider)}. Name it in {option('vehicle_column')}."
+            mend = f"The vehicle may be {quoted(wider)}. Name it in {option('vehicle_column')}."
             self.warnings.append(f"{doubt} {mend}")
         elif name in names.TRIP_OR_VEHICLE:
             self.notes.append(doubt)

@@ -17,7 +17,7 @@ import numpy as np
 
 from vtlib.errors import InputError
 from vtlib.readers.archives import Member
-from vtlib.readers.cells import listed, shown
+from vtlib.readers.cells import quoted, shown
 from vtlib.readers.table import Table
 from vtlib.readers.traces.labels import Labels
 from vtlib.readers.traces.layout import Layout
@@ -156,7 +156,7 @@ def _choose(
         return *possible.popitem(), []
     if possible:
         rivals = " or the ".join(
-            f"{level} ({listed(sorted(set(names)), 3)})" for level, names in possible.items()
+            f"{level} ({quoted(sorted(set(names)), 3)})" for level, names in possible.items()
         )
         doubt = f"{tables[0].label} has no vehicle column, and a vehicle could be the {rivals}."
         mend = f"Set {setting} to {' or '.join(possible)}, or to path if no two share a vehicle."
@@ -168,17 +168,17 @@ def _choose(
         names = as_typed[level]
         if not (shared := _shared_name(tables, names)):
             doubt = (
-                f"Each of {listed(sorted(set(names)), 3)} was taken for a vehicle, but they may be "
+                f"Each of {quoted(sorted(set(names)), 3)} was taken for a vehicle, but they may be "
                 f"days or parts of fewer vehicles. Set {setting} to {level} if that is right. "
                 "If not, give each vehicle a folder and set it to folder."
             )
             return level, names, [doubt] if len(set(names)) > 1 else []
     table = tables[names.index(str(shared))]
-    likely = f" The vehicle may be {listed(list(table.spare))}." if table.spare else ""
+    likely = f" The vehicle may be {quoted(list(table.spare))}." if table.spare else ""
     if not np.any(table.batches[0].stamps.seconds > PLAUSIBLE_S[0]):
         likely += " If the clock starts again with each trip, add each trip's start to its times."
     raise InputError(
-        f"{table.label} has no vehicle column among {listed(table.header)}, yet the fixes under "
+        f"{table.label} has no vehicle column among {quoted(table.header)}, yet the fixes under "
         f"the name {shown(table.file)} are too far apart for one vehicle.{likely} Set {setting} to "
         "the column, or to file if these are one vehicle's noisy reports."
     )
@@ -206,8 +206,8 @@ def _shared_stems(tables: list[Unnamed], names: list[str], level: str) -> list[s
     if not 1 < len(set(stems)) < len(set(names)) or _shared_name(tables, stems):
         return []
     return [
-        f"Each of {listed(sorted(set(names)), 3)} was taken for a vehicle, but they may be parts "
-        f"of {listed(sorted(set(stems)), 3)}. Set {option('vehicle_column')} to {level} if that is "
+        f"Each of {quoted(sorted(set(names)), 3)} was taken for a vehicle, but they may be parts "
+        f"of {quoted(sorted(set(stems)), 3)}. Set {option('vehicle_column')} to {level} if that is "
         "right. If not, give each vehicle a folder and set it to folder."
     ]
 
@@ -220,7 +220,7 @@ def _unused_columns(tables: list[Unnamed]) -> list[str]:
             values[name] |= seen
     names = [n for n, seen in values.items() if len(seen) > 1 and (len(tables) == 1 or like_id(n))]
     doubt = (
-        f"{tables[0].label} has no column with a usual name for the vehicle, and {listed(names)} "
+        f"{tables[0].label} has no column with a usual name for the vehicle, and {quoted(names)} "
         f"went unused. If that tells vehicles apart, name it in {option('vehicle_column')}. "
         "If not, set that to file, folder or sheet."
     )

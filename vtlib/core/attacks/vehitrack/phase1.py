@@ -7,7 +7,8 @@ import numpy as np
 
 from vtlib.algorithms.bayesian_inference import Observations, PossibleSets, bayesian_filter, predict
 from vtlib.algorithms.bilstm.features import slot_features
-from vtlib.core.attacks.base import Attack, Guesses, Narrowing, batches, floored, leading
+from vtlib.core.attacks.base import Attack, Guesses, Narrowing, batches, leading
+from vtlib.core.attacks.floor import floored
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.likelihood import Likelihood
 from vtlib.core.models.speeds import hour_of, hourly_times_s

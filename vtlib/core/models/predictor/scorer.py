@@ -33,7 +33,7 @@ OTHER_SUCCESSORS, PRIOR = -2, -1  # The transformer's last two outputs.
 SparseRows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """Stretches of trips, end to end."""
 
     slots: Slots
@@ -66,13 +66,13 @@ class Scorer:
         step: np.ndarray,
         depth: np.ndarray,
         fold: np.ndarray,
-    ) -> Batch:
+    ) -> Minibatch:
         """The slots at positions `at` of `node`. The other arguments have one value for each."""
-        return Batch(*self.shortlister(past_of(node, at, step), step, fold), depth)
+        return Minibatch(*self.shortlister(past_of(node, at, step), step, fold), depth)
 
     def _chunks(
         self, node: np.ndarray, step: np.ndarray, first: int
-    ) -> Iterator[tuple[Batch, np.ndarray, int]]:
+    ) -> Iterator[tuple[Minibatch, np.ndarray, int]]:
         """Batches of the slots from `first` on, with their positions and how many only lead in.
 
         A chunk that begins in mid-trip repeats the slots that attention can reach back to.
@@ -96,7 +96,7 @@ class Scorer:
         lengths, nodes, probability, rest = map(np.concatenate, zip(*parts, strict=True))
         return lengths, nodes, probability, rest
 
-    def _rows_of(self, batch: Batch, lead_in: int) -> SparseRows:
+    def _rows_of(self, batch: Minibatch, lead_in: int) -> SparseRows:
         slots, rows, chosen, depth = batch
         log_shares = self.network(slots, depth, self.unlisted_share, self._embeddings)
         shares = np.exp(log_shares.cpu().numpy().astype(float))
@@ -113,7 +113,7 @@ class Scorer:
         nodes = self.counts.successors.node[rows.entry[wanted]]
         return np.diff(rows.offsets[lead_in:]), nodes, probability[wanted], shares[lead_in:, PRIOR]
 
-    def _targets(self, batch: Batch, true: np.ndarray) -> np.ndarray:
+    def _targets(self, batch: Minibatch, true: np.ndarray) -> np.ndarray:
         """The probability of the true node within each of the network's outputs."""
         slots, rows, chosen, _ = batch
         successors = self.counts.successors
