@@ -38,6 +38,7 @@ from .errors import AuditWarning as AuditWarning
 from .errors import InputError as InputError
 from .fleet.audit.recommend import recommend as recommend
 from .fleet.audit.search import search_eps as search_eps
+from .fleet.buyer.measure import buyer_measures as buyer_measures
 from .fleet.protect.protector import Protector as Protector
 from .fleet.protect.whole_file import protect as protect
 from .fleet.released import Released as Released
