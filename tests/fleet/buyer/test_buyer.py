@@ -151,9 +151,9 @@ def test_a_released_file_is_measured_as_its_mechanism_is(fleet):
 def test_the_buyer_learns_nothing_from_the_targets(fleet, monkeypatch):
     fit, learned = Buyer.fit, []
 
-    def noting(reports, truth, others, zone_km):
+    def noting(reports, vehicle, truth, others, zone_km):
         learned.extend([*truth.tracks, *others.tracks])
-        return fit(reports, truth, others, zone_km)
+        return fit(reports, vehicle, truth, others, zone_km)
 
     monkeypatch.setattr(Buyer, "fit", noting)
     vt.buyer_measures(*fleet, "split")

@@ -34,8 +34,8 @@ from vtlib.tracker.smoother import Smoother
 MEASURES = ("speed_error", "flow_error", "od_overlap")
 SETTING = ["mechanism", "eps_per_km", "k", "alpha", "setting"]
 # Fixes on the move: those that are scored, and those of history that a buyer learns from.
-TARGET_FIXES, TUNING_FIXES, USUAL_FIXES = 240_000, 40_000, 240_000
-TUNING_VEHICLES = 30
+TARGET_FIXES, TUNING_FIXES, USUAL_FIXES = 240_000, 60_000, 240_000
+TUNING_VEHICLES = 60
 # The ways to read drives that a buyer tries, for ever noisier reports: the smoother's agility, and
 # the seconds between the points that are matched.
 SMOOTHINGS = ((None, 0), (4.0, 60), (0.5, 120), (0.0625, 240))
@@ -154,13 +154,15 @@ class Buyer(NamedTuple):
     """What was learned on history of how to use one mechanism's reports."""
 
     read_passes: Callable[[Points], Passes]
-    scale: float  # From the rebuilt flows to the true ones.
+    scales: np.ndarray  # From each road's rebuilt flow to its true one.
     speeds: SpeedBuyer
     read_trips: Callable[[Points], TripEnds]
 
     @classmethod
-    def fit(cls, reports: Points, truth: Truth, others: Truth, zone_km: float) -> "Buyer":
-        """From the reports and the truth of some of history's vehicles, and the truth of others."""
+    def fit(
+        cls, reports: Points, vehicle: np.ndarray, truth: Truth, others: Truth, zone_km: float
+    ) -> "Buyer":
+        """From what some of history's vehicles `sent`, their truth, and the truth of the others."""
         counter = truth.counter
         trip_readers = [partial(demand.between_stops, agility=a) for a, _ in SMOOTHINGS]
         pass_readers = [partial(counter.matched, agility=a, every_s=s) for a, s in SMOOTHINGS]
@@ -174,13 +176,18 @@ class Buyer(NamedTuple):
 
         rebuilt = [read(reports) for read in pass_readers]
         true_flows, flows = counter.flows(truth.passes), list(map(counter.flows, rebuilt))
-        scales = [traffic.best_scale(true_flows, each) for each in flows]
-        errors = [traffic.flow_error(true_flows, s * f) for s, f in zip(scales, flows, strict=True)]
+        errors = [
+            traffic.flow_error(true_flows, traffic.best_scale(true_flows, f) * f) for f in flows
+        ]
         best = int(np.argmin(errors))
-        road_hours = np.unique(truth.passes.road_hour)
-        totals = totals_at(road_hours, truth.passes), totals_at(road_hours, rebuilt[best])
+        true, passes = truth.passes, rebuilt[best]
+        halves = true.halves(true.track), passes.halves(vehicle[passes.track])
+        scales = traffic.scales_by_road(*(np.array([*map(counter.flows, two)]) for two in halves))
+
+        road_hours = np.unique(true.road_hour)
+        totals = totals_at(road_hours, true), totals_at(road_hours, passes)
         speeds = SpeedBuyer.fit(*totals, others.usual_pace.at(road_hours))
-        return cls(pass_readers[best], scales[best], speeds, trip_readers[np.argmax(overlaps)])
+        return cls(pass_readers[best], scales, speeds, trip_readers[np.argmax(overlaps)])
 
 
 def _spread(
@@ -199,21 +206,23 @@ def _run(setup: Setup, task: tuple[Mechanism, int | None, float]) -> Arrays:
     mechanism = mechanism._fitted(setup.history, seed, setup.service)
     public, rng = mechanism._public(), stream(seed, "buyer", mechanism._stream_label())
     tuning, others, truth = _samples(setup, public)
-    buyer = Buyer.fit(tuning.sent(public, rng)[0], tuning, others, zone_km)
+    buyer = Buyer.fit(*tuning.sent(public, rng), tuning, others, zone_km)
     reports, vehicle = truth.sent(mechanism, rng)
     passes, trips = buyer.read_passes(reports), buyer.read_trips(reports)
     passes = passes._replace(track=vehicle[passes.track])
     row = _speed_figures(truth, passes, buyer.speeds, others.usual_pace)
-    row |= _flow_figures(truth, passes, buyer.scale, others)
+    row |= _flow_figures(truth, passes, buyer.scales, others)
     row |= _demand_figures(truth, trips, vehicle, others, zone_km)
     return {"row": pack(row | {"zone_km": zone_km, "buyer_vehicles": len(truth.tracks)})}
 
 
-def _flow_figures(truth: Truth, rebuilt: Passes, scale: float, others: Truth) -> dict[str, float]:
+def _flow_figures(
+    truth: Truth, rebuilt: Passes, scales: np.ndarray, others: Truth
+) -> dict[str, float]:
     true = truth.passes
     tallies = [
         (true.track, true.road, true.passes),
-        (rebuilt.track, rebuilt.road, scale * rebuilt.passes),
+        (rebuilt.track, rebuilt.road, scales[rebuilt.road] * rebuilt.passes),
     ]
     figures = _figures("flow_error", lambda _, totals: traffic.flow_error(*totals), tallies, truth)
     true_flows, usual_flows = truth.counter.flows(true), truth.counter.flows(others.passes)

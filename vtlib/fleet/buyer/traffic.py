@@ -20,7 +20,7 @@ from vtlib.matching.matcher import Matcher
 
 HOURS, HOUR_S = 24, 3600
 LEAST_PASSES = 1e-6  # Anything less is rounding error.
-# How many passes at history's pace a buyer may mix into each measured one. The last ignores those.
+# How many typical passes a buyer may mix into the measured ones. The last is to ignore those.
 PRIOR_PASSES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 1e9)
 
 
@@ -35,6 +35,10 @@ class Passes(NamedTuple):
     @property
     def road(self) -> np.ndarray:
         return self.road_hour // HOURS
+
+    def halves(self, vehicle: np.ndarray) -> list["Passes"]:
+        """The rows of even vehicles and those of odd ones, given each row's vehicle."""
+        return [Passes(*(column[vehicle % 2 == half] for column in self)) for half in (0, 1)]
 
 
 NO_PASSES = Passes(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0))
@@ -191,6 +195,23 @@ def best_scale(true: np.ndarray, rebuilt: np.ndarray) -> float:
     ratio, weight = true[is_seen] / rebuilt[is_seen], rebuilt[is_seen]
     order = np.argsort(ratio)
     return float(ratio[order][np.cumsum(weight[order]).searchsorted(weight.sum() / 2)])
+
+
+def scales_by_road(true: np.ndarray, rebuilt: np.ndarray) -> np.ndarray:
+    """A factor for each road, since a mechanism may withhold more of some than of others.
+
+    Each is drawn towards `best_scale`, as far as serves best from one half of the vehicles to the
+    other. Both arguments are the flows of those halves, as (2, roads).
+    """
+    overall = best_scale(true.sum(axis=0), rebuilt.sum(axis=0))
+
+    def scales(true: np.ndarray, rebuilt: np.ndarray, prior_passes: float) -> np.ndarray:
+        return (true + overall * prior_passes) / (rebuilt + prior_passes)
+
+    def error(prior_passes: float) -> float:
+        return flow_error(true, scales(true, rebuilt, prior_passes)[::-1] * rebuilt)
+
+    return scales(true.sum(axis=0), rebuilt.sum(axis=0), min(PRIOR_PASSES[:0:-1], key=error))
 
 
 def _ratio(over: float, under: float, otherwise: float = 1.0) -> float:
