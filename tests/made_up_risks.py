@@ -13,6 +13,7 @@ def risk_row(mechanism, eps, risk, share, *, control=0.02, margin=0.05, **column
         found |= {name: value, f"{name}_low": low, f"{name}_high": high}
     error_km = 0.25 if risk in PLACES else np.nan
     found |= {"worst_tenth": min(1.5 * share, 1), "error_km": error_km, "median_km": error_km}
+    found |= {"unlocked_km": 20 * share if risk == "followed" else np.nan}
     found |= {"n": 200, "n_vehicles": 40, "crowd": 300, "radius_km": 0.2, "reason": ""}
     if np.isnan(share):
         found |= dict.fromkeys(["control", "worst_tenth", "error_km", "median_km"], np.nan)
@@ -22,5 +23,8 @@ def risk_row(mechanism, eps, risk, share, *, control=0.02, margin=0.05, **column
 
 def risk_rows(mechanism, eps, share, **columns):
     """Every risk at one share, but for `rejoined`, which is not tested."""
-    shares = dict.fromkeys([*PLACES, "singled_out"], share) | {"rejoined": np.nan}
+    shares = dict.fromkeys([*PLACES, "singled_out"], share) | {
+        "rejoined": np.nan,
+        "followed": share,
+    }
     return [risk_row(mechanism, eps, risk, value, **columns) for risk, value in shares.items()]

@@ -101,7 +101,7 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--attack", "attacks", metavar="SPEC", multiple=True, help="[default: all seven]")
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
 @click.option("--alpha", metavar="A", help="TransProtect's weight on utility.  [default: 100]")
-@click.option("--risk", "risks", metavar="NAME", multiple=True, help="Or none.  [default: all six]")
+@click.option("--risk", "risks", metavar="NAME", multiple=True, help="Or none.  [default: all]")
 @click.option("--min-error-km", metavar="KM", help="Keep the attacker this far.  [default: 0.2]")
 @click.option("--max-loss-km", metavar="KM", help="The most that the service may lose.")
 @click.option(

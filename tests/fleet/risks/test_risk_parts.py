@@ -9,8 +9,8 @@ import pytest
 import vtlib as vt
 from vtlib.core.traces.tracks import new_track
 from vtlib.fleet.risks import net, segments, stated
+from vtlib.fleet.risks.continuity import one_to_one
 from vtlib.fleet.risks.homes import sums_within
-from vtlib.fleet.risks.linking import one_to_one
 from vtlib.fleet.risks.reports import ReportIndex
 from vtlib.fleet.risks.sites import by_road_km
 from vtlib.fleet.risks.visits import best_point_km

@@ -15,13 +15,12 @@ import pandas as pd
 from vtlib.core.evaluation.frontier import OVERCONFIDENT, report_only_rows, strongest
 from vtlib.errors import InputError
 from vtlib.fleet.audit.limits import Limits
-from vtlib.fleet.risks.measure import RISKS, SETTING, SIGHTINGS
-from vtlib.fleet.risks.trial import NO_CHANGE
+from vtlib.fleet.risks.cases import NO_CHANGE, SIGHTINGS
+from vtlib.fleet.risks.measure import PLACES, RISKS, SETTING, STEPS
 from vtlib.plot.names import setting_names
 
 BASELINE = "none"  # The setting whose risks are those with no protection.
-HARMS = ("trip_start", "trip_end", "stop", "home")  # No limit can excuse one that is exposed.
-TIMED_RISKS = ("singled_out", "rejoined")  # Their controls keep the reports' times.
+TIMED_RISKS = (*STEPS, "followed")  # Their controls keep the reports' times.
 MIN_VEHICLES = 10  # With fewer, a bootstrap's interval is too narrow and there is no verdict.
 EXPOSED_SHARE = 0.5  # From this share on, a risk is exposed and not partly so.
 UNCLEAR_MARGIN = 0.1  # An interval that reaches this far above chance has not ruled out a leak.
@@ -76,7 +75,7 @@ class Cause(StrEnum):
     TRACKED = "tracked"  # The attacker may come closer than the limit.
     COSTLY = "costly"  # The service may lose more than the limit.
     FOUND = "found"  # A risk's share may be over its limit.
-    EXPOSED = "exposed"  # A harm is within its limit, and yet exposed.
+    EXPOSED = "exposed"  # A place is within its limit, and yet exposed.
     NOT_MEASURED = "not_measured"  # A limit was given for a risk that was not tested.
     GUESSED = "guessed"  # The control breaks the limit too, so no noise can meet it.
     UNRESOLVED = "unresolved"  # The control's interval does, so that it takes more vehicles.
@@ -199,11 +198,16 @@ class Judgement:
 
     @property
     def applied_limits(self) -> dict[str, Any]:
-        """The limits that are set, with the default for each other risk that was measured."""
+        """The limits that are set, with the default for each other harm that was measured."""
         limits = self.limits
         if limits.max_share is not None and not limits.named_risks:
             return limits.given
-        measured = {v.risk for each in self.settings for v in each.risks if v.is_measured}
+        measured = {
+            verdict.risk
+            for each in self.settings
+            for verdict in each.risks
+            if verdict.is_measured and verdict.risk in _limited(each.risks, limits)
+        }
         limited = [risk for risk in RISKS if risk in measured or risk in limits.named_risks]
         shares = {risk: limits.share(risk) for risk in limited}
         return limits.given | ({"max_share": shares} if shares else {})
@@ -351,12 +355,20 @@ def _beats_chance(row: Row) -> bool:
 
 
 def _is_weak(baseline: Row | None) -> bool:
-    """Whether an attack fails even with no protection. Places should then be mostly found."""
+    """Whether an attack fails even with no protection. Harms should then be mostly done."""
     if baseline is None:
         return False
-    if baseline["risk"] in HARMS:
+    if baseline["risk"] not in STEPS:
         return bool(baseline["share"] < EXPOSED_SHARE)
     return not _beats_chance(baseline)
+
+
+def _limited(verdicts: Sequence[RiskVerdict], limits: Limits) -> list[str]:
+    """The risks that have a limit. By default the steps have none, unless `followed` is unknown."""
+    is_one_share = limits.max_share is not None and not limits.named_risks
+    if is_one_share or any(v.risk == "followed" and v.is_untested for v in verdicts):
+        return list(RISKS)
+    return [risk for risk in RISKS if risk not in STEPS or risk in limits.named_risks]
 
 
 def _risk_misses(verdicts: Sequence[RiskVerdict], run: set[str], limits: Limits) -> Iterator[Miss]:
@@ -365,7 +377,8 @@ def _risk_misses(verdicts: Sequence[RiskVerdict], run: set[str], limits: Limits)
     if is_one_share and not any(verdict.is_measured for verdict in verdicts):
         yield Miss(Cause.NOT_MEASURED)
         return
-    for verdict in verdicts:
+    limited = _limited(verdicts, limits)
+    for verdict in (each for each in verdicts if each.risk in limited):
         risk, limit = verdict.risk, limits.share(verdict.risk)
         has_no_answer = verdict.is_untested or not verdict.is_measured
         was_skipped = verdict.reason == Reason.NOT_RUN and risk in run  # Unlike by its rivals.
@@ -378,7 +391,7 @@ def _risk_misses(verdicts: Sequence[RiskVerdict], run: set[str], limits: Limits)
 
 def _cause_of_miss(row: Row, limit: float) -> Cause | None:
     if row["share_high"] <= limit:
-        is_exposed = row["risk"] in HARMS and row["share"] >= EXPOSED_SHARE
+        is_exposed = row["risk"] in PLACES and row["share"] >= EXPOSED_SHARE  # No limit excuses it.
         return Cause.EXPOSED if is_exposed else None
     # Ever more noise brings a share down to its control, and no further.
     if row["control"] > limit:

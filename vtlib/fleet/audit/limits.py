@@ -24,7 +24,7 @@ class Limits:
     max_loss_km
         The most that the service may lose.
     max_share
-        The highest share of every risk, or of some by name. Any other has the default.
+        The highest share of every risk, or of some by name. Any other harm has the default.
     """
 
     min_error_km: float | None = None

@@ -94,8 +94,10 @@ def recommend(
     max_loss_km : float, optional
         The most that the service may lose.
     max_share : float or dict, optional
-        The highest share of every risk that was measured, by default 0.2. A dict gives some risks
-        their own, which must then have been measured, and leaves the others at the default.
+        The highest share of every risk that was measured. The default is 0.2 for the places and
+        `followed`, and for `singled_out` and `rejoined` only if `followed` was not tested. A dict
+        gives some risks their own, which must then have been measured, and leaves the others at
+        the default.
 
     Returns
     -------

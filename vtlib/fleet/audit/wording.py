@@ -18,7 +18,8 @@ from vtlib.fleet.audit.judge import (
     SettingVerdict,
     has_few_vehicles,
 )
-from vtlib.fleet.risks.measure import MEANINGS, SIGHTINGS
+from vtlib.fleet.risks.cases import FOLLOWED_KM, SIGHTINGS
+from vtlib.fleet.risks.measure import MEANINGS
 from vtlib.plot.names import DAGGER, attack_name, distance, percent
 
 
@@ -59,6 +60,12 @@ RISK_WORDS = {
         "Rejoining",
         "Can someone follow a vehicle from one pseudonym to the next?",
         "names the next pseudonym after {share} of the changes",
+    ),
+    "followed": RiskWords(
+        "Following",
+        "Can someone who sees a vehicle a few times learn where else it went?",
+        f"sees a vehicle {SIGHTINGS} times on the road, and in {{share}} of tries then knows over "
+        f"{FOLLOWED_KM:g} km of its driving ({{unlocked_km:,.1f}} km on average)",
     ),
 }
 _REASONS = {
@@ -177,7 +184,7 @@ def limits(judgement: Judgement) -> str:
     different = dict.fromkeys(shares.values())
     for share in different:
         risks = [risk for risk in shares if shares[risk] == share]
-        which = "each tested risk" if len(different) == 1 else titles(risks)
+        which = "each tested risk" if risks == [""] else titles(risks)
         said.append(f"holds {which} to at most {100 * share:g}%")
     return in_a_row(said) or "can be judged"
 

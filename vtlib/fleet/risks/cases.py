@@ -7,21 +7,24 @@ import numpy as np
 from vtlib.algorithms.ragged import groups
 from vtlib.fleet.risks.events import NO_HOME, NO_STOP, NO_TRIP, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.linking import LinkingAttack
+from vtlib.fleet.risks.linking import Linker
 from vtlib.fleet.risks.places import PlaceGuesses, surest_homes_km
-from vtlib.fleet.risks.reports import ReportIndex, apart_km
+from vtlib.fleet.risks.reports import apart_km
 from vtlib.fleet.risks.sampling import Sample
 from vtlib.fleet.risks.segments import MOVING, OPENING, segment_for
 from vtlib.fleet.risks.singling_out import SinglingOutAttack
 
 # One case: whose it is, the chance that it was found, the same for the control, and the miss.
 # What does not apply to a risk is NaN.
-MEASURES = "found", "control", "error_km", "lasted_s", "sightings"
+MEASURES = "found", "control", "error_km", "lasted_s", "sightings", "unlocked_km", "days"
 CASE = np.dtype([("vehicle", int)] + [(name, float) for name in MEASURES])
-MOST_SIGHTINGS = 6
+SIGHTINGS, MOST_SIGHTINGS = 3, 6  # Limits and verdicts go by the first.
+FOLLOWED_KM = 5.0  # More than a piece of a trip, and less than a day's driving.
 ROUNDS = 6  # Sets of sightings that are drawn of each vehicle.
 
 NO_DRIVING = "No scored vehicle drives while the crowd is watched."
+NO_DISTANCE = f"No scored vehicle drives over {FOLLOWED_KM:g} km while the crowd is watched."
+NO_CHANGE = "No scored vehicle changes pseudonym, so all its reports are linked already."
 
 
 class Cases(NamedTuple):
@@ -118,48 +121,53 @@ def mark_homes(
     return Cases(_place_rows(np.array(vehicles), true_km, guess_km, blind_km, radius_km))
 
 
-def mark_sightings(
-    crowd: LabelledReports, n_targets: int, attack: SinglingOutAttack, rng: np.random.Generator
-) -> Cases:
-    """The control keeps the reports' times, and takes their positions from other vehicles."""
+def mark_identity(
+    crowd: LabelledReports,
+    n_targets: int,
+    attack: SinglingOutAttack,
+    linker: Linker,
+    rng: np.random.Generator,
+) -> dict[str, Cases]:
+    """`singled_out`, `rejoined` and `followed`. The targets are the crowd's first vehicles.
+
+    Their control keeps the reports' times, and takes the positions from other vehicles.
+    """
     drawn = {v: crowd.sightings(v, ROUNDS * MOST_SIGHTINGS, rng) for v in range(n_targets)}
-    drawn = {vehicle: (time_s, xy_km) for vehicle, (time_s, xy_km) in drawn.items() if len(time_s)}
-    if not drawn:
-        return no_cases(NO_DRIVING)
+    sighted = np.array([vehicle for vehicle, (time_s, _) in drawn.items() if len(time_s)], int)
     time_s, xy_km = (np.concatenate(part) for part in zip(*drawn.values(), strict=True))
     time_s, xy_km = time_s.reshape(-1, MOST_SIGHTINGS), xy_km.reshape(-1, MOST_SIGHTINGS, 2)
-    sighted = np.repeat(list(drawn), ROUNDS)
-
-    def chances(reports: ReportIndex) -> np.ndarray:
-        """By vehicle and number of sightings. Rounds are no separate cases, so it is a mean."""
-        right = [
-            np.count_nonzero(crowd.vehicle[tied] == vehicle) / max(len(tied), 1)
-            for vehicle, picks in zip(sighted, attack.picks(reports, time_s, xy_km), strict=True)
-            for tied in picks
-        ]
-        return np.reshape(right, (len(drawn), ROUNDS, MOST_SIGHTINGS)).mean(axis=1).ravel()
-
-    rows = _rows(
-        np.repeat(list(drawn), MOST_SIGHTINGS),
-        found=chances(crowd.reports),
-        control=chances(crowd.swapped()),
-        sightings=np.tile(np.arange(MOST_SIGHTINGS) + 1, len(drawn)),
-    )
-    return Cases(rows, crowd=len(crowd.tracks))
-
-
-def mark_links(
-    crowd: LabelledReports, n_targets: int, attack: LinkingAttack, rng: np.random.Generator
-) -> Cases:
-    """The control keeps each target's times, and ends its pseudonyms where others' ended."""
     following = crowd.successors()
-    scored = np.flatnonzero((following >= 0) & (crowd.vehicle < n_targets))
-    stand_in = np.arange(len(following))
-    for vehicle, own in groups(crowd.vehicle[scored]):
-        if len(others := np.flatnonzero(crowd.vehicle != vehicle)):
-            stand_in[scored[own]] = rng.choice(others, len(own))
-    ends, starts = attack.endpoints(crowd.reports)
-    found = attack.successors(ends, starts) == following
-    control = attack.successors(ends.placed_as(stand_in), starts) == following
-    rows = _rows(crowd.vehicle[scored], found=found[scored], control=control[scored])
-    return Cases(rows, crowd=len(crowd.tracks))
+    changed = np.flatnonzero((following >= 0) & (crowd.vehicle < n_targets))
+
+    picked = _rows(np.repeat(sighted, MOST_SIGHTINGS))
+    picked["sightings"] = np.tile(np.arange(MOST_SIGHTINGS) + 1, len(sighted))
+    rejoined, followed = _rows(crowd.vehicle[changed]), _rows(np.repeat(sighted, ROUNDS))
+    for column, reports in ("control", crowd.swapped(rng)), ("found", crowd.reports):
+        links, right = linker.link(reports), np.zeros((len(followed), MOST_SIGHTINGS))
+        for case, evidence in enumerate(attack.weigh(reports, time_s, xy_km)):
+            is_own = crowd.vehicle == followed["vehicle"][case]
+            for n in range(MOST_SIGHTINGS):
+                tied = evidence.leaders(n + 1)
+                right[case, n] = is_own[tied].sum() / max(len(tied), 1)
+            claimed = attack.follow(evidence, SIGHTINGS, links)
+            followed["unlocked_km"][case] = unlocked_km(crowd.driven_km[claimed], is_own[claimed])
+        # Rounds are no separate cases, so each vehicle has their mean.
+        picked[column] = right.reshape(-1, ROUNDS, MOST_SIGHTINGS).mean(axis=1).ravel()
+        rejoined[column] = (links.successor == following)[changed]
+        followed[column] = followed["unlocked_km"] > FOLLOWED_KM
+    drives_enough = [v for v in sighted if crowd.odometer_km(v)[-1] > FOLLOWED_KM]
+    followed = followed[np.isin(followed["vehicle"], drives_enough)]
+
+    def cases(rows: np.ndarray, reason: str) -> Cases:
+        return Cases(rows, crowd=len(crowd.tracks)) if len(rows) else no_cases(reason)
+
+    return {
+        "singled_out": cases(picked, NO_DRIVING),
+        "rejoined": cases(rejoined, NO_CHANGE),
+        "followed": cases(followed, NO_DISTANCE),
+    }
+
+
+def unlocked_km(driven_km: np.ndarray, is_own: np.ndarray) -> float:
+    """The vehicle's driving under the claimed pseudonyms, less other vehicles' under them."""
+    return max(float(driven_km[is_own].sum() - driven_km[~is_own].sum()), 0)

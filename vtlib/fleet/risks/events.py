@@ -51,11 +51,11 @@ def untestable(tracks: Tracks) -> dict[str, str]:
     driving = [track for track in tracks.values() if (track["trip"] != PARKED).any()]
     reasons: dict[str, str] = {}
     if not driving:
-        reasons |= dict.fromkeys(("trip_start", "trip_end", "singled_out"), NO_TRIP)
+        reasons |= dict.fromkeys(("trip_start", "trip_end", "singled_out", "followed"), NO_TRIP)
     if not any(len(stops_of(track)) for track in tracks.values()):
         reasons["stop"] = NO_STOP
     if not any(home and home.lived_in for home in map(home_of, driving)):
         reasons["home"] = NO_HOME
     if len(tracks) < 2:
-        reasons |= dict.fromkeys(("singled_out", "rejoined"), NO_CROWD)
+        reasons |= dict.fromkeys(("singled_out", "rejoined", "followed"), NO_CROWD)
     return reasons

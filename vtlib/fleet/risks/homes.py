@@ -15,8 +15,7 @@ from vtlib.fleet.risks.candidates import Candidates, Scored, Search
 from vtlib.fleet.risks.events import KINDS, START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.net import Net, fit_yes_or_no, log_shares, stacked
-from vtlib.fleet.risks.reports import apart_km
-from vtlib.fleet.risks.sampling import DAY_S, HOUR_S
+from vtlib.fleet.risks.reports import DAY_S, HOUR_S, apart_km
 from vtlib.fleet.risks.segments import OPENING, STAY, Segmentation
 from vtlib.fleet.risks.sites import Sites, cells_of
 from vtlib.fleet.risks.visits import SAME_PLACE_KM, best_point_km, by_site, may_be_visits

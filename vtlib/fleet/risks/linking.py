@@ -1,179 +1,317 @@
-"""Rejoining: name the pseudonym under which each vehicle went on."""
+"""Linking: which pseudonyms are of one vehicle, by continuity, habit and the clock.
 
+Pairs of pseudonyms are found by four searches. A network that was fitted on history's reports then
+gives each pair the probability that one vehicle sent both.
+"""
+
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 from scipy.spatial import KDTree
+from scipy.special import expit
 
+from vtlib.algorithms.ragged import grown, owners
+from vtlib.algorithms.reachable_sets import NO_GOAL, Workspace, dijkstra
+from vtlib.compiled import kernel
 from vtlib.core.traces.trips import Trips
-from vtlib.fleet.risks.events import START
+from vtlib.fleet.risks.continuity import Continuity, clock_features, endpoints_of
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.net import fit_choice, log_km, stacked
-from vtlib.fleet.risks.reports import ReportIndex, apart_km
-from vtlib.fleet.risks.sites import Sites, by_road_km
+from vtlib.fleet.risks.net import Net, fit_yes_or_no, log_km, stacked
+from vtlib.fleet.risks.reports import DAY_S, HOUR_S, ReportIndex, apart_km
+from vtlib.fleet.risks.sites import cells_of
 
-# Successors are sought three times: so many, and after so many times the usual spread of waits.
-SEARCHES = (24, 1), (10, 12), (6, 300)
-TRAINING_PSEUDONYMS, PSEUDONYMS_AT_ONCE = 12_000, 4000
-EDGE_S = 240.0  # The reports this near to an endpoint are averaged.
-COAST_S = 120  # A velocity says little of a longer time.
-LONGEST_DRIVE_KM = 2.0
-ODDS_RANGE = -30, 12  # Of their logs. Surer odds would swamp the sums in `one_to_one`.
-PROPAGATION_ROUNDS = 40
-
-
-class Endpoints(NamedTuple):
-    """The first reports of every pseudonym, or the last."""
-
-    time_s: np.ndarray
-    gap_s: np.ndarray  # Between the outermost report and the next.
-    lasted_s: np.ndarray  # The whole pseudonym.
-    reported_km: np.ndarray
-    path_km: np.ndarray  # Smoothed.
-    velocity: np.ndarray  # In km/s.
-    mean_km: np.ndarray  # Of the reports within `EDGE_S`, which places a parked vehicle well.
-    scatter_km: np.ndarray
-    opposite_km: np.ndarray  # The pseudonym's other endpoint, smoothed.
-
-    def at(self, rows: np.ndarray) -> "Endpoints":
-        """Those of some pseudonyms."""
-        return Endpoints(*(column[rows] for column in self))
-
-    def placed_as(self, rows: np.ndarray) -> "Endpoints":
-        """These times, with the positions of other pseudonyms."""
-        return self.at(rows)._replace(time_s=self.time_s, gap_s=self.gap_s, lasted_s=self.lasted_s)
+# The searches: what follows on, the same route at the same hour, the way back, and the same clock.
+ONWARD, SAME_WAY, WAY_BACK, SAME_CLOCK = SEARCHES = range(4)
+N_FOUND = {SAME_WAY: 24, WAY_BACK: 24, SAME_CLOCK: 8}  # For each pseudonym.
+LEAST_HIT_RATE = 0.02  # A search that finds history's own pseudonyms less often is left out.
+ROUTE_POINTS, CELL_KM = 5, 0.3  # A route is outlined by so many points, and by the cells on it.
+# A search takes these differences as equally large.
+ROUTE_KM, SAME_WAY_S, WAY_BACK_S, PHASE_TURNS, CLOCK_DRIFT_S = 0.35, 1100, 2500, 0.002, DAY_S
+TRAINING_PAIRS, PAIRS_AT_ONCE = 150_000, 100_000
+LEAST_CHANCE = 0.02  # Weaker links count for nothing.
+LIKELY_CHANCE, MERGING_CHANCE = 0.1, 0.5
+HOP_COST = 0.003  # No link is certain, so no chain of them is endless.
 
 
-class LinkingAttack:
-    """It learns which start of a pseudonym follows an end, and lets ends compete for each start."""
+class Links(NamedTuple):
+    """What an attacker believes about whose the pseudonyms are."""
 
-    def __init__(
-        self,
-        training: LabelledReports,
-        history: Trips,
-        process_noise: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.history, self.sites, self.process_noise = history, Sites.of(history), process_noise
-        ends, starts = self.endpoints(training.reports)
-        following = training.successors()
-        linked_ends, linked_starts = ends.at(following >= 0), starts.at(following[following >= 0])
+    chance: csr_array  # (pseudonyms, pseudonyms): that a pair is of one vehicle.
+    firm: csr_array  # The same, but only within `clusters_of`. Chains are made of these.
+    successor: np.ndarray  # (pseudonyms,): the likeliest next one, or -1.
 
-        # The usual wait and hop from one pseudonym to the next. A made-up link keeps them defined.
-        waits_s = linked_starts.time_s - linked_ends.time_s
-        hops_km = apart_km(linked_starts.path_km, linked_ends.path_km)
-        self.wait_s = float(np.median(np.r_[np.maximum(waits_s, 0), 60]))
-        self.spread_s = float(np.quantile(np.r_[np.abs(waits_s - self.wait_s), 60], 0.75)) + 10
-        self.longest_wait_s = float(np.quantile(np.r_[waits_s, 60], 0.98))
-        self.hop_km = float(np.quantile(np.r_[hops_km, 0.2], 0.75)) + 0.02
+    @classmethod
+    def none(cls, n: int) -> "Links":
+        """Those of an attacker who takes each of `n` pseudonyms alone."""
+        return cls(csr_array((n, n)), csr_array((n, n)), np.full(n, -1))
 
-        rows = rng.permutation(len(following))[:TRAINING_PSEUDONYMS]
-        options, valid = self._options(ends.at(rows), starts)
-        right = valid & (options == following[rows, None])
-        answer = np.where(right.any(axis=1), right.argmax(axis=1), -1)
-        self.net = fit_choice(self._features(ends.at(rows), starts, options), valid, answer, rng)
+    def groups(self, pseudonyms: np.ndarray, least: float) -> csr_array:
+        """A row for each of `pseudonyms`: the chance that each other is of the same vehicle.
 
-    def endpoints(self, reports: ReportIndex) -> tuple[Endpoints, Endpoints]:
-        """Every pseudonym's end, and its start."""
-        path_km, velocity = reports.smoothed(self.process_noise)
-        time_s = reports.time_s
+        That is its own link's, or the greatest product along a chain, if it comes to `least`.
+        """
+        firm, n, direct = self.firm, len(self.successor), self.chance[pseudonyms]
+        edges = firm.indptr.astype(np.int64), firm.indices.astype(np.int32)
+        cost, work = HOP_COST - np.log(firm.data, dtype=float), Workspace.sized(n, firm.nnz)
+        chained = _within_cost(*edges, cost, pseudonyms.astype(np.int32), -np.log(least), work)
+        return csr_array(chained, shape=direct.shape).maximum(direct * (direct >= least))
 
-        def endpoints(at: np.ndarray, opposite: np.ndarray, inward: int) -> Endpoints:
-            first, last = np.sort([at, reports.later(at, inward * EDGE_S)], axis=0)
-            return Endpoints(
-                time_s[at],
-                np.abs(time_s[reports.step(at, inward)] - time_s[at]),
-                time_s[reports.lasts] - time_s[reports.firsts],
-                reports.xy_km[at],
-                path_km[at],
-                velocity[at],
-                *reports.scatter(first, last),
-                path_km[opposite],
-            )
 
-        firsts, lasts = reports.firsts, reports.lasts
-        return endpoints(lasts, firsts, -1), endpoints(firsts, lasts, 1)
+class Pairs(NamedTuple):
+    """Pairs of pseudonyms, and the search that found each."""
 
-    def successors(self, ends: Endpoints, starts: Endpoints) -> np.ndarray:
-        """Each pseudonym's likeliest successor, or -1 where none starts later."""
-        options, valid = self._options(ends, starts)
-        odds = np.zeros(options.shape)
-        for first in range(0, len(options), PSEUDONYMS_AT_ONCE):
-            rows = np.arange(first, min(first + PSEUDONYMS_AT_ONCE, len(options)))
-            log_odds = self.net(self._features(ends.at(rows), starts, options[rows]))
-            odds[rows] = np.exp(np.clip(log_odds, *ODDS_RANGE)) * valid[rows]
-        best = one_to_one(odds, options).argmax(axis=1)
-        return np.where(valid.any(axis=1), options[np.arange(len(best)), best], -1)
+    one: np.ndarray
+    other: np.ndarray
+    search: np.ndarray
 
-    def _options(self, ends: Endpoints, starts: Endpoints) -> tuple[np.ndarray, np.ndarray]:
-        """The starts near each end in place and time, and which of them can follow it."""
-        found = []
-        for count, patience in SEARCHES:
-            spread_s = min(self.spread_s * patience, max(self.longest_wait_s, self.spread_s))
-            scale = np.array([self.hop_km, self.hop_km, spread_s])
-            # The search is centred so as to spend little on starts that came before the end.
-            expected_s = ends.time_s + max(self.wait_s, spread_s / 2 * (patience > 1))
-            tree = KDTree(np.c_[starts.path_km, starts.time_s] / scale)
-            ranks = np.arange(1, min(count, len(starts.time_s)) + 1)
-            found.append(tree.query(np.c_[ends.path_km, expected_s] / scale, ranks)[1])
-        options = np.sort(np.hstack(found), axis=1)
-        distinct = np.diff(options, axis=1, prepend=-1) > 0
-        own_start_s = (ends.time_s - ends.lasted_s)[:, None]
-        return options, distinct & (starts.time_s[options] > own_start_s + 1e-3)
+    def at(self, rows: np.ndarray | slice) -> "Pairs":
+        return Pairs(*(column[rows] for column in self))
 
-    def _features(self, ends: Endpoints, starts: Endpoints, options: np.ndarray) -> np.ndarray:
-        end, start = both = ends.at(np.arange(len(options))[:, None]), starts.at(options)
-        wait_s = start.time_s - end.time_s
-        hop_km = start.path_km - end.path_km
-        length_km = apart_km(end.path_km, start.path_km) + 0.01
-        coasted_km = (end.velocity + start.velocity) / 2 * np.clip(wait_s, 0, COAST_S)[..., None]
-        end_speed, start_speed = (np.linalg.norm(each.velocity, axis=-1) + 1e-4 for each in both)
 
-        # A start is an option of many ends, and is looked up once.
-        used, which = np.unique(options, return_inverse=True)
-        used_km, which = starts.path_km[used], which.reshape(options.shape)
-        roads, limit_km = self.history.roads, min(3 * self.hop_km + 0.3, LONGEST_DRIVE_KM)
-        nodes = roads.snap(ends.path_km), roads.snap(used_km)[which]
-        # After a silent stay the wait says little, but a vehicle leaves by the first start near it.
-        sooner = (wait_s[:, None] > 0) & (wait_s[:, None] < wait_s[..., None])
-        as_near = length_km[:, None] < length_km[..., None] + self.hop_km / 2
-        distinct = np.diff(options, axis=1, prepend=-1) > 0
-        n_rivals = (sooner & as_near & distinct[:, None]).sum(axis=2)
-        return stacked(
-            np.log(n_rivals + 0.5),
-            log_km(apart_km(end.opposite_km, start.opposite_km)),  # Many a trip is the way back.
-            np.arcsinh(wait_s / 10),
-            np.arcsinh((wait_s - self.wait_s) / 2),
-            *(np.log(np.abs(wait_s - each.gap_s) + 1) for each in both),
-            np.log(np.abs(end.gap_s - start.gap_s) + 1),
-            *(np.log(each.lasted_s + 10) for each in both),
-            log_km(apart_km(end.reported_km, start.reported_km)),
-            log_km(length_km),
-            log_km(apart_km(end.mean_km, start.mean_km)),
-            log_km(apart_km(end.mean_km, start.path_km)),
-            log_km(apart_km(hop_km, coasted_km)),
-            log_km(by_road_km(self.history, *nodes, limit_km, back=False)),
-            *(log_km(each.scatter_km) for each in both),
-            *(log_km(60 * speed) for speed in (end_speed, start_speed)),
-            # The cosines between the two headings and the hop.
-            (end.velocity * start.velocity).sum(axis=-1) / (end_speed * start_speed),
-            (end.velocity * hop_km).sum(axis=-1) / (end_speed * length_km),
-            (start.velocity * hop_km).sum(axis=-1) / (start_speed * length_km),
-            self.sites.log_counts_around[self.sites.nearest(used_km), START][which],
+class Habits(NamedTuple):
+    """Each pseudonym's route and hour: its own, or the mean over those that seem to repeat it."""
+
+    route_km: np.ndarray  # (pseudonyms, ROUTE_POINTS, 2)
+    hour: np.ndarray  # On the unit circle, as a complex number.
+    log_length: np.ndarray  # In time.
+    hour_back: np.ndarray  # Of the way back. It is 0 where that is not known.
+
+    def differences(self, others: "Habits", pairs: Pairs) -> list[np.ndarray]:
+        """Features: how each pair's one, by these habits, differs from its other, by `others`."""
+        route_km, back = others.route_km[pairs.other], pairs.search == WAY_BACK
+        route_km[back] = route_km[back, ::-1]
+        off_km = self.route_km[pairs.one] - route_km
+        # Noise that drifts moves a whole route, and leaves its shape.
+        shape_km = apart_km(off_km[:, 1:], off_km[:, :-1]).mean(axis=1)
+        apart = [*apart_km(off_km[:, ::2], np.zeros(2)).T, np.hypot(*off_km.mean(axis=1).T)]
+        hour = np.where(back, self.hour_back[pairs.one], self.hour[pairs.one])
+        return [
+            *(np.log(km + 0.1) for km in (*apart, shape_km)),
+            np.sqrt(np.abs(hour - others.hour[pairs.other])),
+            np.abs(self.log_length[pairs.one] - others.log_length[pairs.other]),
+        ]
+
+
+class Linker:
+    """The attack, fitted on what a mechanism sent for a crowd of history's vehicles.
+
+    Where drivers have habits it makes a second pass, in which each route is first averaged with
+    those that the first pass linked to it. That takes off much of the noise.
+    """
+
+    def __init__(self, training: LabelledReports, history: Trips, rng: np.random.Generator) -> None:
+        self.nets: list[Net] = []
+        if not (training.successors() >= 0).any():
+            return
+        self.continuity = Continuity(training, history, rng)
+        crowd, vehicle = _Crowd(training.reports, self.continuity), training.vehicle
+        pairs = crowd.pairs(list(N_FOUND))
+        is_hit = vehicle[pairs.one] == vehicle[pairs.other]
+        self.searches = [s for s in N_FOUND if is_hit[pairs.search == s].mean() > LEAST_HIT_RATE]
+        pairs = pairs.at(np.isin(pairs.search, [ONWARD, *self.searches]))
+        self.nets.append(crowd.fit(pairs, vehicle, rng))
+        if SAME_WAY in self.searches:
+            crowd.weigh(pairs, self.nets[0])
+            crowd.average_habits()
+            self.nets.append(crowd.fit(crowd.pairs(self.searches), vehicle, rng))
+
+    def link(self, reports: ReportIndex) -> Links:
+        """Link the pseudonyms of any reports, at a cost in proportion to their number."""
+        if not self.nets or len(reports.firsts) < 2:
+            return Links.none(len(reports.firsts))
+        crowd = _Crowd(reports, self.continuity)
+        for net in self.nets:
+            if net is not self.nets[0]:
+                crowd.average_habits()
+            crowd.weigh(crowd.pairs(self.searches), net)
+        cluster, chance = clusters_of(crowd.chance), crowd.chance
+        firm = chance.copy()
+        firm.data *= (cluster[owners(firm.indptr)] == cluster[firm.indices]) & (
+            firm.data > LEAST_CHANCE
+        )
+        firm.eliminate_zeros()
+        return Links(chance, firm, crowd.successor)
+
+
+def clusters_of(chance: csr_array) -> np.ndarray:
+    """Average linkage: clusters merge while the pairs between them are likely on average.
+
+    Only the pairs in the symmetric matrix count. So a chain holds by single links, and one false
+    link cannot join two drivers whose other trips were compared and found unlike.
+    """
+    cluster, total, count = np.arange(chance.shape[0]), chance, chance.sign()
+    while True:
+        mean = csr_array(total * count.power(-1))
+        mean = mean.maximum(mean.T)  # Against rounding.
+        mean.data *= (owners(mean.indptr) != mean.indices) & (mean.data > MERGING_CHANCE)
+        mean.eliminate_zeros()
+        if not mean.nnz:
+            return cluster
+        # Two clusters that are each other's best would merge first in any order.
+        own, row = np.arange(mean.shape[0]), owners(mean.indptr)
+        order = np.lexsort((row ^ mean.indices, mean.data))
+        best = own.copy()
+        best[row[order]] = mean.indices[order]
+        merged = np.unique(
+            np.where(best[best] == own, np.minimum(own, best), own), return_inverse=True
+        )[1]
+        into = csr_array((np.ones(len(own)), (own, merged)))
+        cluster, total, count = merged[cluster], into.T @ total @ into, into.T @ count @ into
+
+
+class _Crowd:
+    """Pseudonyms while they are being linked. `habits` and `chance` improve with each pass."""
+
+    def __init__(self, reports: ReportIndex, continuity: Continuity) -> None:
+        self.reports, self.n = reports, len(reports.firsts)
+        self.ends, self.starts = endpoints_of(reports, continuity.process_noise)
+        self.onward, self.successor = continuity.successors(self.ends, self.starts)
+        place = np.linspace(reports.firsts, reports.lasts, ROUTE_POINTS, axis=1)
+        route_km = [np.interp(place, np.arange(len(reports)), km) for km in reports.xy_km.T]
+        self.own = self.habits = Habits(
+            np.stack(route_km, axis=-1, dtype=np.float32),
+            np.exp(2j * np.pi * self.starts.time_s / DAY_S),
+            np.log(self.starts.lasted_s + 40),
+            np.zeros(self.n, complex),
+        )
+        self.chance = Links.none(self.n).chance
+        self._first_pass: list[csr_array] = []
+
+    def pairs(self, searches: list[int]) -> Pairs:
+        """Each pseudonym with those that may follow it, and with those that `searches` find."""
+        found = [(*self.onward.nonzero(), np.full(self.onward.nnz, ONWARD))]
+        for search in searches:
+            points, wanted = self._space(search)
+            # Among equal points, a tree would have to look at them all.
+            points += np.random.default_rng(0).normal(0, 1e-3, points.shape)
+            ranks = np.arange(1, min(N_FOUND[search], self.n) + 1)
+            other = KDTree(points).query(wanted, ranks, eps=1)[1].ravel()
+            found.append((np.arange(len(other)) // len(ranks), other, np.full(len(other), search)))
+        pairs = Pairs(*(np.concatenate(each, dtype=np.int32) for each in zip(*found, strict=True)))
+        return pairs.at(pairs.one != pairs.other)
+
+    def _space(self, search: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each pseudonym as a point, and the point near which to search for its partners."""
+        own, habits, starts = self.own, self.habits, self.starts
+        if search == SAME_CLOCK:
+            phases = _plane(starts.phases).reshape(self.n, -1) / (2 * np.pi * PHASE_TURNS)
+            points = np.c_[phases, starts.period_s, starts.time_s / CLOCK_DRIFT_S]
+            return points, points
+
+        def points_of(route_km: np.ndarray, hour: np.ndarray, unit_s: float) -> np.ndarray:
+            hour = _plane(hour) * DAY_S / (2 * np.pi * unit_s)
+            return np.c_[route_km[:, ::2].reshape(self.n, -1) / ROUTE_KM, hour]
+
+        wanted, unit_s = (habits.route_km, habits.hour), float(SAME_WAY_S)
+        if search == WAY_BACK:
+            wanted = habits.route_km[:, ::-1], habits.hour_back
+            unit_s = np.inf if habits is own else WAY_BACK_S
+        return points_of(own.route_km, own.hour, unit_s), points_of(*wanted, unit_s)
+
+    def fit(self, pairs: Pairs, vehicle: np.ndarray, rng: np.random.Generator) -> Net:
+        """Learn which pairs are of one `vehicle`."""
+        pairs = pairs.at(rng.permutation(len(pairs.one))[:TRAINING_PAIRS])
+        return fit_yes_or_no(self._features(pairs), vehicle[pairs.one] == vehicle[pairs.other], rng)
+
+    def weigh(self, pairs: Pairs, net: Net) -> None:
+        """Make one pass: give each pair its chance."""
+        chance = np.empty(len(pairs.one), np.float32)
+        for first in range(0, len(chance), PAIRS_AT_ONCE):
+            rows = slice(first, first + PAIRS_AT_ONCE)
+            chance[rows] = expit(net(self._features(pairs.at(rows))))
+        by_search = []
+        for search in SEARCHES:
+            kept = pairs.search == search
+            entries = chance[kept], (pairs.one[kept], pairs.other[kept])
+            by_search.append(csr_array(entries, shape=self.chance.shape))
+        self.chance = Links.none(self.n).chance
+        for each in by_search:
+            self.chance = self.chance.maximum(each).maximum(each.T)
+        self._by_search = by_search
+
+    def average_habits(self) -> None:
+        """Prepare the second pass."""
+        likely = self.chance * (self.chance > LIKELY_CHANCE)
+        self._first_pass = [self.chance, (likely @ likely).sorted_indices()]
+        own, back = self.own, self._by_search[WAY_BACK] / 2  # It may take other streets.
+        same = self._by_search[SAME_WAY] + diags_array(np.ones(self.n, np.float32))
+        n_same, n_back = same.sum(axis=1), back.sum(axis=1)
+        total_km = same @ own.route_km.reshape(self.n, -1)
+        total_km += back @ own.route_km[:, ::-1].reshape(self.n, -1)
+        self.n_alike = np.log([n_same, n_back + LEAST_CHANCE])
+        self.habits = Habits(
+            (total_km / (n_same + n_back)[:, None]).reshape(own.route_km.shape),
+            same @ own.hour / n_same,
+            same @ own.log_length / n_same,
+            np.exp(1j * np.angle(back @ own.hour)),
         )
 
+    @cached_property
+    def _cells(self) -> csr_array:
+        """The cells that each pseudonym reports from, by TF-IDF. Rows have a length of 1."""
+        cell = cells_of(self.reports.xy_km, CELL_KM)
+        counts = csr_array((np.ones(len(cell), np.float32), (self.reports.pseudonym, cell)))
+        rarity = np.log1p(self.n / np.bincount(counts.indices))
+        weights = counts.sqrt() @ diags_array(rarity)
+        return csr_array(diags_array(weights.power(2).sum(axis=1) ** -0.5) @ weights)
 
-def one_to_one(odds: np.ndarray, options: np.ndarray) -> np.ndarray:
-    """Each row's chances for its options, if no two rows may take the same one.
+    def _features(self, pairs: Pairs) -> np.ndarray:
+        one, other, search = pairs
+        own, habits, time_s = self.own, self.habits, self.starts.time_s
+        earlier, later = np.where(time_s[one] <= time_s[other], [one, other], [other, one])
+        end, start = self.ends.at(earlier), self.starts.at(later)
+        follows = _entries(self.onward, one, other) + _entries(self.onward, other, one)
+        is_weekend = (time_s // DAY_S + 3) % 7 >= 5  # 1970 began on a Thursday.
+        columns = [
+            *(search == each for each in SEARCHES),
+            *own.differences(own, pairs),
+            follows,
+            np.log(follows + LEAST_CHANCE),
+            np.arcsinh((start.time_s - end.time_s) / 60),
+            np.sqrt(np.abs(np.angle(own.hour[one] / own.hour[other])) * DAY_S / HOUR_S),
+            log_km(apart_km(end.path_km, start.path_km)),
+            *clock_features(end, start),
+            self._cells[one].multiply(self._cells[other]).sum(axis=1),
+            is_weekend[one].astype(int) + is_weekend[other],
+        ]
+        for each in one, other:
+            columns += [own.log_length[each], *_plane(own.hour[each]).T]
+        if self._first_pass:
+            columns += habits.differences(habits, pairs) + habits.differences(own, pairs)
+            columns += habits.differences(own, Pairs(other, one, search))
+            columns += [*self.n_alike[:, one], *self.n_alike[:, other]]
+            columns += [np.log(_entries(m, one, other) + 0.01) for m in self._first_pass]
+        return stacked(*columns)
 
-    `odds` are against taking none. This is loopy belief propagation for matchings (Williams and
-    Lau 2014), which is exact where rows and options form no cycle.
-    """
-    free = np.ones(odds.shape)  # How likely the other rows are to leave each option.
-    for _ in range(PROPAGATION_ROUNDS):
-        bids = odds * free
-        claims = odds / (1 + bids.sum(axis=1, keepdims=True) - bids)
-        others_claims = np.bincount(options.ravel(), claims.ravel())[options] - claims
-        free = 1 / (1 + others_claims)
-    bids = odds * free
-    return bids / (1 + bids.sum(axis=1, keepdims=True))
+
+def _plane(numbers: np.ndarray) -> np.ndarray:
+    """Complex numbers as points."""
+    return np.stack([numbers.real, numbers.imag], axis=-1)
+
+
+def _entries(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return matrix[rows, columns] if len(rows) else np.empty(0)
+
+
+@kernel()
+def _within_cost(
+    indptr: np.ndarray,
+    head: np.ndarray,
+    cost: np.ndarray,
+    sources: np.ndarray,
+    limit: float,
+    work: Workspace,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each source, the nodes within the limit and exp(-cost) of each, as a CSR matrix."""
+    value, node = np.empty(0), np.empty(0, np.int64)
+    offsets = np.zeros(len(sources) + 1, np.int64)
+    for row in range(len(sources)):
+        reached = dijkstra(indptr, head, cost, sources[row : row + 1], limit, NO_GOAL, work)
+        first = offsets[row]
+        offsets[row + 1] = end = first + len(reached)
+        value, node = grown(value, end), grown(node, end)
+        for i in range(len(reached)):
+            value[first + i], node[first + i] = np.exp(-work.cost[reached[i]]), reached[i]
+    return value[: offsets[-1]], node[: offsets[-1]], offsets

@@ -1,4 +1,4 @@
-"""What each mechanism leaves of six risks: places found, vehicles singled out, trips rejoined."""
+"""What each mechanism leaves of each risk: places found, and vehicles picked out and followed."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import one_of, positive, whole
 from vtlib.fleet.as_sent import as_sent
-from vtlib.fleet.risks.cases import MOST_SIGHTINGS, Cases
+from vtlib.fleet.risks.cases import FOLLOWED_KM, MOST_SIGHTINGS, Cases
 from vtlib.fleet.risks.trial import RiskTrial
 from vtlib.tracker.smoother import Smoother
 
@@ -33,14 +33,16 @@ MEANINGS = {  # Each completes "the share of".
     "home": "vehicles whose home is found",
     "singled_out": "vehicles that are picked from the crowd",
     "rejoined": "changes of pseudonym that are undone",
+    "followed": f"tries in which sightings unlock over {FOLLOWED_KM:g} km of a vehicle's driving",
 }
 RISKS = tuple(MEANINGS)
+PLACES = RISKS[:4]
+STEPS = "singled_out", "rejoined"  # They do no harm themselves, and lead to `followed`.
 FAMILIES = {"places": RISKS[:4], "identity": RISKS[4:]}  # Each shares one attack's work.
-SIGHTINGS = 3  # The number that limits and verdicts go by.
 SETTING = ["mechanism", "eps_per_km", "k", "alpha", "setting"]
 FIGURES = [
     *("share", "share_low", "share_high", "control", "control_low", "control_high"),
-    *("worst_tenth", "error_km", "median_km"),
+    *("worst_tenth", "error_km", "median_km", "unlocked_km"),
 ]
 
 
@@ -73,8 +75,8 @@ def risks(
     history, targets, mechanisms, seed, jobs, scheduler, service
         As for `evaluate`.
     names
-        The risks to measure: any of `trip_start`, `trip_end`, `stop`, `home`, `singled_out` and
-        `rejoined`.
+        The risks to measure: any of `trip_start`, `trip_end`, `stop`, `home`, `singled_out`,
+        `rejoined` and `followed`.
     radius_km
         A place counts as found if it is guessed within this distance.
     send_parked
@@ -190,4 +192,5 @@ def _figures(cases: np.ndarray) -> list[float]:
         float(worst_tenth.mean()),
         float(cases["error_km"].mean()),
         float(np.median(cases["error_km"])),
+        float(cases["unlocked_km"].mean()),
     ]

@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from vtlib.algorithms.ragged import offsets_of, owners
-from vtlib.compiled import kernel
+from vtlib.algorithms.ragged import offsets_of, owners, take_rows
+from vtlib.core.attacks.kalman import kalman_smooth
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.traces.tracks import TRACK, Tracks
 
+HOUR_S, DAY_S = 3600.0, 86_400.0
 APART_S = 1e5  # Stands for the gap after a pseudonym's last report.
-FIRST_SPEED_S = 300  # A path's first velocity is as unsure as after this long unobserved.
+TIME_UNIT_S = 30.0  # The Kalman smoother's, which suits its prior on a first velocity.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,11 @@ class ReportIndex:
         """These pseudonyms' reports, each named by its number."""
         return {str(p): self.rows[self.offsets[p] : self.offsets[p + 1]] for p in pseudonyms}
 
+    def only(self, pseudonyms: np.ndarray) -> "ReportIndex":
+        """The reports of these pseudonyms, which are numbered anew in this order."""
+        offsets, rows = take_rows(self.offsets, pseudonyms)
+        return ReportIndex(offsets, self.rows[rows], self.xy_km[rows])
+
     def step(self, at: np.ndarray, by: int) -> np.ndarray:
         """The report `by` places on from each of `at`, or the nearest that its pseudonym has."""
         return self._same_pseudonym(at, at + by)
@@ -111,8 +117,11 @@ class ReportIndex:
 
         `process_noise` is the acceleration's variance a second, over that of a report's noise.
         """
-        state = _smoothed(self.gap_s, self.xy_km, process_noise)
-        return state[:, 0], state[:, 1]
+        time, agility = self.time_s / TIME_UNIT_S, process_noise * TIME_UNIT_S**3
+        path_km = kalman_smooth(self.offsets, time, self.xy_km, np.ones(len(self)), agility, 0.0)
+        earlier, later = (self.step(np.arange(len(self)), by) for by in (-1, 1))
+        between_s = np.maximum(self.time_s[later] - self.time_s[earlier], 1)
+        return path_km, (path_km[later] - path_km[earlier]) / between_s[:, None]
 
 
 def apart_km(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -125,47 +134,3 @@ def covered(first: np.ndarray, last: np.ndarray, n: int) -> np.ndarray:
     opened = np.bincount(first, minlength=n)[:n]
     closed = np.bincount(last + 1, minlength=n)[:n]
     return np.cumsum(opened - closed) > 0
-
-
-@kernel(error_model="numpy")
-def _smoothed(gap_s: np.ndarray, xy_km: np.ndarray, q: float) -> np.ndarray:
-    """Rauch, Tung and Striebel's smoother at constant velocity, for reports of variance 1.
-
-    The state is (report, position or velocity, axis). Both axes share one covariance, which is
-    kept as in `_predicted`.
-    """
-    n = len(gap_s)
-    state, cov = np.zeros((n, 2, 2)), np.empty((n, 3))
-    for i in range(n):  # The Kalman filter.
-        if i == 0 or gap_s[i - 1] >= APART_S:
-            state[i, 0, 0], state[i, 0, 1] = xy_km[i, 0], xy_km[i, 1]
-            cov[i, 0], cov[i, 1], cov[i, 2] = 1.0, 0.0, FIRST_SPEED_S * q
-            continue
-        dt = gap_s[i - 1]
-        a, b, c = _predicted(cov[i - 1, 0], cov[i - 1, 1], cov[i - 1, 2], dt, q)
-        for axis in range(2):
-            ahead = state[i - 1, 0, axis] + dt * state[i - 1, 1, axis]
-            innovation = (xy_km[i, axis] - ahead) / (a + 1)
-            state[i, 0, axis] = ahead + a * innovation
-            state[i, 1, axis] = state[i - 1, 1, axis] + b * innovation
-        cov[i, 0], cov[i, 1], cov[i, 2] = a / (a + 1), b / (a + 1), c - b * b / (a + 1)
-    for i in range(n - 2, -1, -1):  # Backwards, each state learns from the next.
-        dt = gap_s[i]
-        if dt >= APART_S:
-            continue
-        a, b, c = _predicted(cov[i, 0], cov[i, 1], cov[i, 2], dt, q)
-        determinant = a * c - b * b
-        for axis in range(2):
-            further = state[i + 1, 0, axis] - state[i, 0, axis] - dt * state[i, 1, axis]
-            faster = state[i + 1, 1, axis] - state[i, 1, axis]
-            u = (c * further - b * faster) / determinant
-            v = (a * faster - b * further) / determinant + dt * u
-            state[i, 0, axis] += cov[i, 0] * u + cov[i, 1] * v
-            state[i, 1, axis] += cov[i, 1] * u + cov[i, 2] * v
-    return state
-
-
-@kernel()
-def _predicted(a: float, b: float, c: float, dt: float, q: float) -> tuple[float, float, float]:
-    """The variance of position, its covariance with velocity, and velocity's, after `dt`."""
-    return a + 2 * dt * b + dt * dt * c + q * dt**3 / 3, b + dt * c + q * dt**2 / 2, c + q * dt

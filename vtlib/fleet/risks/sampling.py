@@ -8,11 +8,14 @@ import pandas as pd
 from vtlib.core.traces.tracks import PARKED, Tracks
 from vtlib.fleet.risks.events import STOP
 from vtlib.fleet.risks.labelled import LabelledReports
+from vtlib.fleet.risks.reports import DAY_S, HOUR_S
 
-HOUR_S, DAY_S = 3600.0, 86_400.0
 BLOCK_S = 1800.0  # Starts and ends are sampled by the half hour, so that they share their tracking.
 MARGIN_S = 100.0  # The reports this far around a sampled event are tracked too.
 MOST_PERIODS = 2000  # That are compared for the busiest.
+# A crowd is watched until each vehicle has reported from so many slots of driving, or all of them
+# together have so many fixes.
+CROWD_SLOTS, SLOT_S, CROWD_FIXES = 1300, 20.0, 4_000_000
 Period = tuple[float, float]  # From and to, in seconds.
 
 
@@ -96,14 +99,17 @@ def latest(track: np.ndarray, days: float, least: float, most: float) -> np.ndar
     return track if broken_trip == PARKED else track[np.argmax(track["trip"] != broken_trip) :]
 
 
-def busiest(tracks: Tracks, n_fixes: float) -> Period:
-    """The period in which most of these vehicles report, as long as holds `n_fixes` of each.
+def busiest(tracks: Tracks, n_vehicles: int, share: float = 1) -> Period:
+    """The period in which most of these vehicles report, long enough to watch a crowd in.
 
-    It is a day or more where that allows.
+    It is for a crowd of `n_vehicles` like them, at a `share` of the usual cost.
     """
     times_s = [track["time_s"] for track in tracks.values()]
-    daily = np.concatenate([np.unique(own // DAY_S, return_counts=True)[1] for own in times_s])
-    days = n_fixes / daily.mean()
+    n_days = sum(len(np.unique(own // DAY_S)) for own in times_s)
+    driving_s = (track["time_s"][track["trip"] != PARKED] for track in tracks.values())
+    n_slots = sum(len(np.unique(own // SLOT_S)) for own in driving_s)
+    n_fixes = sum(map(len, times_s)) * n_vehicles
+    days = share * n_days * min(CROWD_SLOTS / max(n_slots, 1), CROWD_FIXES / n_fixes)
     if days >= 1:
         days = days // 1 + 0.25  # Whole days and a little more, so that a night lies inside.
     hours = np.unique(np.concatenate(times_s) // HOUR_S)

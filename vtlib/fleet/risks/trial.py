@@ -1,36 +1,30 @@
 """One mechanism's trial: run it on history and on the targets, attack its reports, and mark."""
 
+from functools import cached_property
+
 import numpy as np
 
 from vtlib.core.cache import stream
 from vtlib.core.evaluation.cell import Setup
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.traces.tracks import Tracks
-from vtlib.fleet.risks.cases import (
-    Cases,
-    mark_events,
-    mark_homes,
-    mark_links,
-    mark_sightings,
-    no_cases,
-)
+from vtlib.fleet.risks.cases import Cases, mark_events, mark_homes, mark_identity, no_cases
 from vtlib.fleet.risks.events import END, NO_CROWD, START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.linking import LinkingAttack
+from vtlib.fleet.risks.linking import Linker
 from vtlib.fleet.risks.places import PlaceAttack
 from vtlib.fleet.risks.sampling import Budget, Period, busiest, cut, latest, sample_events
 from vtlib.fleet.risks.singling_out import SinglingOutAttack
 from vtlib.fleet.risks.sites import Sites, training_vehicles
 
 EVENT_RISKS = {"trip_start": START, "trip_end": END, "stop": STOP}
+IDENTITY = "singled_out", "rejoined", "followed"
 BUDGET = Budget(driving_s=140_000, stops=150)
 # The days of each vehicle that are used, and the fewest and most fixes that this may come to.
 TARGET_SPAN, TRAINING_SPAN = (14, 10_000, 60_000), (5, 6_000, 20_000)
-CROWD_FIXES = 1300  # Of each vehicle in the crowd.
-MOST_PSEUDONYMS = 60_000  # Half as many again, and the same crowd is linked over a shorter time.
+MOST_PSEUDONYMS = 60_000  # Of a crowd.
 
 NO_TRAINING = "History's vehicles send nothing, so no attack could be fitted."
-NO_CHANGE = "No scored vehicle changes pseudonym, so all its reports are linked already."
 
 
 class RiskTrial:
@@ -79,33 +73,41 @@ class RiskTrial:
         blind_km = sites.blind_guess_km(START, radius_km)
         return found | {"home": mark_homes(truth, guesses, blind_km, radius_km)}
 
-    def _crowd(self, n_fixes: float) -> tuple[Period, LabelledReports, int]:
-        """The targets' busiest period, everyone's reports in it, and how many are targets."""
-        period = busiest(self.targets.tracks, n_fixes)
-        targets, others = cut(self.targets.tracks, period), cut(self.history.tracks, period)
-        return period, self._sent(self.mechanism, targets | others, "crowd"), len(targets)
+    @cached_property
+    def _period(self) -> Period:
+        """When the crowd is watched. A flood of pseudonyms is linked over a shorter time."""
+        n_vehicles = len(self.targets.tracks) + len(self.history.tracks)
+        period = busiest(self.targets.tracks, n_vehicles, self.scale)
+        tracks = cut(self.targets.tracks | self.history.tracks, period)
+        excess = sum(map(len, tracks.values())) * self._pseudonyms_a_fix / MOST_PSEUDONYMS
+        return period if excess <= 1 else (period[0], period[0] + np.ptp(period) / excess)
+
+    @cached_property
+    def _pseudonyms_a_fix(self) -> float:
+        """How many more pseudonyms each further fix brings."""
+        n_changes = np.count_nonzero(self.training.successors() >= 0)
+        return n_changes / sum(map(len, self.training.tracks))
+
+    @cached_property
+    def _linker(self) -> Linker:
+        """History of the same days teaches best: a weekend says little of a weekday's waits."""
+        training = self.training
+        if self._pseudonyms_a_fix:
+            tracks = cut(self.history.tracks, self._period)
+            if 2 * len(tracks) < len(self.history.tracks):
+                from_s, _ = busiest(self.history.tracks, len(self.history.tracks), self.scale)
+                tracks = cut(self.history.tracks, (from_s, from_s + np.ptp(self._period)))
+            training = self._sent(self.public, tracks, "links")
+        return Linker(training, self.public.history, self._rng("linking"))
 
     def identity(self) -> dict[str, Cases]:
-        """The cases of `singled_out` and `rejoined`."""
-        n_fixes = CROWD_FIXES * self.scale
-        period, crowd, n_targets = self._crowd(n_fixes)
-        if len(crowd.tracks) < 2:
-            return dict.fromkeys(("singled_out", "rejoined"), no_cases(NO_CROWD))
+        """The cases of `singled_out`, `rejoined` and `followed`."""
+        targets, others = (cut(each.tracks, self._period) for each in (self.targets, self.history))
+        if not targets or len(targets | others) < 2:
+            return dict.fromkeys(IDENTITY, no_cases(NO_CROWD))
+        crowd = self._sent(self.mechanism, targets | others, "crowd")
         if len(crowd.reports) and not len(self.training.reports):
-            return dict.fromkeys(("singled_out", "rejoined"), no_cases(NO_TRAINING))
-        history = self.public.history
-        attack = SinglingOutAttack(self.training, Sites.of(history), self._rng("singling out"))
-        found = {"singled_out": mark_sightings(crowd, n_targets, attack, self._rng("sightings"))}
-
-        if (excess := len(crowd.vehicle) / MOST_PSEUDONYMS) > 1.5:
-            n_fixes /= excess
-            period, crowd, n_targets = self._crowd(n_fixes)
-        if not ((crowd.successors() >= 0) & (crowd.vehicle < n_targets)).any():
-            return found | {"rejoined": no_cases(NO_CHANGE)}
-        # History of the same days teaches best: a weekend says little of a weekday's waits.
-        tracks = cut(self.history.tracks, period)
-        if 2 * len(tracks) < len(self.history.tracks):
-            tracks = cut(self.history.tracks, busiest(self.history.tracks, n_fixes))
-        training, rng = self._sent(self.public, tracks, "links"), self._rng("linking")
-        linking = LinkingAttack(training, history, self.training.process_noise, rng)
-        return found | {"rejoined": mark_links(crowd, n_targets, linking, rng)}
+            return dict.fromkeys(IDENTITY, no_cases(NO_TRAINING))
+        sites = Sites.of(self.public.history)
+        attack = SinglingOutAttack(self.training, sites, self._rng("singling out"))
+        return mark_identity(crowd, len(targets), attack, self._linker, self._rng("sightings"))

@@ -10,8 +10,7 @@ from scipy.special import softmax
 from vtlib.algorithms.ragged import groups
 from vtlib.compiled import kernel
 from vtlib.fleet.risks.candidates import OWN_POINTS, Candidates, Search, both_sides_km
-from vtlib.fleet.risks.reports import ReportIndex, apart_km
-from vtlib.fleet.risks.sampling import HOUR_S
+from vtlib.fleet.risks.reports import HOUR_S, ReportIndex, apart_km
 from vtlib.fleet.risks.segments import FORMS, OPENING, Segmentation
 
 MOST_VISITS = 50  # Of one pseudonym: the longest.

@@ -11,7 +11,7 @@ from vtlib.core.names import MECHANISMS
 from vtlib.fleet.audit import wording
 from vtlib.fleet.audit.report import sentences
 from vtlib.fleet.audit.report.mechanisms import DOES, describe
-from vtlib.fleet.risks.trial import NO_CHANGE
+from vtlib.fleet.risks.cases import NO_CHANGE
 from vtlib.plot.names import percent
 
 
