@@ -14,6 +14,8 @@ def risk_row(mechanism, eps, risk, share, *, control=0.02, margin=0.05, **column
     error_km = 0.25 if risk in PLACES else np.nan
     found |= {"worst_tenth": min(1.5 * share, 1), "error_km": error_km, "median_km": error_km}
     found |= {"unlocked_km": 20 * share if risk == "followed" else np.nan}
+    if risk == "home":
+        found |= {"days": 16, "share_half": share / 2, "share_quarter": share / 4}
     found |= {"n": 200, "n_vehicles": 40, "crowd": 300, "radius_km": 0.2, "reason": ""}
     if np.isnan(share):
         found |= dict.fromkeys(["control", "worst_tenth", "error_km", "median_km"], np.nan)
@@ -23,8 +25,5 @@ def risk_row(mechanism, eps, risk, share, *, control=0.02, margin=0.05, **column
 
 def risk_rows(mechanism, eps, share, **columns):
     """Every risk at one share, but for `rejoined`, which is not tested."""
-    shares = dict.fromkeys([*PLACES, "singled_out"], share) | {
-        "rejoined": np.nan,
-        "followed": share,
-    }
+    shares = dict.fromkeys([*PLACES, "singled_out", "followed"], share) | {"rejoined": np.nan}
     return [risk_row(mechanism, eps, risk, value, **columns) for risk, value in shares.items()]

@@ -10,7 +10,7 @@ from vtlib.plot.diagrams import diagram
 from vtlib.plot.explorer import explore
 from vtlib.plot.frontiers import frontier
 from vtlib.plot.maps import belief, roads, streets, trip
-from vtlib.plot.shares import risks
+from vtlib.plot.shares import homes, risks
 from vtlib.plot.style import STYLE, palette
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "errors",
     "explore",
     "frontier",
+    "homes",
     "loss_curve",
     "palette",
     "risks",

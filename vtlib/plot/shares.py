@@ -1,6 +1,7 @@
 """How often each risk comes true under each setting."""
 
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from vtlib.core.checks import check_type
 from vtlib.core.evaluation.frontier import OVERCONFIDENT
 from vtlib.errors import InputError, whole
 from vtlib.plot.names import setting_names
-from vtlib.plot.style import BLUE, INK, RED, drawing, plain
+from vtlib.plot.style import BLUE, INK, RED, drawing, legend, plain
 
 _NEEDED = ("mechanism", "eps_per_km", "risk", "sightings", "share", "share_low", "share_high")
+# The columns that hold the homes found on the first part of the record, and how long each part is.
+PARTS_OF_RECORD = {"share_eighth": 1 / 8, "share_quarter": 1 / 4, "share_half": 1 / 2}
 _PANEL = 1.3  # From one panel's 0% to the next one's.
 _MARKS: dict[str, dict[str, Any]] = {
     "control": {"label": "control: guessing", "marker": "|", "ms": 11, "mew": 2, "c": "#777777"},
@@ -70,6 +73,37 @@ def risks(risks: pd.DataFrame, *, sightings: int = 3, ax: Axes | None = None) ->
             bbox_transform=below,
         )
     return ax
+
+
+def homes(risks: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The share of homes that are found against the days of data, with a line for each setting.
+
+    Parameters
+    ----------
+    risks : DataFrame
+        What `vt.risks` returned, or some of its rows.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+    """
+    check_type("risks", risks, pd.DataFrame, "Give the table that vt.risks returned.")
+    asked = risks.reindex(columns=["risk", "days"])
+    rows = risks[(asked["risk"] == "home") & asked["days"].notna()]
+    if rows.empty:
+        raise InputError("No row of the risks has homes and their days. Measure the risk home.")
+    with drawing(ax, size=(7.5, 4)) as ax:
+        keys = []
+        for name, row in zip(setting_names(rows), rows.to_dict("records"), strict=True):
+            days, share = np.transpose(by_days(row))
+            keys += ax.plot(days, 100 * share, "o-", label=name, clip_on=False)
+        ax.set(xlim=0, ylim=(0, 100), xlabel="Days of data", ylabel="Homes found (%)")
+        legend(ax, keys)
+    return ax
+
+
+def by_days(row: Mapping[Any, Any]) -> list[tuple[float, float]]:
+    """From a row of `home`: each length of record in days, with the share of homes found on it."""
+    parts = (PARTS_OF_RECORD | {"share": 1}).items()
+    return [(part * row["days"], row[name]) for name, part in parts if pd.notna(row.get(name))]
 
 
 def _rows_to_draw(risks: pd.DataFrame, sightings: int) -> pd.DataFrame:

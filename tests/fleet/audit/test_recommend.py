@@ -243,3 +243,21 @@ def test_the_search_brackets_an_edge_closely_or_stops_at_the_end_of_its_range(ed
     else:
         assert below == MOST_EPS or edge / below < 1.1
     assert len(asked) <= 9
+
+
+@pytest.mark.parametrize(
+    ("followed", "max_share", "met"),
+    [
+        (0.05, None, True),
+        (0.05, {"home": 0.1}, True),
+        (0.05, 0.2, False),
+        (0.05, {"singled_out": 0.5}, False),
+        (0.3, None, False),
+        (0.9, {"followed": 1}, True),
+        (None, None, False),
+    ],
+)
+def test_followed_takes_the_default_limit_from_its_steps_if_it_is_tested(followed, max_share, met):
+    shares = {"home": 0.02, "singled_out": 0.9, "rejoined": 0.9, "followed": followed}
+    rows = [risk("decoy", 20, name, share) for name, share in shares.items() if share]
+    assert recommend(RESULTS[-1:], pd.DataFrame(rows), max_share=max_share).met == met

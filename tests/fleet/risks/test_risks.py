@@ -188,7 +188,7 @@ def test_no_attack_is_given_a_targets_truth(commuters, monkeypatch):
     for track in moved.values():
         track["lat"] += 0.02
     tracks = history.tracks | targets.tracks
-    sent = {track["time_s"][-1] // 20: track_frame(track) for track in tracks.values()}
+    sent = {tuple(track["lon"][:3]): track_frame(track) for track in tracks.values()}
     assert len(sent) == len(tracks)
     guesses, best_point_km = [], places.best_point_km
 
@@ -197,7 +197,7 @@ def test_no_attack_is_given_a_targets_truth(commuters, monkeypatch):
         return guesses[-1][-1]
 
     def replay(fixes):
-        return sent[fixes["time"].iloc[-1].timestamp() // 20]
+        return next(rows for rows in sent.values() if fixes["lon"].iloc[:3].isin(rows["lon"]).all())
 
     monkeypatch.setattr(places, "best_point_km", spy)
     shares = []

@@ -297,11 +297,6 @@ def untested(setting: SettingVerdict) -> list[str]:
 def untested_attacks(setting: SettingVerdict) -> list[str]:
     """The attacks that were not tried on one setting, or not checked."""
     said = []
-    if any(verdict.risk == "rejoined" and verdict.is_measured for verdict in setting.risks):
-        said.append(
-            "No attacker rejoins the pseudonyms first, or links them by a driver's usual routes. "
-            "One who did may find more starts, ends, stops and homes."
-        )
     if not any(attack["attack"] == "smoother" for attack in setting.attacks):
         said.append("The attack smoother, which is usually the strongest tracker, was not run.")
     if not setting.row["attack_fit"]:

@@ -34,9 +34,11 @@ def test_it_opens_with_the_verdicts_on_the_recommended_setting(folder):
     assert "Result: a setting meets the limits, though it still leaks" in opening
     assert "Verdict on laplace at ε = 3 per km" in opening and "667 m on average" in opening
     card = "With this setting 30% (25% to 35%) Its worst-off tenth 45% With no protection 100%"
-    assert opening.count("Partly exposed The") == opening.count(card) == 5
-    assert opening.count("(control) 2%") == 5
+    assert opening.count("Partly exposed The") == opening.count(card) == 6
+    assert opening.count("(control) 2%") == 6
     assert "It still leaks: trip starts (30%)," in rest and "not tested: rejoining." in rest
+    assert "The record is 16 days long" in rest
+    assert "After 4 days 8% After 8 days 15% After 16 days 30%" in rest
     assert f"vtlib {metadata.version('vtlib')}" in opening
     assert not re.search(r"[a-z]\.[A-Z]", said)  # A template's tag can swallow a space.
     assert "proved" not in said.partition("A proof is not an approval")[0]

@@ -72,12 +72,6 @@ def test_what_leaks_is_named_apart_from_what_is_not_known():
     assert "better ones may" in wording.leaks(setting([risk_row("mine", 5, "home", 0.02)]))[0]
 
 
-def test_it_says_that_places_were_attacked_without_rejoining_first():
-    for risk in "rejoined", "home":
-        said = " ".join(wording.untested(setting([risk_row("mine", 5, risk, 0.1)])))
-        assert ("rejoins the pseudonyms first" in said) == (risk == "rejoined")
-
-
 @pytest.mark.parametrize(
     ("error_km", "fit", "level"),
     [

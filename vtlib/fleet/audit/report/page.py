@@ -16,6 +16,7 @@ from vtlib.fleet.audit.report import sentences, tables
 from vtlib.plot import names
 from vtlib.plot.audit import page_frontier
 from vtlib.plot.explorer.page import image_address, templates
+from vtlib.plot.shares import by_days
 
 _CSS_CLASSES = {Level.EXPOSED: "exposed", Level.CLOSER: "exposed", Level.PARTLY_EXPOSED: "partly"}
 
@@ -50,6 +51,7 @@ def _context(conclusions: Conclusions) -> dict[str, Any]:
 def _template(name: str) -> jinja2.Template:
     environment = templates(Path(__file__).parent)
     environment.globals |= {
+        "by_days": by_days,
         "judge": judge,
         "looks": _CSS_CLASSES,
         "say": sentences,
@@ -60,11 +62,17 @@ def _template(name: str) -> jinja2.Template:
         "attack": names.attack_name,
         "count": "{:,}".format,
         "dagger": names.dagger,
+        "days": _days,
         "distance": names.distance,
         "percent": names.percent,
     }
     environment.tests["known"] = pd.notna
     return environment.get_template(name)
+
+
+def _days(days: float) -> str:
+    text = f"{days:,.0f}" if days >= 10 else f"{days:.2g}"
+    return "1 day" if text == "1" else f"{text} days"
 
 
 def _svg(figure: Figure) -> bytes:
