@@ -62,6 +62,7 @@ ATTACKS = _Classes(
         "vehitrack": "core.attacks.vehitrack.phase2:VehiTrack",
         "smoother": "tracker.smoother:Smoother",
         "smoother-live": "tracker.smoother:Smoother",
+        "similar-trips": "tracker.similar_trips:SimilarTrips",
         "given-candidates": "core.attacks.candidates:GivenCandidates",
     }
 )

@@ -7,7 +7,7 @@ import numpy as np
 from vtlib.compiled import kernel
 from vtlib.core.roads.points import apart_km
 from vtlib.core.traces.batch import Batch, Memory
-from vtlib.core.traces.stops import CRAWL_KM_S, STOP_S
+from vtlib.core.traces.stops import CRAWL_KM_S, STOP_S, stops_of
 from vtlib.defences.pseudonyms import DAY_S
 from vtlib.defences.public_cells import PublicCells, cells_of
 from vtlib.defences.stays import Standing, standing
@@ -78,6 +78,13 @@ class Departures(Noiseless):
         stamp_s = self.slot_s * np.array(slots)
         sent = left.at(*middles.T).at_times(stamp_s)
         return sent.renamed(stamp_s // (DAY_S * self.pseudonym_days))
+
+    def _at_true_times(self, rows: Batch, track: np.ndarray) -> Batch:
+        """Each report tells where a stay was, so where one trip ended and the next began."""
+        left_s, stops = track["time_s"][rows.source], stops_of(track)
+        stays_s = np.r_[[track["time_s"][[0, 0]]], np.c_[stops["start_s"], stops["end_s"]]]
+        latest = np.maximum(stays_s[:, 0].searchsorted(left_s) - 1, 0)
+        return replace(rows[np.repeat(np.arange(len(rows)), 2)], time_s=stays_s[latest].ravel())
 
 
 def _remembered(lat: float, lon: float, memory: Memory) -> np.ndarray:

@@ -36,6 +36,7 @@ _LOOKS = {  # Each name's colour and marker.
     "vehitrack": (RED, "D"),
     "smoother": (PURPLE, "v"),
     "smoother-live": (PINK, "<"),
+    "similar-trips": (SKY, ">"),
     "given-candidates": (INK, "*"),
     "laplace": (BLUE, "o"),
     "laplace+transprotect": (RED, "D"),

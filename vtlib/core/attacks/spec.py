@@ -13,8 +13,9 @@ from vtlib.core.names import ATTACKS
 from vtlib.core.spec_text import Link, Locate, parse
 from vtlib.errors import InputError
 
-# Those that an audit runs by default. The other two use less than the reports, or more.
-DEFAULT_ATTACKS = tuple(n for n in ATTACKS if n not in ("smoother-live", "given-candidates"))
+# Those that an audit runs by default. The others use less than all the reports, or more.
+_NOT_DEFAULT = ("smoother-live", "similar-trips", "given-candidates")
+DEFAULT_ATTACKS = tuple(name for name in ATTACKS if name not in _NOT_DEFAULT)
 
 
 def attacks_of(given: Any, *, steps: int | None = None, locate: Locate = Path) -> list[Attack]:

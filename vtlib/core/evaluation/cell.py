@@ -80,6 +80,8 @@ def make_reports(mechanism: Mechanism, targets: Trips, rng: np.random.Generator)
     reports, true, served, sent_share = mechanism._observe(targets, rng)
     columns = {"sent_share": sent_share} | mechanism.diagnostics_of(targets, reports)
     columns |= mechanism.trip_guarantee()._asdict()
+    if mechanism._held_s:
+        columns["held_s"] = mechanism._held_s
     return (
         {f"reports.{name}": array for name, array in reports.to_arrays().items()}
         | {"true": _places(true), "served": _places(served)}

@@ -256,7 +256,7 @@ class Mechanism(Configured):
         generator = np.random.default_rng(rng)
         if self._traits.on_fixes:
             trips = trips.with_tracks()
-            return self._release(trips, generator).at_slots(trips, self._lag_s)
+            return self._tracked(self._send_tracks(trips, generator), trips, generator)
         sender = Sender(self._stages(passed=["obfuscate"]), generator)
         return sender(Batch.of_slots(trips)).to_slots()
 
@@ -296,11 +296,36 @@ class Mechanism(Configured):
             return Observed(under_pseudonyms(reports, rng), trips, served, served.sent.mean())
         trips = trips.with_tracks()
         sent = attacked._send_tracks(trips, rng)
-        seen = final = Release.of(sent, rng)
+        reports = attacked._tracked(sent, trips, rng)
         if later:
-            final = Release.of({name: Sender(later, rng)(sent[name]) for name in sent}, rng)
+            sent = {name: Sender(later, rng)(rows) for name, rows in sent.items()}
+        final = Release.of(sent, rng)
         share = len(final.reports) / sum(map(len, trips.tracks.values()))
-        return Observed(seen.at_slots(trips, self._lag_s), *final.as_served(trips), min(share, 1))
+        return Observed(reports, *final.as_served(trips), min(share, 1))
+
+    def _tracked(self, sent: dict[str, Batch], trips: Trips, rng: np.random.Generator) -> Trips:
+        """What the tracking attacks are given of the rows that these trips' vehicles sent.
+
+        A mechanism that holds rows back can change their times and order. A tracker would then err
+        by kilometres on true positions, which would pass for privacy. So it is told which rows are
+        one vehicle's, and when each was made. How hard that is to work out is the risk `followed`.
+        """
+        if not self._held_s:
+            return Release.of(sent, rng).at_slots(trips, self._lag_s)
+        told, holder = {}, max(self._stages(), key=lambda stage: stage.traits.holds_s).mechanism
+        for name, rows in sent.items():
+            rows = holder._at_true_times(rows, trips.tracks[name])
+            told[name] = replace(rows[np.argsort(rows.time_s, kind="stable")], piece=None)
+        return Release.of(told, rng).at_slots(trips)
+
+    def _at_true_times(self, rows: Batch, track: np.ndarray) -> Batch:
+        """Its rows for a true track, at the times at which they tell where the vehicle was."""
+        return replace(rows, time_s=track["time_s"][rows.source])
+
+    @property
+    def _held_s(self) -> float:
+        """The longest that it holds a row back."""
+        return sum(stage.traits.holds_s for stage in self._stages())
 
     def _training_trips(self) -> Trips:
         """The trips of history that an attacker can have reports of."""

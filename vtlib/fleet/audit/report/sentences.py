@@ -19,6 +19,7 @@ _ATTACKS = {
     "vehitrack": "rules out unreachable places, then asks a neural network",
     "smoother": "weighs every route",
     "smoother-live": "weighs every route, using no later report",
+    "similar-trips": "follows other vehicles' trips that began and ended alike",
     "given-candidates": "also sees the defence's candidates, so it is not counted as the best",
 }
 _APART_KM = 0.1  # The two places between which a guarantee's odds are shown.
