@@ -43,7 +43,7 @@ class Departures(Noiseless):
     )
 
     def __init__(
-        self, *, cell_nodes: int = 100, slot_s: float = 900, pseudonym_days: int = 7
+        self, *, cell_nodes: int = 100, slot_s: float = 900, pseudonym_days: int = 1
     ) -> None:
         self.cell_nodes, self.slot_s = whole("cell_nodes", cell_nodes), positive("slot_s", slot_s)
         self.pseudonym_days = whole("pseudonym_days", pseudonym_days)

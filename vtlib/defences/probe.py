@@ -74,7 +74,7 @@ class Probe(Noiseless):
         gap_s: float = 120,
         shift_s: float = 300,
         min_vehicles: int = 10,
-        cell_nodes: int = 50,
+        cell_nodes: int = 100,
     ) -> None:
         self.piece_s, self.gap_s = positive("piece_s", piece_s), positive("gap_s", gap_s)
         self.shift_s = positive_or_zero("shift_s", shift_s)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from vtlib.algorithms.ragged import groups
 from vtlib.compiled import kernel
 from vtlib.core.roads.geo import centre_of, from_plane_km, to_plane_km
 from vtlib.core.roads.network import RoadNetwork
@@ -69,12 +70,15 @@ class PublicCells:
     def _of_plane(self, xy_km: np.ndarray) -> np.ndarray:
         return _leaves(self.axis, self.cut_km, self.child, xy_km)
 
+    def junctions_by_cell(self) -> list[np.ndarray]:
+        """The rows of `junctions_km` in each cell."""
+        return [self.junctions_km[own] for _, own in groups(self._of_plane(self.junctions_km))]
+
     @cached_property
     def middles(self) -> np.ndarray:
         """The mean of each cell's junctions, as (cells, 2) latitudes and longitudes."""
-        cell = self._of_plane(self.junctions_km)
-        sums_km = np.transpose([np.bincount(cell, along_km) for along_km in self.junctions_km.T])
-        return np.transpose(from_plane_km(self.centre, sums_km / np.bincount(cell)[:, None]))
+        means_km = np.array([own_km.mean(axis=0) for own_km in self.junctions_by_cell()])
+        return np.transpose(from_plane_km(self.centre, means_km))
 
 
 def cells_of(history: Trips, cell_nodes: int) -> PublicCells:
