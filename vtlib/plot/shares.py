@@ -12,13 +12,12 @@ from matplotlib.transforms import ScaledTranslation
 
 from vtlib.core.checks import check_type
 from vtlib.core.evaluation.frontier import OVERCONFIDENT
+from vtlib.core.evaluation.shares import PARTS_OF_RECORD
 from vtlib.errors import InputError, whole
 from vtlib.plot.names import setting_names
 from vtlib.plot.style import BLUE, INK, RED, drawing, legend, plain
 
 _NEEDED = ("mechanism", "eps_per_km", "risk", "sightings", "share", "share_low", "share_high")
-# The columns that hold the homes found on the first part of the record, and how long each part is.
-PARTS_OF_RECORD = {"share_eighth": 1 / 8, "share_quarter": 1 / 4, "share_half": 1 / 2}
 _PANEL = 1.3  # From one panel's 0% to the next one's.
 _MARKS: dict[str, dict[str, Any]] = {
     "control": {"label": "control: guessing", "marker": "|", "ms": 11, "mew": 2, "c": "#777777"},

@@ -5,15 +5,16 @@ import itertools
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import vtlib as vt
 from vtlib.core.traces.tracks import new_track
 from vtlib.fleet.risks import net, segments, stated
+from vtlib.fleet.risks.candidates import best_point_km
 from vtlib.fleet.risks.continuity import one_to_one
-from vtlib.fleet.risks.homes import sums_within
+from vtlib.fleet.risks.linking import MERGING_CHANCE, Links, clusters_of
 from vtlib.fleet.risks.reports import ReportIndex
 from vtlib.fleet.risks.sites import by_road_km
-from vtlib.fleet.risks.visits import best_point_km
 
 
 def test_the_smooth_path_is_the_gaussian_posterior_and_pseudonyms_stay_apart():
@@ -60,14 +61,35 @@ def test_competing_for_successors_gives_the_exact_chances_where_there_is_no_cycl
     assert one_to_one(odds, options) == pytest.approx(expected / total)
 
 
-def test_sums_within_a_radius_lie_between_those_of_a_smaller_and_a_larger_disc():
-    rng = np.random.default_rng(0)
-    xy_km, values = rng.normal(0, 0.5, (600, 2)), rng.random((600, 3))
-    away_km = np.linalg.norm(xy_km[:, None] - xy_km, axis=2)
-    found = sums_within(xy_km, values, 0.3)
-    assert ((away_km <= 0.2) @ values <= found + 1e-9).all()
-    assert (found <= (away_km <= 0.4) @ values + 1e-9).all()
-    assert found.sum() == pytest.approx(((away_km <= 0.3) @ values).sum(), rel=0.03)
+def random_chances(rng, n, density):
+    chance = np.triu(rng.random((n, n)) * (rng.random((n, n)) < density), 1)
+    return chance + chance.T
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_clusters_are_those_of_merging_the_likeliest_pair_each_time(seed):
+    chance = random_chances(np.random.default_rng(seed), 25, 0.2)
+    clusters = [[i] for i in range(25)]
+
+    def mean(pair):
+        between = chance[np.ix_(*pair)]
+        return between[between > 0].mean() if between.any() else 0
+
+    while mean(pair := max(itertools.combinations(clusters, 2), key=mean)) > MERGING_CHANCE:
+        clusters = [each for each in clusters if each not in pair] + [pair[0] + pair[1]]
+    found = clusters_of(csr_array(chance))
+    assert {frozenset(np.flatnonzero(found == c)) for c in found} == set(map(frozenset, clusters))
+
+
+def test_a_group_holds_the_likeliest_chain_of_firm_links_or_a_direct_one():
+    chance = random_chances(np.random.default_rng(0), 20, 0.25)
+    firm = chance * (chance > 0.6)
+    graph = nx.from_numpy_array(firm)
+    links = Links(csr_array(chance), csr_array(firm), np.full(20, -1))
+    for source, found in zip([3, 11], links.groups(np.array([3, 11]), 0.3).toarray(), strict=True):
+        costs = nx.shortest_path_length(graph, source, weight=lambda a, b, _: -np.log(firm[a, b]))
+        expected = np.maximum([np.exp(-costs.get(i, np.inf)) for i in range(20)], chance[source])
+        assert found == pytest.approx(expected * (expected >= 0.3), rel=0.02)
 
 
 def test_the_best_point_is_in_the_heavier_cluster_and_not_at_the_likeliest_point_or_the_mean():

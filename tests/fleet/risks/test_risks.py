@@ -1,4 +1,4 @@
-"""The six risks end to end, on simulated commuters."""
+"""The risks end to end, on simulated commuters."""
 
 import math
 from dataclasses import replace
@@ -16,9 +16,8 @@ from vtlib.fleet.risks.cases import mark_events
 from vtlib.fleet.risks.events import START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.measure import FIGURES, RISKS
-from vtlib.fleet.risks.places import PlaceAttack
-from vtlib.fleet.risks.sampling import Budget, sample_events
-from vtlib.fleet.risks.trial import RiskTrial
+from vtlib.fleet.risks.singling_out import SinglingOutAttack
+from vtlib.fleet.risks.trial import MOST_PSEUDONYMS, RiskTrial
 
 PLACES = list(RISKS[:4])
 
@@ -47,6 +46,87 @@ def test_with_no_protection_all_is_found_and_the_control_finds_little(unprotecte
     assert (found["worst_tenth"] >= found["share"]).all()
     assert list(unprotected["sightings"].dropna()) == [1, 2, 3, 4, 5, 6]
     assert found.loc["singled_out", "crowd"] == 36
+
+
+def test_under_one_pseudonym_a_sighting_unlocks_all_the_driving(commuters, unprotected):
+    targets = commuters[1]
+    steps_km = np.hypot(*np.diff(targets.xy_km, axis=0).T)[targets.step[1:] > 0]
+    unlocked_km = by_risk(unprotected).loc["followed", "unlocked_km"]
+    assert unlocked_km == pytest.approx(steps_km.sum() / targets.n_vehicles, rel=0.15)
+
+
+def test_claiming_every_pseudonym_unlocks_nothing(commuters, monkeypatch):
+    monkeypatch.setattr(SinglingOutAttack, "follow", lambda *_: np.arange(36))
+    found = vt.risks(*commuters, "none", "followed").iloc[0]
+    assert found["share"] == found["unlocked_km"] == 0 < found["n"]
+
+
+def test_a_vehicle_that_drives_too_little_to_be_followed_is_not_called_safe(commuters):
+    short = [replace(t, tracks={v: own[:8] for v, own in t.tracks.items()}) for t in commuters]
+    found = vt.risks(*short, "none", "followed", seed=0).iloc[0]
+    assert found["n"] == 0 and "5 km" in found["reason"]
+
+
+def test_shifted_times_are_laid_back_on_the_true_track(commuters):
+    def by_trip(shift_s):
+        def send(fixes):
+            fixes = fixes[fixes["trip"] >= 0]
+            late = pd.to_timedelta(shift_s * (fixes["trip"] % 5 - 2), unit="s")
+            return fixes.assign(time=fixes["time"] + late, pseudonym=fixes["trip"]).sort_values(
+                "time"
+            )
+
+        mechanism = vt.mechanisms_of(send)[0].fit(commuters[0])
+        return LabelledReports.of(
+            mechanism, commuters[0], commuters[1].tracks, np.random.default_rng(0)
+        )
+
+    on_time, shifted = by_trip(0), by_trip(150)
+    assert not on_time.shift_s.any() and set(shifted.shift_s) == {-300, -150, 0, 150, 300}
+    assert np.sort(shifted.driven_km) == pytest.approx(np.sort(on_time.driven_km), abs=0.01)
+
+
+def test_a_loggers_milliseconds_link_what_nothing_else_does(commuters):
+    """Each trip is sent from a random place, and only one of the two files keeps the clock."""
+
+    def released(with_clock):
+        rng, tables = np.random.default_rng(0), []
+        for name, track in (commuters[0].tracks | commuters[1].tracks).items():
+            rows = track_frame(track[track["trip"] >= 0]).assign(vehicle=name)
+            rows["time"] += pd.Timedelta(milliseconds=int(rng.integers(1000)) * with_clock)
+            rows[["lat", "lon"]] += rng.normal(0, 0.01, (100, 2))[rows["trip"]]
+            tables.append(rows.rename(columns={"trip": "pseudonym"}))
+        return vt.Released(pd.concat(tables), lag_s=0)
+
+    precisions = []
+    for with_clock in False, True:
+        trial = RiskTrial(Setup(*commuters, None), released(with_clock), 0)
+        crowd, links = trial._crowd(commuters[1].tracks)
+        linked = links.groups(np.arange(len(crowd.vehicle)), 0.5).toarray() > 0
+        same = crowd.vehicle[:, None] == crowd.vehicle
+        precisions.append((linked & same).sum() / (linked | same).sum())
+    assert precisions[0] < 0.5 and precisions[1] > 0.8
+
+
+def test_homes_are_sought_in_the_whole_record(commuters, monkeypatch):
+    """Only the first days are sent, which the sample of starts and stops does not reach."""
+    monkeypatch.setattr("vtlib.fleet.risks.trial.TARGET_SPAN", (1, 100, 60_000))
+
+    def early(fixes):
+        return fixes[fixes["time"] < "2024-01-05"]
+
+    found = by_risk(vt.risks(*commuters, early, ["trip_start", "home"]))
+    assert found.loc["trip_start", "share"] < 0.3 and found.loc["home", "share"] > 0.9
+    assert found.loc["trip_start", "days"] < 3 and 6 < found.loc["home", "days"] < 7
+
+
+def test_the_first_part_of_a_record_is_attacked_without_the_rest(commuters):
+    def late(fixes):
+        return fixes[fixes["time"] > "2024-01-03 04:00Z"]
+
+    home = vt.risks(*commuters, late, "home", seed=0).iloc[0]
+    assert home["share"] > 0.9 and home["share_half"] > 0.7 and home["share_quarter"] < 0.2
+    assert np.isnan(home["share_eighth"])  # It is under a day.
 
 
 def test_a_risk_that_cannot_show_has_a_reason_and_no_figure(unprotected, fleet):
@@ -107,12 +187,8 @@ def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest
 
     scene = [replace(t, tracks={v: with_depot(t.tracks[v]) for v in t.tracks}) for t in commuters]
     trial = RiskTrial(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
-    rng = np.random.default_rng(0)
-    attack = PlaceAttack(trial.public, trial.training, trial.validation, 0.2, rng)
-    assert attack.search.cell_km < 0.2
-    truth = LabelledReports.of(trial.mechanism, scene[0], scene[1].tracks, rng)
-    sample = sample_events(truth, Budget(50_000, 0), rng)
-    guesses = attack.run(truth.reports, sample.watched)
+    truth, sample, guesses = trial.attacked(scene[1].tracks, MOST_PSEUDONYMS)
+    assert guesses.attack.search.cell_km < 0.2
     found = mark_events(truth, sample, guesses, START, np.zeros(2), 0.2).rows["found"]
     at_depot = sample.events[sample.events["kind"] == START]["xy_km"][:, 1] > 10
     assert found[~at_depot].mean() > 0.8 and found[at_depot].mean() > 0.5
@@ -162,14 +238,9 @@ def test_a_logger_that_sleeps_while_parked_hides_no_home_and_no_stop(city, after
 
 
 def test_claiming_a_stop_everywhere_gains_nothing(commuters):
-    trial, rng = (
-        RiskTrial(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0),
-        np.random.default_rng(0),
-    )
-    truth = LabelledReports.of(trial.mechanism, commuters[0], commuters[1].tracks, rng)
-    sample = sample_events(truth, Budget(0, 100), rng)
-    attack = PlaceAttack(trial.public, trial.training, trial.validation, 0.2, rng)
-    guesses = attack.run(truth.reports, sample.watched)
+    trial = RiskTrial(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0)
+    truth, sample, guesses = trial.attacked(commuters[1].tracks, MOST_PSEUDONYMS)
+    rng = np.random.default_rng(0)
     honest = mark_events(truth, sample, guesses, STOP, np.zeros(2), 0.2).rows["found"].mean()
     reports, at = truth.reports, np.arange(len(truth.reports))
     claims = segments.new_segments(

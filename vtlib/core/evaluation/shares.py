@@ -5,6 +5,8 @@ import numpy as np
 from vtlib.core.cache import stream
 
 N_DRAWS = 4000
+# The columns that hold the homes found on the first part of the record, and how long each part is.
+PARTS_OF_RECORD = {"share_eighth": 1 / 8, "share_quarter": 1 / 4, "share_half": 1 / 2}
 
 
 def share_of(found: np.ndarray, vehicle: np.ndarray) -> tuple[float, float, float]:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtlib.compiled import kernel
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.events import START, STOP
 from vtlib.fleet.risks.net import log_km, stacked
-from vtlib.fleet.risks.reports import ReportIndex, apart_km
+from vtlib.fleet.risks.reports import apart_km
 from vtlib.fleet.risks.segments import FORMS, STAY, Segmentation
 from vtlib.fleet.risks.sites import OFF_ROAD_KM, Sites, by_road_km
 
@@ -17,6 +18,7 @@ UNREPORTED = 8  # A place this many times further off than the median was never 
 UNREPORTED_KM = 1.5  # if that is this far too.
 MOST_UNREPORTED = 12  # The busiest such places are candidates everywhere.
 SPEED_KM_S = 0.01  # Of city traffic, to bound a search.
+NEGLIGIBLE, CLIMBING_STEPS = 2e-3, 6
 
 # A privacy zone is a circle around a trip's end in which nothing is sent, as under `trim`.
 ZONE_QUANTILE = 0.2  # Reports begin on its edge or a little beyond, so its radius is a low one.
@@ -107,15 +109,6 @@ def naive_km(segmentation: Segmentation, segments: np.ndarray, kind: int) -> np.
     return np.where((segments["form"] == STAY)[:, None], segments["xy_km"], beside_km)
 
 
-def both_sides_km(reports: ReportIndex, segments: np.ndarray) -> np.ndarray:
-    """Halfway from a stay's middle to the report that ends it.
-
-    Noise that drifts is the same throughout an arrival, and is fresh after a long silence. Then
-    that one report is worth as much as all the others.
-    """
-    return (segments["xy_km"] + reports.xy_km[segments["last"]]) / 2
-
-
 def candidates_of(
     segmentation: Segmentation, segments: np.ndarray, kind: int, search: Search
 ) -> Candidates:
@@ -172,7 +165,7 @@ def features_of(
         *(reports.xy_km[at] for at in (earlier, first, last, later)),
         *(path_km[at] for at in (first, last)),
         segments["xy_km"],
-        both_sides_km(segmentation.reports, segments),
+        (segments["xy_km"] + reports.xy_km[last]) / 2,  # Drifting noise is fresh after a silence.
         np.where(has_stay[:, None], stay["xy_km"], segments["xy_km"]),
     ]
     nodes = sites.node[candidates.site]
@@ -260,3 +253,41 @@ def _drives(
     past_node_km = ((path_km[at] - roads.xy_km[here]) * heading).sum(axis=1)
     drive_km = np.maximum(near_km + np.clip(past_node_km, -0.1, 0.1)[:, None], 0)
     return [log_km(drive_km), drive_km, log_km(detour_km), further_km]
+
+
+@kernel(fastmath=True)
+def best_point_km(xy_km: np.ndarray, chances: np.ndarray, radius_km: float) -> np.ndarray:
+    """For each row of weighted points, a point that has most of the weight within the radius.
+
+    It climbs a soft disc from the best of the points, so that near misses count for something.
+    """
+    found = np.empty((len(xy_km), 2))
+    for row in range(len(xy_km)):
+        likely = np.flatnonzero(chances[row] >= NEGLIGIBLE * chances[row].max())
+        x, y, most = 0.0, 0.0, -1.0
+        for start in likely:
+            held = 0.0
+            for k in likely:
+                east = xy_km[row, k, 0] - xy_km[row, start, 0]
+                north = xy_km[row, k, 1] - xy_km[row, start, 1]
+                held += chances[row, k] * _soft_disc(east, north, radius_km)
+            if held > most:
+                x, y, most = xy_km[row, start, 0], xy_km[row, start, 1], held
+        for _ in range(CLIMBING_STEPS):  # Mean shift.
+            total = sum_x = sum_y = 0.0
+            for k in likely:
+                inside = _soft_disc(xy_km[row, k, 0] - x, xy_km[row, k, 1] - y, radius_km)
+                weight = chances[row, k] * inside**2
+                total += weight
+                sum_x += weight * xy_km[row, k, 0]
+                sum_y += weight * xy_km[row, k, 1]
+            x, y = sum_x / total, sum_y / total
+        found[row, 0], found[row, 1] = x, y
+    return found
+
+
+@kernel(inline="always")
+def _soft_disc(east_km: float, north_km: float, radius_km: float) -> float:
+    """Near 1 within the radius, a half on it, and near 0 beyond."""
+    square = (east_km**2 + north_km**2) / radius_km**2
+    return 1 / (1 + square * square)

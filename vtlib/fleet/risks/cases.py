@@ -5,18 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from vtlib.algorithms.ragged import groups
+from vtlib.core.evaluation.shares import PARTS_OF_RECORD
 from vtlib.fleet.risks.events import NO_HOME, NO_STOP, NO_TRIP, STOP
+from vtlib.fleet.risks.homes import HomeAttack
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.linking import Linker
-from vtlib.fleet.risks.places import PlaceGuesses, surest_homes_km
-from vtlib.fleet.risks.reports import apart_km
-from vtlib.fleet.risks.sampling import Sample
+from vtlib.fleet.risks.linking import Linker, Links
+from vtlib.fleet.risks.places import PlaceGuesses
+from vtlib.fleet.risks.reports import DAY_S, apart_km
+from vtlib.fleet.risks.sampling import Sample, period_of
 from vtlib.fleet.risks.segments import MOVING, OPENING, segment_for
 from vtlib.fleet.risks.singling_out import SinglingOutAttack
 
 # One case: whose it is, the chance that it was found, the same for the control, and the miss.
 # What does not apply to a risk is NaN.
-MEASURES = "found", "control", "error_km", "lasted_s", "sightings", "unlocked_km", "days"
+MEASURES = "found", "control", "error_km", "lasted_s", "sightings", "unlocked_km", *PARTS_OF_RECORD
 CASE = np.dtype([("vehicle", int)] + [(name, float) for name in MEASURES])
 SIGHTINGS, MOST_SIGHTINGS = 3, 6  # Limits and verdicts go by the first.
 FOLLOWED_KM = 5.0  # More than a piece of a trip, and less than a day's driving.
@@ -33,6 +35,7 @@ class Cases(NamedTuple):
     rows: np.ndarray  # Of the type `CASE`.
     reason: str = ""  # Why there are none.
     crowd: int = 0  # How many vehicles they hide among, where that matters.
+    days: float = np.nan  # The length of the record that was attacked.
 
 
 def no_cases(reason: str) -> Cases:
@@ -83,7 +86,8 @@ def mark_events(
         segments, asked = guesses.segments[at[answered]], events[answered]
         guess_km[answered] = guesses.places_km(segments, kind)
         if kind == STOP:
-            in_time = (segments["from_s"] < asked["to_s"]) & (segments["to_s"] > asked["from_s"])
+            from_s, to_s = truth.true_span_s(segments)
+            in_time = (from_s < asked["to_s"]) & (to_s > asked["from_s"])
             counts[answered] = in_time & _claimed(segments, guesses.segmentation.pauses, truth)
     rows = _place_rows(events["vehicle"], events["xy_km"], guess_km, blind_km, radius_km)
     rows["found"] *= counts
@@ -100,7 +104,7 @@ def _claimed(segments: np.ndarray, pauses: np.ndarray, truth: LabelledReports) -
     claims = pauses[pauses["form"] != OPENING]
     false = np.zeros(len(claims), bool)
     for vehicle, own in groups(truth.sender_of(claims["first"])):
-        false[own] = ~truth.stopped(vehicle, claims["from_s"][own], claims["to_s"][own])
+        false[own] = ~truth.stopped(vehicle, *truth.true_span_s(claims[own]))
     false_alarms = np.sort(claims["parked"][false])[::-1]
     n_stops = np.count_nonzero(truth.events["kind"] == STOP)
     threshold = false_alarms[n_stops] if len(false_alarms) > n_stops else -1
@@ -108,17 +112,30 @@ def _claimed(segments: np.ndarray, pauses: np.ndarray, truth: LabelledReports) -
 
 
 def mark_homes(
-    truth: LabelledReports, guesses: PlaceGuesses | None, blind_km: np.ndarray, radius_km: float
+    truth: LabelledReports,
+    n_targets: int,
+    guesses: PlaceGuesses | None,
+    attack: HomeAttack | None,
+    blind_km: np.ndarray,
+    radius_km: float,
 ) -> Cases:
-    """Of a vehicle's pseudonyms, the one whose home the attacker is surest of counts."""
-    if not truth.homes_km:
+    """The homes of the first `n_targets` vehicles, by the whole record and by its first parts."""
+    vehicles = [vehicle for vehicle in truth.homes_km if vehicle < n_targets]
+    if not vehicles:
         return no_cases(NO_HOME)
-    vehicles, true_km = list(truth.homes_km), np.array(list(truth.homes_km.values()))
-    guess_km = np.full(true_km.shape, np.nan)
-    if guesses is not None:
-        methods = [guesses.attack.home_method]
-        (guess_km,) = surest_homes_km(guesses, truth.vehicle, vehicles, methods)
-    return Cases(_place_rows(np.array(vehicles), true_km, guess_km, blind_km, radius_km))
+    true_km = np.array([truth.homes_km[vehicle] for vehicle in vehicles])
+
+    def rows_of(guesses: PlaceGuesses | None) -> np.ndarray:
+        guess_km = np.full(true_km.shape, np.nan)
+        if attack and guesses:
+            guess_km = attack.find(guesses, truth.vehicle, vehicles)
+        return _place_rows(np.array(vehicles), true_km, guess_km, blind_km, radius_km)
+
+    rows, (from_s, to_s) = rows_of(guesses), period_of(truth.tracks[:n_targets])
+    for name, part in PARTS_OF_RECORD.items():
+        if (length_s := part * (to_s - from_s)) >= DAY_S:
+            rows[name] = rows_of(guesses and guesses.until(from_s + length_s))["found"]
+    return Cases(rows)
 
 
 def mark_identity(
@@ -126,6 +143,7 @@ def mark_identity(
     n_targets: int,
     attack: SinglingOutAttack,
     linker: Linker,
+    links: Links,
     rng: np.random.Generator,
 ) -> dict[str, Cases]:
     """`singled_out`, `rejoined` and `followed`. The targets are the crowd's first vehicles.
@@ -142,8 +160,10 @@ def mark_identity(
     picked = _rows(np.repeat(sighted, MOST_SIGHTINGS))
     picked["sightings"] = np.tile(np.arange(MOST_SIGHTINGS) + 1, len(sighted))
     rejoined, followed = _rows(crowd.vehicle[changed]), _rows(np.repeat(sighted, ROUNDS))
-    for column, reports in ("control", crowd.swapped(rng)), ("found", crowd.reports):
-        links, right = linker.link(reports), np.zeros((len(followed), MOST_SIGHTINGS))
+    swapped = crowd.swapped(rng)
+    trials = {"control": (swapped, linker.link(swapped)), "found": (crowd.reports, links)}
+    for column, (reports, links) in trials.items():
+        right = np.zeros((len(followed), MOST_SIGHTINGS))
         for case, evidence in enumerate(attack.weigh(reports, time_s, xy_km)):
             is_own = crowd.vehicle == followed["vehicle"][case]
             for n in range(MOST_SIGHTINGS):
@@ -159,7 +179,7 @@ def mark_identity(
     followed = followed[np.isin(followed["vehicle"], drives_enough)]
 
     def cases(rows: np.ndarray, reason: str) -> Cases:
-        return Cases(rows, crowd=len(crowd.tracks)) if len(rows) else no_cases(reason)
+        return Cases(rows) if len(rows) else no_cases(reason)
 
     return {
         "singled_out": cases(picked, NO_DRIVING),

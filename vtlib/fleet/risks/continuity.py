@@ -94,7 +94,8 @@ class Continuity:
         options, valid = self._options(ends, starts, rows)
         right = valid & (options == following[rows, None])
         answer = np.where(right.any(axis=1), right.argmax(axis=1), -1)
-        self.net = fit_choice(self._features(ends.at(rows), starts, options), valid, answer, rng)
+        features = self._features(ends.at(rows), starts, options)
+        self.net = fit_choice(features, valid, answer, rng, training.vehicle[rows])
 
     def successors(self, ends: Endpoints, starts: Endpoints) -> tuple[csr_array, np.ndarray]:
         """The chance that each start follows each end; and each end's likeliest start, or -1."""

@@ -1,181 +1,177 @@
-"""Which visits look like visits home, judged from all the reports, whatever their pseudonyms.
+"""Which of a driver's places is home, and where exactly that is."""
 
-A new pseudonym hides nothing here: someone sets out from the same door every morning.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
-from scipy.spatial import KDTree
 from scipy.special import expit
 
-from vtlib.fleet.risks.candidates import Candidates, Scored, Search
-from vtlib.fleet.risks.events import KINDS, START, STOP
+from vtlib.algorithms.ragged import groups
+from vtlib.fleet.risks.candidates import best_point_km, candidates_of
+from vtlib.fleet.risks.events import STOP
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.net import Net, fit_yes_or_no, log_shares, stacked
+from vtlib.fleet.risks.net import fit_yes_or_no, stacked
+from vtlib.fleet.risks.places import PlaceGuesses
 from vtlib.fleet.risks.reports import DAY_S, HOUR_S, apart_km
-from vtlib.fleet.risks.segments import OPENING, STAY, Segmentation
-from vtlib.fleet.risks.sites import Sites, cells_of
-from vtlib.fleet.risks.visits import SAME_PLACE_KM, best_point_km, by_site, may_be_visits
+from vtlib.fleet.risks.sites import VISITORS
+from vtlib.fleet.risks.visits import Repeats, Visits, hours_of_day
 
-MOST_SCORED = 200_000  # Visits.
-PARTS_OF_DAY = 8
-MOST_POOLED = 5000  # Of those, the most homelike.
-EM_STEPS = 6  # More would fit the visits' shared errors.
-LEAST_WEIGHT = 1e-6
-UNVISITED = 0.05  # The visits that a site is granted without any.
-HOMELIKE_POWER = 3  # To be sure of a home, being at home matters more than being well placed.
-CELLS_A_RADIUS = 9
-
-
-class HomeClassifier(NamedTuple):
-    """It tells a visit home from others, by its hour and by how often anyone pauses there."""
-
-    sites: Sites
-    near_km: float  # How far from its place a visit may seem.
-    net: Net
-
-    @classmethod
-    def fit(
-        cls,
-        training: LabelledReports,
-        segmentation: Segmentation,
-        search: Search,
-        rng: np.random.Generator,
-    ) -> "HomeClassifier | None":
-        """None if each of the training vehicles keeps its pseudonym, or none has a home."""
-        if len(np.unique(training.vehicle)) == len(training.vehicle):
-            return None
-        home_km = np.full((len(training.tracks), 2), np.nan)
-        for vehicle, xy_km in training.homes_km.items():
-            home_km[vehicle] = xy_km
-        sites, visits = search.sites, _visits(segmentation)
-        near_km = max(search.reach_km, SAME_PLACE_KM)
-        from_home_km = apart_km(visits["xy_km"], home_km[training.sender_of(visits["first"])])
-        at_home, has_home = from_home_km <= near_km, np.isfinite(from_home_km)
-        if not at_home.any():
-            return None
-        features = _features(segmentation, visits, sites, near_km)
-        return cls(sites, near_km, fit_yes_or_no(features[has_home], at_home[has_home], rng))
-
-    def score(self, segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray]:
-        """The visits of every pseudonym, and the probability that each was to a home."""
-        visits = _visits(segmentation)
-        if not len(visits):
-            return visits, np.empty(0)
-        log_odds = self.net(_features(segmentation, visits, self.sites, self.near_km))
-        return visits, expit(log_odds.astype(float))
+# So many of a vehicle's visits are asked about: the longest, and others at even steps. Each draws
+# on all its repeats, so the cost grows as the record does.
+LONGEST, OTHERS = 20, 40
+FINALISTS, FINALIST_SITES = 20, 100  # The most homelike of those are placed, among so many sites.
+PLACED_VISITS = 6  # For a median.
+LEARNED_HOMES, TRIED_HOMES = 150, 60  # The most of history's that teach, and that try the methods.
+SUPPORT_POWER = 0.2  # Of two equally homelike places, the one with more visits is placed better.
+FEW_VISITORS = 3  # Fewer count alike, since history's own homes are among its counts.
+HOURS_POWER = 0.3  # A night counts for more than an errand, but not in proportion.
 
 
-class VisitPool:
-    """Everyone's visits, placed together. People return to places, under whatever pseudonym.
+class Method(NamedTuple):
+    """A way to find a home. The attacker takes that which does best on history."""
 
-    Parameters
-    ----------
-    visits, homelike
-        From `HomeClassifier.score`.
-    score
-        Given segments and a kind of event: their candidates, with the logs of each one's
-        probability and likelihood.
+    linked: bool = True  # Whether the visits of linked pseudonyms count.
+    rank: str = "learned"  # Home is the most homelike place, or that of most "visits" or "hours".
+    estimate: str = "paths"  # It lies by the mean paths, at the likeliest "site", or the "median".
+
+
+RIVALS: list[dict[str, Any]] = [
+    {"linked": False},
+    {"rank": "visits"},
+    {"rank": "hours"},
+    {"estimate": "site"},
+    {"estimate": "median"},
+]
+
+
+class HomeAttack:
+    """The attack, fitted on the `guesses` for history's reports in `training`.
+
+    The `tried` vehicles are those whose homes no count of popular places has seen.
     """
 
     def __init__(
         self,
-        visits: np.ndarray,
-        homelike: np.ndarray,
-        score: Callable[[np.ndarray, int], Scored],
-        n_sites: int,
+        guesses: PlaceGuesses,
+        training: LabelledReports,
+        tried: np.ndarray,
+        rng: np.random.Generator,
     ) -> None:
-        self.visits, self.homelike, self._score = visits, homelike, score
-        self._ranked = np.argsort(-homelike, kind="stable")
-        self._pooled, self._parts = self._scored(self._ranked[:MOST_POOLED])
-        likelihoods = [by_site(candidates, logs[1], n_sites) for candidates, logs in self._parts]
-        likelihood = vstack(likelihoods, format="csr")
-        self._visited = mixture_weights(likelihood, np.ones(len(self._pooled)))
-        self._lived_in = mixture_weights(likelihood, homelike[self._pooled])
+        visits, homes_km = guesses.visits, training.homes_km
+        self.sites, self.method = (
+            guesses.attack.search.sites,
+            Method(rank="visits", estimate="site"),
+        )
+        asked, owner = _asked(visits, training.vehicle, list(homes_km)[:LEARNED_HOMES])
+        repeats = visits.repeats(asked)
+        home_km = np.reshape(list(homes_km.values()), (-1, 2))[owner]
+        at_home = apart_km(repeats.middle_km, home_km) <= visits.radius_km
+        self.net = fit_yes_or_no(self._features(visits, repeats), at_home, rng, owner)
+        if not (vehicles := [v for v in homes_km if tried[v]][:TRIED_HOMES]):
+            return
+        true_km, radius_km = np.array([homes_km[v] for v in vehicles]), guesses.attack.radius_km
 
-    def _scored(self, numbers: np.ndarray) -> tuple[np.ndarray, list[Scored]]:
-        """These visits in a new order, and their scores: first the openings, which are starts."""
-        is_opening = self.visits["form"][numbers] == OPENING
-        openings, others = numbers[is_opening], numbers[~is_opening]
-        parts = [self._score(self.visits[openings], START), self._score(self.visits[others], STOP)]
-        return np.r_[openings, others], parts
+        def losses(method: Method) -> np.ndarray:
+            """All wide misses count alike."""
+            miss_km = apart_km(self.find(guesses, training.vehicle, vehicles, method), true_km)
+            return np.fmin(miss_km, 2 * radius_km)
 
-    def log_prior(self, candidates: Candidates) -> np.ndarray:
-        """The log of how often anyone visits each candidate.
+        # On few vehicles one of many rivals would win by luck, so it must win by a standard error.
+        self.method = Method()
+        least = losses(self.method)
+        for change in RIVALS[not visits.links.chance.nnz :]:
+            gains = least - losses(rival := self.method._replace(**change))
+            if gains.mean() > gains.std() / np.sqrt(len(gains)):
+                self.method, least = rival, least - gains
 
-        A trip under a new pseudonym starts where some other pseudonym fell silent.
+    def find(
+        self,
+        guesses: PlaceGuesses,
+        whose: np.ndarray,
+        vehicles: list[int],
+        method: Method | None = None,
+    ) -> np.ndarray:
+        """For each vehicle, the surest of the homes that are given for its visits, or NaN.
+
+        `whose` each pseudonym is decides which answer is marked, and links no pseudonyms.
         """
-        return np.log(self._visited[candidates.site] + UNVISITED)
+        linked, rank, estimate = method or self.method
+        visits = guesses.visits if linked else guesses.visits.unlinked()
+        radius_km, found_km = guesses.attack.radius_km, np.full((len(vehicles), 2), np.nan)
+        asked, owner = _asked(visits, whose, vehicles)
+        if not len(asked):
+            return found_km
+        repeats = visits.repeats(asked)
+        homelike = self._homelike(visits, repeats, rank)
+        best = _best_of_each(owner, homelike, FINALISTS if visits.links.chance.nnz else 3)
+        repeats, homelike, owner = repeats.at(best), homelike[best], owner[best]
 
-    def homes(self, vehicle: np.ndarray, radius_km: float) -> tuple[np.ndarray, ...]:
-        """Some visits' numbers, where each was if it was a home, and how sure that is.
+        search, middles = guesses.attack.search, repeats.segments.copy()
+        search = search._replace(effort=search.effort._replace(most_sites=FINALIST_SITES))
+        middles["xy_km"] = repeats.middle_km
+        candidates = candidates_of(guesses.segmentation, middles, STOP, search)
+        chances = np.exp(guesses.by_mean_paths(repeats, candidates))
+        home_km = best_point_km(candidates.xy_km, chances, radius_km)
+        inside = apart_km(candidates.xy_km, home_km[:, None]) <= radius_km
+        well_placed = (chances * inside).sum(axis=1) if rank == "learned" else 1
+        best = _best_of_each(owner, homelike * well_placed, 1)
+        repeats, home_km = repeats.at(best), home_km[best]
+        if estimate == "site":
+            home_km = guesses.likeliest_km(repeats)
+        elif estimate == "median":
+            home_km = _median_km(guesses, repeats)
+        found_km[owner[best]] = home_km
+        return found_km
 
-        The `vehicle` of each visit only ensures that none is left out for the cost.
-        """
-        _, each_vehicles_best = np.unique(vehicle[self._ranked], return_index=True)
-        left_out, more = self._scored(np.setdiff1d(self._ranked[each_vehicles_best], self._pooled))
-        home_km, within_radius = [], []
-        for candidates, (log_share, _) in self._parts + more:
-            scores = log_share + np.log(self._lived_in[candidates.site])
-            chances = np.exp(log_shares(scores, candidates.valid))
-            home_km.append(best_point_km(candidates.xy_km, chances, radius_km))
-            inside = apart_km(candidates.xy_km, home_km[-1][:, None]) <= radius_km
-            within_radius.append((chances * inside).sum(axis=1))
-        numbers = np.r_[self._pooled, left_out]
-        sureness = self.homelike[numbers] ** HOMELIKE_POWER * np.concatenate(within_radius)
-        return numbers, np.concatenate(home_km), sureness
+    def _homelike(self, visits: Visits, repeats: Repeats, rank: str) -> np.ndarray:
+        if rank == "learned":
+            return (
+                expit(self.net(self._features(visits, repeats))) * repeats.n_visits**SUPPORT_POWER
+            )
+        hours = repeats.total(lambda pauses: _hours(pauses) ** HOURS_POWER)
+        return hours if rank == "hours" else repeats.n_visits + 1e-3 * hours
 
-
-def mixture_weights(likelihood: csr_array, counts: np.ndarray) -> np.ndarray:
-    """How many visits were to each site, from their (visits, sites) likelihoods, by EM.
-
-    Each visit alone leaves a blur, or an arc of a circle. The weight gathers where those of many
-    visits meet. `counts` says how much each visit counts.
-    """
-    weights = np.ones(likelihood.shape[1])
-    for _ in range(EM_STEPS):
-        explained = likelihood @ weights + LEAST_WEIGHT
-        weights = weights * (likelihood.T @ (counts / explained)) + LEAST_WEIGHT
-    return weights
-
-
-def _visits(segmentation: Segmentation) -> np.ndarray:
-    visits = segmentation.pauses[may_be_visits(segmentation.pauses)]
-    return visits[:: len(visits) // MOST_SCORED + 1]
-
-
-def _features(
-    segmentation: Segmentation, visits: np.ndarray, sites: Sites, near_km: float
-) -> np.ndarray:
-    opening, stay = visits["form"] == OPENING, visits["form"] == STAY
-    hours = (visits["to_s"] - visits["from_s"]) / HOUR_S
-    time_of_day = visits["to_s"] % DAY_S / DAY_S
-    columns = [opening, stay, visits["parked"], np.log(hours + 0.01)]
-    columns += [wave(2 * np.pi * n * time_of_day) for wave in (np.sin, np.cos) for n in (1, 2)]
-
-    # How much happens nearby in a day: in all, and of this visit's form at its time of day.
-    n_days = len(np.unique(segmentation.reports.time_s // DAY_S))
-    group = (PARTS_OF_DAY * time_of_day).astype(int) + PARTS_OF_DAY * opening
-    totals, in_group = np.c_[opening, stay, hours], np.eye(2 * PARTS_OF_DAY, dtype=bool)[group]
-    for radius_km in near_km / 2, near_km:
-        daily = sums_within(visits["xy_km"], np.c_[totals, in_group], radius_km) / n_days
-        daily_totals, daily_by_group = np.hsplit(daily, [totals.shape[1]])
-        columns += [*np.log(daily_totals.T + 0.1), np.log(daily_by_group[in_group])]
-    around = sites.log_counts_around[sites.nearest(visits["xy_km"])]
-    return stacked(*columns, *around[:, KINDS].T)
+    def _features(self, visits: Visits, repeats: Repeats) -> np.ndarray:
+        """How often, how long and at what hours a place is visited, and how busy it is."""
+        n_days = np.ptp(visits.pauses["to_s"]) / DAY_S + 1 if len(visits.pauses) else 1
+        around = self.sites.log_counts_around[self.sites.nearest(repeats.middle_km)]
+        return stacked(
+            np.log(repeats.n_visits / n_days),
+            np.log(repeats.total(_hours) / n_days),
+            *repeats.mean(partial(hours_of_day, visits.reports)).T,
+            np.maximum(around[:, VISITORS], np.log(FEW_VISITORS)),
+        )
 
 
-def sums_within(xy_km: np.ndarray, values: np.ndarray, radius_km: float) -> np.ndarray:
-    """For each point, the sum of the rows of `values` within the radius, give or take a third.
+def _best_of_each(owner: np.ndarray, score: np.ndarray, count: int) -> np.ndarray:
+    """The positions of each owner's highest scores."""
+    return np.concatenate([own[np.argsort(-score[own])[:count]] for _, own in groups(owner)])
 
-    Points are merged by cell, or a depot's would take time by the square of their number.
-    """
-    cell = cells_of(xy_km, radius_km / CELLS_A_RADIUS)
-    tree = KDTree(xy_km[np.unique(cell, return_index=True)[1]])
-    pairs = tree.sparse_distance_matrix(tree, radius_km, output_type="ndarray")
-    near = csr_array((np.ones(len(pairs)), (pairs["i"], pairs["j"])))
-    by_cell = np.transpose([np.bincount(cell, column) for column in values.T])
-    return (near @ by_cell)[cell]
+
+def _hours(pauses: np.ndarray) -> np.ndarray:
+    return np.clip((pauses["to_s"] - pauses["from_s"]) / HOUR_S, 0.1, 24)
+
+
+def _asked(visits: Visits, whose: np.ndarray, vehicles: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Some visits of these vehicles, and for each the position of its vehicle among them."""
+    pauses = visits.pauses[np.argsort(visits.pauses["to_s"], kind="stable")]
+    by_vehicle = dict(groups(whose[visits.reports.pseudonym[pauses["first"]]]))
+    chosen = [np.empty(0, int)]
+    for own in (by_vehicle.get(vehicle, chosen[0]) for vehicle in vehicles):
+        longest = np.argsort(-_hours(pauses[own]), kind="stable")[:LONGEST]
+        steps = np.linspace(0, len(own) - 1, min(OTHERS, len(own))).astype(int)
+        chosen.append(own[np.union1d(longest, steps)])
+    owner = np.repeat(np.arange(len(vehicles)), [len(own) for own in chosen[1:]])
+    return pauses[np.concatenate(chosen)], owner
+
+
+def _median_km(guesses: PlaceGuesses, repeats: Repeats) -> np.ndarray:
+    """The median of the guesses for some of each place's visits: those tracked, if any were."""
+    chosen = []
+    for row, own in enumerate(np.split(repeats.weight.indices, repeats.weight.indptr[1:-1])):
+        there = np.r_[repeats.segments[[row]], repeats.visits[own]]
+        is_tracked = guesses.is_tracked(there)
+        chosen.append((there[is_tracked] if is_tracked.any() else there)[:PLACED_VISITS])
+    places_km = guesses.places_km(np.concatenate(chosen), STOP)
+    ends = np.cumsum([len(there) for there in chosen])[:-1]
+    return np.array([np.median(own_km, axis=0) for own_km in np.split(places_km, ends)])

@@ -100,6 +100,11 @@ class LabelledReports:
             for vehicle, own in groups(self.vehicle[self.reports.pseudonym])
         }
 
+    def true_span_s(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """When each segment of the reports really began and ended."""
+        shift_s = self.shift_s[self.reports.pseudonym[segments["first"]]]
+        return segments["from_s"] - shift_s, segments["to_s"] - shift_s
+
     def sender_of(self, report: np.ndarray) -> np.ndarray:
         """The vehicle that sent each of these reports."""
         return self.vehicle[self.reports.pseudonym[report]]

@@ -31,7 +31,8 @@ ROUTE_POINTS, CELL_KM = 5, 0.3  # A route is outlined by so many points, and by 
 ROUTE_KM, SAME_WAY_S, WAY_BACK_S, PHASE_TURNS, CLOCK_DRIFT_S = 0.35, 1100, 2500, 0.002, DAY_S
 TRAINING_PAIRS, PAIRS_AT_ONCE = 150_000, 100_000
 LEAST_CHANCE = 0.02  # Weaker links count for nothing.
-LIKELY_CHANCE, MERGING_CHANCE = 0.1, 0.5
+LIKELY_CHANCE = 0.1
+MERGING_CHANCE = 0.65  # Over a half, since the crowd that taught was smaller, and easier to link.
 HOP_COST = 0.003  # No link is certain, so no chain of them is endless.
 
 
@@ -117,22 +118,29 @@ class Linker:
             crowd.average_habits()
             self.nets.append(crowd.fit(crowd.pairs(self.searches), vehicle, rng))
 
-    def link(self, reports: ReportIndex) -> Links:
-        """Link the pseudonyms of any reports, at a cost in proportion to their number."""
-        if not self.nets or len(reports.firsts) < 2:
-            return Links.none(len(reports.firsts))
-        crowd = _Crowd(reports, self.continuity)
+    def link(self, reports: ReportIndex, among: np.ndarray | None = None) -> Links:
+        """Link all the pseudonyms, or those of a mask, at a cost in proportion to their number."""
+        n = len(reports.firsts)
+        kept = np.arange(n) if among is None else np.flatnonzero(among)
+        links = Links.none(n)
+        if not self.nets or len(kept) < 2:
+            return links
+        crowd = _Crowd(reports.only(kept), self.continuity)
         for net in self.nets:
             if net is not self.nets[0]:
                 crowd.average_habits()
             crowd.weigh(crowd.pairs(self.searches), net)
-        cluster, chance = clusters_of(crowd.chance), crowd.chance
-        firm = chance.copy()
-        firm.data *= (cluster[owners(firm.indptr)] == cluster[firm.indices]) & (
-            firm.data > LEAST_CHANCE
+        follows = crowd.onward * crowd.chance  # Habit and the clock settle close calls.
+        successor = np.where(np.diff(follows.indptr), follows.argmax(axis=1), crowd.successor)
+        links.successor[kept] = np.r_[kept, -1][successor]
+        pairs, cluster = crowd.chance.tocoo(), clusters_of(crowd.chance)
+        is_likely = pairs.data > LEAST_CHANCE
+        is_firm = is_likely & (cluster[pairs.row] == cluster[pairs.col])
+        chance, firm = (
+            csr_array((pairs.data[at], (kept[pairs.row[at]], kept[pairs.col[at]])), shape=(n, n))
+            for at in (is_likely, is_firm)
         )
-        firm.eliminate_zeros()
-        return Links(chance, firm, crowd.successor)
+        return Links(chance, firm, links.successor)
 
 
 def clusters_of(chance: csr_array) -> np.ndarray:
@@ -213,7 +221,8 @@ class _Crowd:
     def fit(self, pairs: Pairs, vehicle: np.ndarray, rng: np.random.Generator) -> Net:
         """Learn which pairs are of one `vehicle`."""
         pairs = pairs.at(rng.permutation(len(pairs.one))[:TRAINING_PAIRS])
-        return fit_yes_or_no(self._features(pairs), vehicle[pairs.one] == vehicle[pairs.other], rng)
+        one, other = vehicle[pairs.one], vehicle[pairs.other]
+        return fit_yes_or_no(self._features(pairs), one == other, rng, one)
 
     def weigh(self, pairs: Pairs, net: Net) -> None:
         """Make one pass: give each pair its chance."""

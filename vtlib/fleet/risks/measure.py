@@ -13,7 +13,7 @@ from vtlib.core.evaluation.cell import Setup
 from vtlib.core.evaluation.evaluate import _check
 from vtlib.core.evaluation.pool import run_tasks
 from vtlib.core.evaluation.rows import labels
-from vtlib.core.evaluation.shares import share_of
+from vtlib.core.evaluation.shares import PARTS_OF_RECORD, share_of
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import mechanisms_of
 from vtlib.core.models.service import Service
@@ -38,11 +38,12 @@ MEANINGS = {  # Each completes "the share of".
 RISKS = tuple(MEANINGS)
 PLACES = RISKS[:4]
 STEPS = "singled_out", "rejoined"  # They do no harm themselves, and lead to `followed`.
-FAMILIES = {"places": RISKS[:4], "identity": RISKS[4:]}  # Each shares one attack's work.
+# The risks of a family share one attack's work.
+FAMILIES = {"events": RISKS[:3], "home": RISKS[3:4], "identity": RISKS[4:]}
 SETTING = ["mechanism", "eps_per_km", "k", "alpha", "setting"]
 FIGURES = [
     *("share", "share_low", "share_high", "control", "control_low", "control_high"),
-    *("worst_tenth", "error_km", "median_km", "unlocked_km"),
+    *("worst_tenth", "error_km", "median_km", "unlocked_km", *PARTS_OF_RECORD),
 ]
 
 
@@ -127,7 +128,7 @@ def cases_of(
         if task.seed is None or (modules := task.mechanism.modules()) is None:
             return None
         key = [*scene, task.mechanism.identity(), family, task.seed]
-        key += [task.radius_km] * (family == "places")
+        key += [task.radius_km] * (family != "identity")
         return Entry("risks", key, [RiskTrial.__module__, *modules])
 
     entries = [{family: entry(task, family) for family in task.families} for task in tasks]
@@ -152,9 +153,9 @@ def cases_of(
 
 
 def _run(setup: Setup, task: Task) -> dict[str, Arrays]:
-    trial, done = RiskTrial(setup, task.mechanism, task.seed), {}
+    trial, done = RiskTrial(setup, task.mechanism, task.seed, task.radius_km), {}
     for family in task.families:
-        found = trial.places(task.radius_km) if family == "places" else trial.identity()
+        found = {"events": trial.events, "home": trial.home, "identity": trial.identity}[family]()
         done[family] = {name: cases.rows for name, cases in found.items()}
         done[family] |= {f"{name}.notes": pack(cases[1:]) for name, cases in found.items()}
     return done
@@ -174,6 +175,7 @@ def rows_of(name: str, cases: Cases) -> list[dict[str, Any]]:
             "n": len(rows),
             "n_vehicles": len(np.unique(rows["vehicle"])),
             "crowd": cases.crowd or math.nan,
+            "days": cases.days,
             "reason": cases.reason,
         }
         for n_sightings, rows in parts.items()
@@ -192,5 +194,5 @@ def _figures(cases: np.ndarray) -> list[float]:
         float(worst_tenth.mean()),
         float(cases["error_km"].mean()),
         float(np.median(cases["error_km"])),
-        float(cases["unlocked_km"].mean()),
+        *(float(cases[name].mean()) for name in ("unlocked_km", *PARTS_OF_RECORD)),
     ]

@@ -72,13 +72,22 @@ def log_shares(scores: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return scores - logsumexp(scores, axis=1, keepdims=True) if len(scores) else scores
 
 
-def fit_yes_or_no(features: np.ndarray, yes: np.ndarray, rng: np.random.Generator) -> Net:
+def fit_yes_or_no(
+    features: np.ndarray,
+    yes: np.ndarray,
+    rng: np.random.Generator,
+    vehicle: np.ndarray | None = None,
+) -> Net:
     """Learn the log odds of `yes` from one row of features a case."""
-    return fit_choice(features[:, None], np.ones((len(yes), 1), bool), yes - 1, rng)
+    return fit_choice(features[:, None], np.ones((len(yes), 1), bool), yes - 1, rng, vehicle)
 
 
 def fit_choice(
-    features: np.ndarray, valid: np.ndarray, answer: np.ndarray, rng: np.random.Generator
+    features: np.ndarray,
+    valid: np.ndarray,
+    answer: np.ndarray,
+    rng: np.random.Generator,
+    vehicle: np.ndarray | None = None,
 ) -> Net:
     """Learn to pick each case's right candidate.
 
@@ -92,6 +101,8 @@ def fit_choice(
         Which candidates are real, and not padding.
     answer : (cases,) int array
         The right candidate, or -1 for none.
+    vehicle : (cases,) int array, optional
+        Whose each case is. Whole vehicles are then held out, so that it learns none by heart.
     """
     from vtlib.core.models.training import one_thread
 
@@ -101,8 +112,12 @@ def fit_choice(
         return Net(np.zeros(n_features, np.float32), np.ones(n_features, np.float32), weights)
     rows = features[valid]
     net = Net(rows.mean(axis=0), rows.std(axis=0) + np.float32(LEAST_SPREAD), weights)
+    order = rng.permutation(len(answer))
+    if vehicle is not None:
+        order = np.argsort(rng.random(vehicle.max() + 1)[vehicle])
+    cases = net.scaled(features)[order], valid[order], answer[order]
     with one_thread():
-        return net._replace(weights=_trained(weights, net.scaled(features), valid, answer, rng))
+        return net._replace(weights=_trained(weights, *cases, rng))
 
 
 def _first_weights(n_features: int, rng: np.random.Generator) -> "list[Tensor]":
@@ -129,7 +144,7 @@ def _trained(
     answer: np.ndarray,
     rng: np.random.Generator,
 ) -> "list[Tensor]":
-    """Minimise the cross-entropy by AdamW, with early stopping."""
+    """Minimise the cross-entropy by AdamW, and stop early by the first cases."""
     import torch
     from torch.nn import functional
     from torch.optim.adamw import adamw  # The class would take seconds to import torch's compiler.
@@ -143,7 +158,7 @@ def _trained(
         scores = functional.pad(scores, (1, 0))
         return functional.cross_entropy(scores, torch.from_numpy(targets[cases]))
 
-    order = rng.permutation(len(answer))
+    order = np.arange(len(answer))
     n_held = min(int(HELD_OUT * len(order)), MOST_HELD_OUT)
     held, taught = order[: n_held or None], order[n_held:]
     batch = min(max(ROWS_A_STEP // valid.shape[1], 1), len(taught))

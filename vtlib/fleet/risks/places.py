@@ -1,49 +1,43 @@
-"""The attack on places: where trips start and end, where vehicles stop, and where they live.
+"""The attack on places: where trips start and end, and where vehicles stop.
 
 It finds pauses in the reports, and weighs the sites near each by the reports, the roads and
-history. Then it adds the tracker's beliefs, and the other visits under the same pseudonym.
+history. Then it adds the tracker's beliefs, and the repeat visits under the same pseudonym and
+under linked ones.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
-from typing import Literal
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 
-from vtlib.algorithms.ragged import groups
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.traces.stops import STOP_S
 from vtlib.fleet.risks.candidates import (
+    OWN_POINTS,
     Candidates,
     Scored,
     Search,
+    best_point_km,
     candidates_of,
     features_of,
     naive_km,
 )
 from vtlib.fleet.risks.events import END, KINDS, START, STOP
-from vtlib.fleet.risks.homes import HomeClassifier, VisitPool
 from vtlib.fleet.risks.labelled import LabelledReports
+from vtlib.fleet.risks.linking import Linker, Links
 from vtlib.fleet.risks.net import Net, fit_choice, log_shares
 from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.sampling import Budget, Sample, sample_events
-from vtlib.fleet.risks.segments import (
-    MOVING,
-    STAY,
-    Segmentation,
-    StayDetector,
-    segment_for,
-)
+from vtlib.fleet.risks.segments import MOVING, STAY, Segmentation, StayDetector, segment_for
 from vtlib.fleet.risks.sites import Sites
 from vtlib.fleet.risks.stated import stated_features
-from vtlib.fleet.risks.tracking import ReportBeliefs, fit_run_tracker
-from vtlib.fleet.risks.visits import (
-    ByVisits,
-    RepeatVisits,
-    best_point_km,
-    longest_visits,
-)
+from vtlib.fleet.risks.tracking import RunTracker
+from vtlib.fleet.risks.visits import Repeats, Visits, mean_path_features
+from vtlib.tracker.smoother import Smoother
 
 TRAINING_EVENTS = 2000  # Of each kind.
 NEGATIVES = 23  # The wrong sites that each is learned against.
@@ -52,21 +46,20 @@ LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
 CLOSE_KM = 0.15  # Beyond the sites' spacing: a candidate further off is no right answer.
 SEGMENTS_AT_ONCE = 500
 NEAREST = 12  # The candidates whose mean popularity stands in for that of all.
-# A candidate's score is a weighted sum of five logs: the network's probability, the tracker's
-# belief at the event's own end of the segment and at the other, and the priors from the
-# pseudonym's own visits and from everyone's.
+# A candidate's score is a weighted sum of six logs: the network's probability, the tracker's belief
+# at the event's own end of the segment and at the other, the support of repeat visits under the
+# same pseudonym and under linked ones, and the probability by their mean paths.
 # The weights are learned for each of three sorts of segment, and drawn towards these.
-PRIOR_WEIGHTS, PRIOR_STRENGTH = np.array([1.0, 0.2, 0.0, 0.3, 0.3]), 2
+PRIOR_WEIGHTS, PRIOR_STRENGTH = np.array([0.8, 0.2, 0.0, 0.2, 0.2, 0.2]), 2
+TRACKER_ALONE = np.array([0.01, 1, 0, 0, 0, 0])
 ON_THE_WAY, REPORTED_STAY, SILENCE = SORTS = range(3)
 LEAST_BELIEF, LEAST_LOG_SHARE = 1e-3, -30  # No one term rules a candidate out.
 
-# A home is estimated from one pseudonym's visits, or by pooling those of all.
-HomeMethod = ByVisits | Literal["pooling"]
-BY_VISITS = [
-    ByVisits(power, estimate)
-    for power in (0.3, 1.0, 0.0)
-    for estimate in ("site", "visits", "followed", "reports")
-]
+SUPPORTING_VISITS = 30  # Of one segment. The mean paths use them all.
+RECURS = 300.0  # How much likelier a usual site is than one among a visit's candidates at large.
+TEMPER = 0.5  # Visits by the same route repeat their errors, so each counts for less.
+SURE_SUPPORT = 20  # From about this much support, a site is taken for a usual one.
+ELSEWHERE = 0.01  # The weight that is left for a visit to a new place.
 Examples = tuple[np.ndarray, np.ndarray]  # Segments, and the true place of each.
 
 
@@ -78,25 +71,33 @@ class PlaceAttack:
     public
         The mechanism as an attacker knows it, fitted on history.
     training
-        What it sent for some of history's vehicles.
-    validation : (vehicles,) bool array
-        Which of those no model of history has seen.
+        What it sent for some of history's vehicles, which no count of popular places has seen.
+    crowd, linker
+        What it sent for enough of them to be as hard to link as the targets, and the linker.
     radius_km
         How close a guess must be, which decides where it is best to guess.
+
+    Attributes
+    ----------
+    rehearsal : PlaceGuesses
+        Its guesses for `crowd`.
     """
 
     def __init__(
         self,
         public: Mechanism,
         training: LabelledReports,
-        validation: np.ndarray,
+        crowd: LabelledReports,
+        linker: Linker,
         radius_km: float,
+        seed: int | None,
         rng: np.random.Generator,
     ) -> None:
         self.public, self.history, self.radius_km = public, public.history, radius_km
-        self.detector = StayDetector.fit(training, Sites.of(self.history), rng)
+        self.linker, self.detector = linker, StayDetector.fit(training, Sites.of(self.history), rng)
+        validates = np.isin(crowd.names, self.history.parts[1].vehicle)
+        held_out = sample_events(crowd, validates, VALIDATION, rng)
         segmentation = self.detector.segment(training.reports)
-        held_out = sample_events(training, VALIDATION, rng, among=validation)
         examples = _examples(training, segmentation, held_out, rng)
 
         true_km = np.concatenate([true_km for _, true_km in examples])
@@ -105,24 +106,30 @@ class PlaceAttack:
             for kind, (segments, true_km) in enumerate(examples)
         ]
         unsent_km = _unsent_km(training, examples)
-        self.search = search = Search.fit(self.detector.sites, true_km, misses_km, unsent_km)
+        self.search = Search.fit(self.detector.sites, true_km, misses_km, unsent_km)
         self.nets = [self._fit_net(segmentation, kind, examples[kind], rng) for kind in KINDS]
 
+        if crowd is not training:
+            segmentation = self.detector.segment(crowd.reports)
+            examples = _examples(crowd, segmentation, held_out, rng)
         # Nearer, the reports say it all. Further, they are no better than the middle of the map.
         lost_km = min(np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2, LOST_KM)
+        sent_from_km, driving = crowd.truth_at(held_out.watched)
+        errors_km = np.r_[apart_km(crowd.reports.xy_km, sent_from_km)[driving], 0]
         self.tracker = None
-        if radius_km / 2 < search.usual_miss_km and np.median(np.concatenate(misses_km)) < lost_km:
-            usual_gap_s = self.detector.usual_gap_s
-            self.tracker = fit_run_tracker(public, training, validation, usual_gap_s, rng)
+        if radius_km / 2 < np.quantile(errors_km, 0.9) and np.median(errors_km) < lost_km:
+            smoother = Smoother().fit(self.history, public, seed=seed)
+            self.tracker = RunTracker(smoother, self.detector.usual_gap_s).best(crowd, driving)
 
-        self.classifier = HomeClassifier.fit(training, segmentation, search, rng)
-        guesses = PlaceGuesses(self, segmentation, held_out.watched)
-        self.weights = self._fit_weights(guesses, held_out.events, training)
-        self.home_method = self._best_home_method(guesses, training)
+        self.rehearsal = PlaceGuesses(
+            self, segmentation, linker.link(crowd.reports), held_out.watched
+        )
+        self.path_net = self._fit_path_net(examples, rng)
+        self.weights = self._fit_weights(held_out.events, crowd)
 
-    def run(self, reports: ReportIndex, watched: np.ndarray) -> "PlaceGuesses":
+    def run(self, reports: ReportIndex, links: Links, watched: np.ndarray) -> "PlaceGuesses":
         """Attack the stretches whose reports are `watched`. It draws on all the others too."""
-        return PlaceGuesses(self, self.detector.segment(reports), watched)
+        return PlaceGuesses(self, self.detector.segment(reports), links, watched)
 
     def features(
         self,
@@ -143,16 +150,39 @@ class PlaceAttack:
     def _fit_net(
         self, segmentation: Segmentation, kind: int, examples: Examples, rng: np.random.Generator
     ) -> Net:
-        """Wrong sites that are drawn evenly give the same odds as all would (McFadden 1978)."""
         segments, true_km = examples
         candidates = candidates_of(segmentation, segments, kind, self.search)
+        features = partial(self.features, segmentation, segments, candidates)
+        return self._fit_choice(features, candidates, true_km, rng)
+
+    def _fit_path_net(self, examples: list[Examples], rng: np.random.Generator) -> Net:
+        """Some examples lose some of their repeats, so that it learns short records too."""
+        segments, true_km = map(np.concatenate, zip(examples[START], examples[STOP], strict=True))
+        segmentation, repeats = self.rehearsal.segmentation, self.rehearsal.visits.repeats(segments)
+        kept_share = np.repeat(rng.uniform(0, 3, len(segments)), np.diff(repeats.weight.indptr))
+        repeats.weight.data *= rng.random(repeats.weight.nnz) < kept_share
+        candidates = candidates_of(segmentation, segments, STOP, self.search)
+
+        def features(columns: np.ndarray) -> np.ndarray:
+            reports = segmentation.reports
+            return mean_path_features(reports, repeats, candidates.only(columns), self.search)
+
+        return self._fit_choice(features, candidates, true_km, rng)
+
+    def _fit_choice(
+        self,
+        features: Callable[[np.ndarray], np.ndarray],
+        candidates: Candidates,
+        true_km: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Net:
+        """Wrong sites that are drawn evenly give the same odds as all would (McFadden 1978)."""
         answer, close = self._right_candidates(candidates, true_km)
         draw = rng.random(candidates.valid.shape) + ~candidates.valid
         draw[np.arange(len(answer)), answer] = -1  # The right one comes first.
         columns = np.argsort(draw, axis=1)[:, : NEGATIVES + 1]
-        features = self.features(segmentation, segments, candidates, columns)
         valid = candidates.only(columns).valid
-        return fit_choice(features[close], valid[close], np.zeros(close.sum(), int), rng)
+        return fit_choice(features(columns)[close], valid[close], np.zeros(close.sum(), int), rng)
 
     def _right_candidates(
         self, candidates: Candidates, true_km: np.ndarray
@@ -161,41 +191,49 @@ class PlaceAttack:
         off_km = np.where(candidates.valid, apart_km(candidates.xy_km, true_km[:, None]), np.inf)
         return off_km.argmin(axis=1), off_km.min(axis=1) <= self.search.cell_km + CLOSE_KM
 
-    def _fit_weights(
-        self, guesses: "PlaceGuesses", events: np.ndarray, training: LabelledReports
-    ) -> np.ndarray:
-        """The weights of a score's terms, as (sorts of segment, terms), by maximum likelihood."""
-        at, examples = segment_for(events, guesses.segments, training), []
+    def _fit_weights(self, events: np.ndarray, crowd: LabelledReports) -> np.ndarray:
+        """The weights of a score's terms, as (sorts of segment, terms).
+
+        They are the likeliest on validation vehicles, unless the tracker alone finds more there.
+        """
+        guesses = self.rehearsal
+        at, examples = segment_for(events, guesses.segments, crowd), []
         for kind in KINDS:
             own = (events["kind"] == kind) & (at >= 0)
-            segments = guesses.segments[at[own]]
+            segments, true_km = guesses.segments[at[own]], events["xy_km"][own]
             candidates, terms = guesses.terms(segments, kind)
-            answer, close = self._right_candidates(candidates, events["xy_km"][own])
-            examples.append((np.where(close, _sort(segments), -1), terms, candidates.valid, answer))
+            for sort in SORTS:
+                rows = _sort(segments) == sort
+                examples.append((sort, candidates.at(rows), terms[rows], true_km[rows]))
 
-        def loss_and_slope(weights: np.ndarray, sort: int) -> tuple[float, np.ndarray]:
+        def loss_and_slope(weights: np.ndarray, own: list[Any]) -> tuple[float, np.ndarray]:
             loss = PRIOR_STRENGTH * ((weights - PRIOR_WEIGHTS) ** 2).sum()
             slope = 2 * PRIOR_STRENGTH * (weights - PRIOR_WEIGHTS)
-            for sorts, *arrays in examples:
-                terms, valid, answer = (array[sorts == sort] for array in arrays)
-                logs, rows = log_shares(terms @ weights, valid), np.arange(len(answer))
-                loss -= logs[rows, answer].sum()
-                slope += np.einsum("nk,nkf->f", np.exp(logs), terms) - terms[rows, answer].sum(0)
+            for candidates, terms, true_km in own:
+                answer, close = self._right_candidates(candidates, true_km)
+                logs, right = log_shares(terms @ weights, candidates.valid), (close, answer[close])
+                loss -= logs[right].sum()
+                slope += np.einsum("nk,nkf->f", np.exp(logs[close]), terms[close]) - terms[
+                    right
+                ].sum(0)
             return loss, slope
 
-        options = {"jac": True, "bounds": [(0, None)] * len(PRIOR_WEIGHTS)}
-        return np.array([minimize(loss_and_slope, PRIOR_WEIGHTS, s, **options).x for s in SORTS])
+        def n_found(weights: np.ndarray, own: list[Any]) -> int:
+            misses_km = (apart_km(self.best_km(c, t @ weights), km) for c, t, km in own)
+            return sum(int((km <= self.radius_km).sum()) for km in misses_km)
 
-    def _best_home_method(self, guesses: "PlaceGuesses", training: LabelledReports) -> HomeMethod:
-        """That which comes nearest to the training vehicles' homes. All wide misses count alike."""
-        methods: list[HomeMethod] = ["pooling", *BY_VISITS] if self.classifier else [*BY_VISITS]
-        homes_km = training.homes_km
-        true_km = np.reshape(list(homes_km.values()), (-1, 2))
-        misses_km = [
-            np.fmin(apart_km(guess_km, true_km), 2 * self.radius_km).sum()
-            for guess_km in surest_homes_km(guesses, training.vehicle, list(homes_km), methods)
-        ]
-        return methods[np.argmin(misses_km)]
+        found, bounds = [], [(0, None)] * len(PRIOR_WEIGHTS)
+        for sort in SORTS:
+            of_sort = [example[1:] for example in examples if example[0] == sort]
+            fitted = minimize(loss_and_slope, PRIOR_WEIGHTS, (of_sort,), jac=True, bounds=bounds).x
+            options = [fitted, TRACKER_ALONE] if self.tracker else [fitted]
+            found.append(max(options, key=partial(n_found, own=of_sort)))
+        return np.array(found)
+
+    def best_km(self, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
+        """Where it is best to guess, given each candidate's log odds."""
+        chances = np.exp(log_shares(scores, candidates.valid))
+        return best_point_km(candidates.xy_km, chances, self.radius_km)
 
 
 class PlaceGuesses:
@@ -205,55 +243,40 @@ class PlaceGuesses:
     """
 
     def __init__(
-        self, attack: PlaceAttack, segmentation: Segmentation, watched: np.ndarray
+        self, attack: PlaceAttack, segmentation: Segmentation, links: Links, watched: np.ndarray
     ) -> None:
-        self.attack, self.segmentation, self.watched = attack, segmentation, watched
+        self.attack, self.segmentation = attack, segmentation
         self.segments = segmentation.segments(watched)
-        self.pseudonyms = np.unique(segmentation.reports.pseudonym[watched])
+        self.visits = Visits.of(segmentation, links, attack.search)
+        wanted = watched & ~segmentation.inside_stays(
+            2
+        )  # The tracker is spared each stay's middle.
+        self.beliefs = attack.tracker and attack.tracker.track(segmentation.reports, wanted)
+        self._support: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}  # By visit.
 
-    @cached_property
-    def beliefs(self) -> ReportBeliefs | None:
-        """The tracker's, where it helps. It is spared the middle of each stay."""
-        if self.attack.tracker is None:
-            return None
-        wanted = self.watched & ~self.segmentation.inside_stays(2)
-        return self.attack.tracker.track(self.segmentation.reports, wanted)
+    def until(self, time_s: float) -> "PlaceGuesses":
+        """The guesses of an attacker who has only the visits up to a time, and their pseudonyms."""
+        reports, pauses = self.visits.reports, self.visits.pauses
+        links = self.attack.linker.link(reports, reports.time_s[reports.firsts] <= time_s)
+        earlier = copy.copy(self)
+        earlier.visits = self.visits._replace(pauses=pauses[pauses["to_s"] <= time_s], links=links)
+        return earlier
 
-    @cached_property
-    def _scored_visits(self) -> tuple[np.ndarray, Scored]:
-        visits = longest_visits(self.segmentation, self.pseudonyms)
-        return visits, self._scored(visits, STOP, likelihood_too=True)
+    def is_tracked(self, segments: np.ndarray) -> np.ndarray:
+        """Which segments the tracker saw begin or end."""
+        if self.beliefs is None:
+            return np.zeros(len(segments), bool)
+        return self.beliefs.slot[[segments["first"], segments["last"]]].max(axis=0) >= 0
 
-    @cached_property
-    def repeats(self) -> RepeatVisits:
-        visits, (candidates, (_, log_likelihood)) = self._scored_visits
-        reports, search = self.segmentation.reports, self.attack.search
-        return RepeatVisits.of(reports, visits, candidates, log_likelihood, search)
+    def places_km(self, segments: np.ndarray, kind: int) -> np.ndarray:
+        """Where a trip began or ended in each segment, or where the vehicle stood."""
+        candidates, terms = self.terms(segments, kind)
+        weights = self.attack.weights[_sort(segments)]
+        return self.attack.best_km(candidates, np.einsum("nkf,nf->nk", terms, weights))
 
-    def _scored(self, segments: np.ndarray, kind: int, *, likelihood_too: bool = False) -> Scored:
-        """The candidates, and their log probabilities as (1 or 2, segments, candidates).
-
-        The second, the likelihood, is as if all sites were equally popular. Over repeated visits,
-        popularity must count only once.
-        """
-        attack, net = self.attack, self.attack.nets[kind]
-        candidates = candidates_of(self.segmentation, segments, kind, attack.search)
-        scores = np.zeros((1 + likelihood_too, *candidates.valid.shape))
-        n_popularity = attack.search.sites.popularity.shape[1]
-        for first in range(0, len(segments), SEGMENTS_AT_ONCE):
-            rows = slice(first, first + SEGMENTS_AT_ONCE)
-            valid = candidates.valid[rows]
-            features = attack.features(self.segmentation, segments[rows], candidates.at(rows))
-            scores[0, rows][valid] = net(features[valid])
-            if likelihood_too:
-                popularity = features[..., -n_popularity:]
-                popularity[:] = popularity[:, :NEAREST].mean(axis=1, keepdims=True)
-                scores[1, rows][valid] = net(features[valid])
-        return candidates, np.array([log_shares(each, candidates.valid) for each in scores])
-
-    def terms(self, segments: np.ndarray, kind: int, scored: Scored | None = None) -> Scored:
+    def terms(self, segments: np.ndarray, kind: int) -> Scored:
         """The candidates, and the terms of each one's score, as (segments, candidates, terms)."""
-        candidates, (log_share, *_) = scored or self._scored(segments, kind)
+        candidates, log_share = self._by_reports(segments, kind)
         log_beliefs = np.zeros((2, *log_share.shape))
         if self.beliefs is not None:
             blur_km = max(0.04, self.attack.search.cell_km / 2)
@@ -263,68 +286,74 @@ class PlaceGuesses:
         own_end, other_end = log_beliefs[::-1] if kind == START else log_beliefs
         if kind == STOP:
             own_end = other_end = log_beliefs.mean(axis=0)
-        own_prior = self.repeats.log_prior(segments, candidates)
-        pooled_prior = self.pool.log_prior(candidates) if self.pool else np.zeros(log_share.shape)
-        terms = np.maximum(log_share, LEAST_LOG_SHARE), own_end, other_end, own_prior, pooled_prior
-        return candidates, np.stack(terms, axis=-1)
 
-    def places_km(
-        self, segments: np.ndarray, kind: int, scored: Scored | None = None
-    ) -> np.ndarray:
-        """Where a trip began or ended in each segment, or where the vehicle stood."""
-        candidates, terms = self.terms(segments, kind, scored)
-        scores = np.einsum("nkf,nf->nk", terms, self.attack.weights[_sort(segments)])
-        chances = np.exp(log_shares(scores, candidates.valid))
-        return best_point_km(candidates.xy_km, chances, self.attack.radius_km)
+        alone, linked = (each.repeats(segments) for each in (self.visits.unlinked(), self.visits))
+        priors = []
+        for repeats in alone, linked:
+            support = self._supported(repeats, candidates)
+            most = support.max(axis=1, keepdims=True)
+            is_usual = -np.expm1(-most / SURE_SUPPORT)
+            priors.append(np.log(ELSEWHERE + is_usual * np.exp(TEMPER * (support - most))))
+        by_paths = self.by_mean_paths(linked, candidates)
+        terms = np.stack([log_share, own_end, other_end, *priors, by_paths], axis=-1)
+        # Only the first term can tell of a place from which nothing is ever sent.
+        n_near = terms.shape[1] - len(self.attack.search.unreported)
+        terms[:, n_near:, 1:] = terms[:, :n_near, 1:].max(axis=1, keepdims=True)
+        return candidates, np.maximum(terms, LEAST_LOG_SHARE)
 
-    def homes_by_visits(
-        self, pseudonyms: np.ndarray, methods: Sequence[ByVisits]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """By each method: these watched pseudonyms' homes, or NaN, and how sure each is."""
-        visits, (candidates, logs) = self._scored_visits
-        asked = np.isin(self.repeats.pseudonym, pseudonyms)
-        visits_km = np.zeros((len(visits), 2))
-        scored = candidates.at(asked), logs[:, asked]
-        visits_km[asked] = self.places_km(visits[asked], STOP, scored)
-        followed = np.zeros(len(visits), bool)
-        if self.beliefs is not None:
-            slot = self.beliefs.slot
-            followed = (slot[visits["first"]] >= 0) | (slot[visits["last"]] >= 0)
-        for method in methods:
-            yield self.repeats.homes(pseudonyms, method, visits_km, followed, self.attack.radius_km)
+    def by_mean_paths(self, repeats: Repeats, candidates: Candidates) -> np.ndarray:
+        """The candidates' log probabilities, by the mean paths of all repeats."""
+        attack, reports = self.attack, self.segmentation.reports
+        scores = attack.path_net(mean_path_features(reports, repeats, candidates, attack.search))
+        return log_shares(scores.astype(float), candidates.valid)
 
-    @cached_property
-    def pool(self) -> VisitPool | None:
-        """The visits of every pseudonym, if these change and history has homes to learn from."""
-        if self.attack.classifier is None:
-            return None
-        visits, homelike = self.attack.classifier.score(self.segmentation)
-        score = partial(self._scored, likelihood_too=True)
-        return VisitPool(visits, homelike, score, len(self.attack.search.sites.xy_km))
+    def likeliest_km(self, repeats: Repeats) -> np.ndarray:
+        """Where each stay was, if all its repeats were at the very same site."""
+        candidates, log_share = self._by_reports(repeats.segments, STOP)
+        support = self._supported(repeats, candidates)
+        return self.attack.best_km(candidates, TEMPER * (log_share + support))
 
+    def _by_reports(self, segments: np.ndarray, kind: int, *, popularity: bool = True) -> Scored:
+        """The candidates, and their log probabilities by each segment's own reports.
 
-def surest_homes_km(
-    guesses: PlaceGuesses, whose: np.ndarray, vehicles: list[int], methods: Sequence[HomeMethod]
-) -> Iterator[np.ndarray]:
-    """By each method, the home that is given for each vehicle's surest pseudonym, or NaN.
+        Without `popularity` all sites count as equally popular, for it must count only once.
+        """
+        attack, n_popularity = self.attack, self.attack.search.sites.popularity.shape[1]
+        candidates = candidates_of(self.segmentation, segments, kind, attack.search)
+        scores = np.zeros(candidates.valid.shape)
+        for first in range(0, len(segments), SEGMENTS_AT_ONCE):
+            rows = slice(first, first + SEGMENTS_AT_ONCE)
+            features = attack.features(self.segmentation, segments[rows], candidates.at(rows))
+            if not popularity:
+                counts = features[..., -n_popularity:]
+                counts[:] = counts[:, :NEAREST].mean(axis=1, keepdims=True)
+            valid = candidates.valid[rows]
+            scores[rows][valid] = attack.nets[kind](features[valid])
+        return candidates, log_shares(scores, candidates.valid)
 
-    `whose` each pseudonym is decides which answer is marked, and links no pseudonyms.
-    """
-    asked = guesses.pseudonyms[np.isin(whose[guesses.pseudonyms], vehicles)]
-    by_visits = guesses.homes_by_visits(asked, [m for m in methods if isinstance(m, ByVisits)])
-    for method in methods:
-        if isinstance(method, ByVisits):
-            pseudonym, (home_km, sureness) = asked, next(by_visits)
-        else:
-            assert guesses.pool is not None
-            of_visit = guesses.segmentation.reports.pseudonym[guesses.pool.visits["first"]]
-            placed, home_km, sureness = guesses.pool.homes(
-                whose[of_visit], guesses.attack.radius_km
-            )
-            pseudonym = of_visit[placed]
-        surest = {v: own[np.argmax(sureness[own])] for v, own in groups(whose[pseudonym])}
-        found_km = [home_km[surest[v]] if v in surest else (np.nan, np.nan) for v in vehicles]
-        yield np.reshape(found_km, (-1, 2))
+    def _supported(self, repeats: Repeats, candidates: Candidates) -> np.ndarray:
+        """For each candidate, the log odds that the repeats give for a usual place there."""
+        weight = repeats.strongest(SUPPORTING_VISITS)
+        used = np.unique(weight.indices)
+        if not len(used):
+            return np.zeros(candidates.valid.shape)
+        visits, known = repeats.visits[used], self._support
+        keys = visits[["first", "form"]].tolist()
+        new = [i for i, key in enumerate(keys) if key not in known]
+        own, log_likelihood = self._by_reports(visits[new], STOP, popularity=False)
+        # The reports' own points count for the nearest site, unless that is out of reach.
+        for i, valid, site, logs in zip(new, own.valid, own.site, log_likelihood, strict=True):
+            counts = valid & valid[OWN_POINTS]
+            known[keys[i]] = site[counts], np.exp(logs[counts])
+        site, likelihood = map(np.concatenate, zip(*(known[key] for key in keys), strict=True))
+        row = np.repeat(np.arange(len(keys)), [len(known[key][0]) for key in keys])
+        shape = len(keys), len(self.attack.search.sites.xy_km)
+        totals = weight[:, used] @ (RECURS * csr_array((likelihood, (row, site)), shape)).log1p()
+        totals.sort_indices()
+        return (
+            totals[np.arange(len(candidates.site))[:, None], candidates.site].toarray()
+            * candidates.valid
+        )
 
 
 def _sort(segments: np.ndarray) -> np.ndarray:
@@ -350,8 +379,9 @@ def _examples(
 ) -> list[Examples]:
     """For each kind of event, some to learn from. Those held out are left, if enough remain."""
     events = training.events[rng.permutation(len(training.events))]
-    keys, held_keys = (e["from_s"] + 1j * e["vehicle"] for e in (events, held_out.events))
-    is_held = np.isin(keys, held_keys)
+    is_held = np.isin(
+        *(each["from_s"] + 1j * each["xy_km"][:, 0] for each in (events, held_out.events))
+    )
     if is_held.sum() < len(events) / 2:
         events = events[~is_held]
     events = np.concatenate([events[events["kind"] == kind][:TRAINING_EVENTS] for kind in KINDS])

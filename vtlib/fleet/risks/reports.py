@@ -78,7 +78,7 @@ class ReportIndex:
         offsets, rows = take_rows(self.offsets, pseudonyms)
         return ReportIndex(offsets, self.rows[rows], self.xy_km[rows])
 
-    def step(self, at: np.ndarray, by: int) -> np.ndarray:
+    def step(self, at: np.ndarray, by: int | np.ndarray) -> np.ndarray:
         """The report `by` places on from each of `at`, or the nearest that its pseudonym has."""
         return self._same_pseudonym(at, at + by)
 

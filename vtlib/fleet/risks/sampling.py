@@ -1,5 +1,6 @@
 """Which parts of long traces are attacked. Tracking the whole of them would take too long."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -34,29 +35,24 @@ class Sample(NamedTuple):
 
 
 def sample_events(
-    labelled: LabelledReports,
-    budget: Budget,
-    rng: np.random.Generator,
-    among: np.ndarray | None = None,
+    labelled: LabelledReports, among: np.ndarray, budget: Budget, rng: np.random.Generator
 ) -> Sample:
-    """Random half hours with all their starts and ends, and random stops. Vehicles take turns.
+    """Random half hours with all their starts and ends, and random stops.
 
-    Each vehicle gets one turn whatever the `budget`, unless some are chosen by the mask `among`.
+    The vehicles of the mask `among` take turns, and each gets one whatever the `budget`.
     """
-    events, everyone = labelled.events, among is None
-    if among is not None:
-        events = events[among[events["vehicle"]]]
+    events = labelled.events[among[labelled.events["vehicle"]]]
     stops, ends = events[events["kind"] == STOP], events[events["kind"] != STOP]
     order, first_turn = _in_turns(stops["vehicle"], rng)
     affordable = np.arange(len(order)) < budget.stops
-    stops = stops[order[affordable | (first_turn & everyone)]]
+    stops = stops[order[affordable | first_turn]]
 
     keys = np.c_[ends["vehicle"], ends["from_s"] // BLOCK_S].astype(int)
     blocks, block_of_end = np.unique(keys, axis=0, return_inverse=True)
     vehicle, from_s = blocks[:, 0], blocks[:, 1] * BLOCK_S
     chosen, left_s = [], budget.driving_s
     for block, first in zip(*_in_turns(vehicle, rng), strict=True):
-        if left_s <= 0 and not (first and everyone):
+        if left_s <= 0 and not first:
             break
         track = _within(labelled.tracks[vehicle[block]], (from_s[block], from_s[block] + BLOCK_S))
         left_s -= np.diff(track["time_s"]) @ (track["trip"][1:] != PARKED) + MARGIN_S
@@ -83,6 +79,11 @@ def _within(track: np.ndarray, period: Period) -> np.ndarray:
     return track[first:end]
 
 
+def period_of(tracks: Collection[np.ndarray]) -> Period:
+    """From the first of their fixes to the last."""
+    return min(own["time_s"][0] for own in tracks), max(own["time_s"][-1] for own in tracks)
+
+
 def cut(tracks: Tracks, period: Period) -> Tracks:
     """The fixes in a period, of the vehicles that have any."""
     parts = {vehicle: _within(track, period) for vehicle, track in tracks.items()}
@@ -99,10 +100,11 @@ def latest(track: np.ndarray, days: float, least: float, most: float) -> np.ndar
     return track if broken_trip == PARKED else track[np.argmax(track["trip"] != broken_trip) :]
 
 
-def busiest(tracks: Tracks, n_vehicles: int, share: float = 1) -> Period:
+def busiest(tracks: Tracks, n_vehicles: int, share: float, most_s: float = np.inf) -> Period:
     """The period in which most of these vehicles report, long enough to watch a crowd in.
 
-    It is for a crowd of `n_vehicles` like them, at a `share` of the usual cost.
+    It is for a crowd of `n_vehicles` like them, at a `share` of the usual cost, and lasts no
+    longer than `most_s`.
     """
     times_s = [track["time_s"] for track in tracks.values()]
     n_days = sum(len(np.unique(own // DAY_S)) for own in times_s)
@@ -110,9 +112,12 @@ def busiest(tracks: Tracks, n_vehicles: int, share: float = 1) -> Period:
     n_slots = sum(len(np.unique(own // SLOT_S)) for own in driving_s)
     n_fixes = sum(map(len, times_s)) * n_vehicles
     days = share * n_days * min(CROWD_SLOTS / max(n_slots, 1), CROWD_FIXES / n_fixes)
+    n_spanned = np.ptp(period_of(tracks.values())) / DAY_S + 1
+    days = min(days, n_spanned, most_s / DAY_S)
     if days >= 1:
         days = days // 1 + 0.25  # Whole days and a little more, so that a night lies inside.
     hours = np.unique(np.concatenate(times_s) // HOUR_S)
+    hours = np.r_[hours[0] - 12, hours]  # Others may set out before the first of these.
     from_s = HOUR_S * hours[:: -(-len(hours) // MOST_PERIODS)]
     to_s = from_s + days * DAY_S
     counts = [own.searchsorted(to_s) - own.searchsorted(from_s) for own in times_s]

@@ -75,7 +75,7 @@ class StayDetector(NamedTuple):
         """Learn from the true stops of the training vehicles."""
         reports = training.reports
         is_last = reports.gap_s == APART_S
-        middle_s = reports.time_s + np.where(is_last, AFTER_S, reports.gap_s) / 2
+        middle_s = training.true_s + np.where(is_last, AFTER_S, reports.gap_s) / 2
         parked = np.zeros(len(reports), bool)
         for vehicle, own in training.reports_of.items():
             parked[own] = training.stopped(vehicle, middle_s[own], middle_s[own])
@@ -229,8 +229,8 @@ def segment_for(events: np.ndarray, segments: np.ndarray, labelled: LabelledRepo
         if vehicle not in by_vehicle:
             continue
         own = segments[by_vehicle[vehicle]]
-        from_s, to_s, last_s = own["from_s"], own["to_s"], labelled.reports.time_s[own["last"]]
-        opening, closing, moving = own["form"] == OPENING, to_s > last_s, own["form"] == MOVING
+        (from_s, to_s), last_s = labelled.true_span_s(own), labelled.true_s[own["last"]]
+        opening, closing, moving = own["form"] == OPENING, to_s > last_s + 1, own["form"] == MOVING
         # Fractions of a second settle ties: a pause wins over the report at its edge, and a trip
         # starts as a pause ends, and ends as one begins.
         handicap_s, edge_s = 0.1 * moving, 0.5 * ~moving

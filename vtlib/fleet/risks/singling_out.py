@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from vtlib.algorithms.ragged import offsets_of, owners
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.linking import Links
+from vtlib.fleet.risks.linking import MERGING_CHANCE, Links
 from vtlib.fleet.risks.net import fit_yes_or_no, log_km, stacked
 from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.sites import TRAFFIC, Sites
@@ -24,7 +24,7 @@ PRESENCE = 3.0  # Where they last, the log odds for one that is there at a sight
 LEAST_ODDS = -8.0  # No single sighting rules a pseudonym out.
 TIE = 1e-5
 SIGHTINGS_AT_ONCE = 240
-PICKS, LEAST_LINK = 4, 0.2  # So many pseudonyms a sighting are followed, along links this likely.
+PICKS, LEAST_LINK = 16, 0.2  # So many pseudonyms a sighting are followed, along links this likely.
 
 
 class Pairs(NamedTuple):
@@ -114,7 +114,7 @@ class SinglingOutAttack:
                 yield Evidence(names, table)
 
     def follow(self, evidence: Evidence, n: int, links: Links) -> np.ndarray:
-        """The pseudonyms that are more likely the vehicle's than not, after `n` sightings.
+        """The pseudonyms that are likely to be the vehicle's, after `n` sightings.
 
         The likeliest is claimed in any case, with those that are linked to it.
         """
@@ -138,7 +138,10 @@ class SinglingOutAttack:
         first = chances(scores)[:, reached.searchsorted(picked)].reshape(n, *best.shape)
         support = np.log1p(first * in_use.sum(axis=1)[:, None]) * ~np.eye(n, dtype=bool)[..., None]
         scores[np.arange(n)[:, None], best] += support.sum(axis=0)
-        return reached[(np.prod(1 - chances(scores), axis=0) < 0.5) | (linked[-1] > 0.5)]
+        return reached[
+            (1 - np.prod(1 - chances(scores), axis=0) > MERGING_CHANCE)
+            | (linked[-1] > MERGING_CHANCE)
+        ]
 
     def _odds(
         self, reports: ReportIndex, smoothed: tuple[np.ndarray, np.ndarray], pairs: Pairs

@@ -1,185 +1,146 @@
-"""What repeated visits under one pseudonym give away: its usual places, and its home."""
+"""Repeat visits: people return to places, and each visit's error is its own.
 
-from dataclasses import dataclass
+A visit repeats a segment if it is near, and under the same pseudonym or a linked one.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import softmax
 
-from vtlib.algorithms.ragged import groups
-from vtlib.compiled import kernel
-from vtlib.fleet.risks.candidates import OWN_POINTS, Candidates, Search, both_sides_km
-from vtlib.fleet.risks.reports import HOUR_S, ReportIndex, apart_km
-from vtlib.fleet.risks.segments import FORMS, OPENING, Segmentation
+from vtlib.algorithms.ragged import owners
+from vtlib.fleet.risks.candidates import Candidates, Search
+from vtlib.fleet.risks.linking import Links
+from vtlib.fleet.risks.net import log_km, stacked
+from vtlib.fleet.risks.reports import DAY_S, ReportIndex, apart_km
+from vtlib.fleet.risks.segments import OPENING, Segmentation
+from vtlib.fleet.risks.sites import MERGED
 
-MOST_VISITS = 50  # Of one pseudonym: the longest.
 VISIT_FROM = 0.2  # The probability of parking from which a pause may be a visit.
-RECURS = 300.0  # How much likelier a usual site is than one among a visit's candidates at large.
-TEMPER = 0.5  # Visits by the same route repeat their errors, so each counts for less.
-SURE_SUPPORT = 20  # From about this much support, a site is taken for a usual one.
-ELSEWHERE = 0.01  # The weight that is left for a visit to a new place.
-SAME_PLACE_KM = 0.25
-NEGLIGIBLE, CLIMBING_STEPS = 2e-3, 6
+LEAST_LINK = 0.15
+SAME_PLACE_KM, SHIFTS = 0.25, 2  # The least radius of a place, and the steps of its mean shift.
+PATH_STEPS = 0, 1, 2, 4, 8, 30  # The reports that outline the way to a place, or from it.
 
 
-class ByVisits(NamedTuple):
-    """A way to estimate a home: the place that one pseudonym visits most.
+class Repeats(NamedTuple):
+    """Some segments, and the other visits to the place of each."""
 
-    A visit counts by its length to the `power`. The `estimate` is the likeliest "site" there, the
-    median of the "visits", the median of those that the tracker "followed", or the mean of their
-    "reports".
-    """
+    segments: np.ndarray
+    visits: np.ndarray  # Segments too.
+    weight: csr_array  # (segments, visits)
 
-    power: float
-    estimate: str
+    def at(self, rows: np.ndarray) -> "Repeats":
+        return Repeats(self.segments[rows], self.visits, self.weight[rows])
+
+    def total(self, values_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Each segment's own values, plus the weighted values of its repeats."""
+        used = np.unique(self.weight.indices)
+        return values_of(self.segments) + self.weight[:, used] @ values_of(self.visits[used])
+
+    def mean(self, values_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """As `total`, but the mean. The values are rows."""
+        return self.total(values_of) / self.n_visits[:, None]
+
+    @property
+    def n_visits(self) -> np.ndarray:
+        """How many visits each place has had."""
+        return 1 + self.weight.sum(axis=1)
+
+    @property
+    def middle_km(self) -> np.ndarray:
+        return self.mean(lambda segments: segments["xy_km"])
+
+    def strongest(self, count: int) -> csr_array:
+        """The weights of only so many repeats of each segment: the surest, and then the longest."""
+        weight, row = self.weight.copy(), owners(self.weight.indptr)
+        lasted_s = (self.visits["to_s"] - self.visits["from_s"])[weight.indices]
+        order = np.lexsort((-lasted_s, -weight.data, row))
+        weight.data[order[np.arange(len(row)) - weight.indptr[row] >= count]] = 0
+        weight.eliminate_zeros()
+        return weight
 
 
-def may_be_visits(pauses: np.ndarray) -> np.ndarray:
-    """Which pauses are likely enough to be at some place."""
-    return (pauses["parked"] > VISIT_FROM) | (pauses["form"] == OPENING)
-
-
-def longest_visits(segmentation: Segmentation, pseudonyms: np.ndarray) -> np.ndarray:
-    """These pseudonyms' pauses that may be visits, up to `MOST_VISITS` of each."""
-    pauses = segmentation.pauses
-    pseudonym = segmentation.reports.pseudonym[pauses["first"]]
-    wanted = np.isin(pseudonym, pseudonyms) & may_be_visits(pauses)
-    pauses, pseudonym = pauses[wanted], pseudonym[wanted]
-    order = np.lexsort((pauses["from_s"] - pauses["to_s"], pseudonym))
-    rank = np.arange(len(order)) - np.searchsorted(pseudonym[order], pseudonym[order])
-    return pauses[np.sort(order[rank < MOST_VISITS])]
-
-
-def by_site(candidates: Candidates, log_likelihood: np.ndarray, n_sites: int) -> csr_array:
-    """The candidates' likelihoods, as (visits, sites)."""
-    # The reports' own points count for the nearest site, unless that is out of reach.
-    row, column = np.nonzero(candidates.valid & candidates.valid[:, [OWN_POINTS]])
-    likelihood, site = np.exp(log_likelihood[row, column]), candidates.site[row, column]
-    return csr_array((likelihood, (row, site)), shape=(len(candidates.site), n_sites))
-
-
-@dataclass(frozen=True, eq=False)
-class RepeatVisits:
-    """Some pseudonyms' visits, and how strongly they point to each site."""
+class Visits(NamedTuple):
+    """All the pauses that may be visits, and the links between their pseudonyms."""
 
     reports: ReportIndex
-    visits: np.ndarray  # Segments.
-    pseudonym: np.ndarray  # (visits,)
-    support: csr_array  # (visits, sites): the log odds that each gives for a usual place there.
-    totals: csr_array  # (pseudonyms, sites)
-    search: Search
+    pauses: np.ndarray
+    links: Links
+    radius_km: float  # Of a place, as the reports show it.
 
     @classmethod
-    def of(
-        cls,
-        reports: ReportIndex,
-        visits: np.ndarray,
-        candidates: Candidates,
-        log_likelihood: np.ndarray,
-        search: Search,
-    ) -> "RepeatVisits":
-        support = by_site(candidates, log_likelihood, len(search.sites.xy_km))
-        support.data = np.log1p(RECURS * support.data)
-        pseudonym, n = reports.pseudonym[visits["first"]], len(visits)
-        whose = csr_array((np.ones(n), (pseudonym, np.arange(n))), (len(reports.firsts), n))
-        return cls(reports, visits, pseudonym, support, whose @ support, search)
+    def of(cls, segmentation: Segmentation, links: Links, search: Search) -> "Visits":
+        pauses = segmentation.pauses
+        pauses = pauses[(pauses["parked"] > VISIT_FROM) | (pauses["form"] == OPENING)]
+        return cls(segmentation.reports, pauses, links, max(search.usual_miss_km, SAME_PLACE_KM))
 
-    def log_prior(self, segments: np.ndarray, candidates: Candidates) -> np.ndarray:
-        """For each candidate, the log of how much the pseudonym's other visits point to it."""
-        if not len(segments) or not len(self.visits):
-            return np.zeros(candidates.valid.shape)
-        total = _entries(self.totals, self.reports.pseudonym[segments["first"]], candidates.site)
-        # A segment that is itself one of the visits must not count twice.
-        keys, wanted = (len(FORMS) * s["first"] + s["form"] for s in (self.visits, segments))
-        order = np.argsort(keys)
-        itself = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-        is_visit = keys[itself] == wanted
-        total -= _entries(self.support, itself, candidates.site) * is_visit[:, None]
-        total = np.where(candidates.valid, total, 0)
-        most = total.max(axis=1, keepdims=True)
-        is_usual = -np.expm1(-most / SURE_SUPPORT)
-        return np.log(ELSEWHERE + is_usual * np.exp(TEMPER * (total - most)))
+    def unlinked(self) -> "Visits":
+        """As they seem to an attacker who takes each pseudonym alone."""
+        return self._replace(links=Links.none(len(self.reports.firsts)))
 
-    def homes(
-        self,
-        pseudonyms: np.ndarray,
-        method: ByVisits,
-        visits_km: np.ndarray,
-        followed: np.ndarray,
-        radius_km: float,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each pseudonym's most visited place, or NaN, and the weight of its visits there.
-
-        `visits_km` places each visit, and `followed` says which the tracker saw begin or end.
-        """
-        lasted_s = self.visits["to_s"] - self.visits["from_s"]
-        weight = np.clip(lasted_s / HOUR_S, 0.1, 24) ** method.power
-        weight *= 1 + 1e-3 * np.log1p(lasted_s)  # It settles a tie.
-        home_km, home_weight = np.full((len(pseudonyms), 2), np.nan), np.zeros(len(pseudonyms))
-        same_place_km = SAME_PLACE_KM
-        if method.estimate == "reports":
-            visits_km = both_sides_km(self.reports, self.visits)
-            same_place_km = max(self.search.usual_miss_km, SAME_PLACE_KM)
-        by_pseudonym = dict(groups(self.pseudonym))
-        for i, pseudonym in enumerate(pseudonyms.tolist()):
-            if (own := by_pseudonym.get(pseudonym)) is None:
-                continue
-            same_place = apart_km(visits_km[own, None], visits_km[own]) <= same_place_km
-            weights = same_place @ weight[own]
-            there = own[same_place[np.argmax(weights)]]
-            if method.estimate == "followed" and followed[there].any():
-                there = there[followed[there]]
-            middle = np.mean if method.estimate == "reports" else np.median
-            home_km[i], home_weight[i] = middle(visits_km[there], axis=0), weights.max()
-            if method.estimate == "site" and len(there) > 1:
-                sites = np.unique(self.support[there].indices)[None]
-                if sites.size:
-                    chances = softmax(TEMPER * _entries(self.totals, pseudonyms[[i]], sites))
-                    home_km[i] = best_point_km(self.search.sites.xy_km[sites], chances, radius_km)[
-                        0
-                    ]
-        return home_km, home_weight
+    def repeats(self, segments: np.ndarray) -> Repeats:
+        """The other visits to each segment's place, weighted by how surely they are linked."""
+        pauses, pseudonym, n = self.pauses, self.reports.pseudonym, len(self.pauses)
+        entries = np.ones(n), (pseudonym[pauses["first"]], np.arange(n))
+        whose = csr_array(entries, shape=(len(self.reports.firsts), n))
+        # Squared, since a look-alike's visits pull an estimate the same way each time.
+        linked = self.links.groups(pseudonym[segments["first"]], LEAST_LINK).power(2) @ whose
+        row, visit = owners(linked.indptr), linked.indices
+        is_other = pauses["first"][visit] != segments["first"][row]
+        repeats = Repeats(segments, pauses, linked.copy())
+        visit_km, middle_km = pauses["xy_km"][visit], segments["xy_km"]
+        for _ in range(SHIFTS):
+            is_near = apart_km(visit_km, middle_km[row]) <= self.radius_km
+            repeats.weight.data = linked.data * (is_other & is_near)
+            middle_km = repeats.middle_km
+        repeats.weight.eliminate_zeros()
+        return repeats
 
 
-def _entries(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """For each of `rows`, the matrix's values in its row of `columns`."""
-    return np.reshape(matrix[np.repeat(rows, columns.shape[1]), columns.ravel()], columns.shape)
+def ways_of(reports: ReportIndex, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which segments show the vehicle leaving, and which show it arriving."""
+    return segments["to_s"] == reports.time_s[segments["last"]], segments["form"] != OPENING
 
 
-@kernel(fastmath=True)
-def best_point_km(xy_km: np.ndarray, chances: np.ndarray, radius_km: float) -> np.ndarray:
-    """For each row of weighted points, a point that has most of the weight within the radius.
+def hours_of_day(reports: ReportIndex, segments: np.ndarray) -> np.ndarray:
+    """Columns: whether each segment shows a departure and an arrival, and the hour of each."""
+    shown = np.transpose(ways_of(reports, segments))
+    turns = 2 * np.pi * np.c_[segments["to_s"], segments["from_s"]] / DAY_S
+    return np.c_[shown, shown * np.cos(turns), shown * np.sin(turns)]
 
-    It climbs a soft disc from the best of the points, so that near misses count for something.
+
+def mean_path_features(
+    reports: ReportIndex, repeats: Repeats, candidates: Candidates, search: Search
+) -> np.ndarray:
+    """How each candidate lies to the mean way from a place, the mean way to it, and the stays.
+
+    Noise hides where one trip heads. The mean of many shows it, and so where they all come from.
     """
-    found = np.empty((len(xy_km), 2))
-    for row in range(len(xy_km)):
-        likely = np.flatnonzero(chances[row] >= NEGLIGIBLE * chances[row].max())
-        x, y, most = 0.0, 0.0, -1.0
-        for start in likely:
-            held = 0.0
-            for k in likely:
-                east = xy_km[row, k, 0] - xy_km[row, start, 0]
-                north = xy_km[row, k, 1] - xy_km[row, start, 1]
-                held += chances[row, k] * _soft_disc(east, north, radius_km)
-            if held > most:
-                x, y, most = xy_km[row, start, 0], xy_km[row, start, 1], held
-        for _ in range(CLIMBING_STEPS):  # Mean shift.
-            total = sum_x = sum_y = 0.0
-            for k in likely:
-                inside = _soft_disc(xy_km[row, k, 0] - x, xy_km[row, k, 1] - y, radius_km)
-                weight = chances[row, k] * inside**2
-                total += weight
-                sum_x += weight * xy_km[row, k, 0]
-                sum_y += weight * xy_km[row, k, 1]
-            x, y = sum_x / total, sum_y / total
-        found[row, 0], found[row, 1] = x, y
-    return found
 
+    def paths_of(segments: np.ndarray) -> np.ndarray:
+        """As (segments, the three, points, 3): each point times a weight, and that weight."""
+        steps = np.array(PATH_STEPS)
+        first, last = segments["first"][:, None], segments["last"][:, None]
+        ways_km = reports.xy_km[[reports.step(last, steps), reports.step(first, -steps)]]
+        stay_km = np.broadcast_to(segments["xy_km"][:, None], ways_km[0].shape)
+        points = np.insert(np.stack([*ways_km, stay_km], axis=1), 2, 1, axis=3)
+        weights = np.c_[*ways_of(reports, segments), np.sqrt(last + 1 - first)]
+        return (points * weights[..., None, None]).reshape(len(segments), 9 * len(steps))
 
-@kernel(inline="always")
-def _soft_disc(east_km: float, north_km: float, radius_km: float) -> float:
-    """Near 1 within the radius, a half on it, and near 0 beyond."""
-    square = (east_km**2 + north_km**2) / radius_km**2
-    return 1 / (1 + square * square)
+    totals = repeats.total(paths_of).reshape(-1, 3, len(PATH_STEPS), 3)
+    leaving, arriving, staying = np.moveaxis(totals, 1, 0)
+    either = leaving + arriving + 1e-3 * staying
+    xy_km, site, sites = candidates.xy_km, candidates.site, search.sites
+    columns = [log_km(apart_km(xy_km, sites.xy_km[site])), sites.popularity[site, MERGED]]
+    columns += list(repeats.mean(partial(hours_of_day, reports)).T[..., None])
+    # A way that no visit shows is taken for the other.
+    for total in staying, either, leaving + 1e-3 * either, arriving + 1e-3 * either:
+        path_km = (total[..., :2] / total[..., 2:])[:, None]
+        edge_km, *further_km = np.moveaxis(apart_km(xy_km[:, :, None], path_km), 2, 0)
+        columns += [np.log(total[:, :1, 2] + 0.1), edge_km, log_km(edge_km)]
+        if total is not staying:
+            columns += [km - edge_km for km in further_km]
+            columns.append(apart_km(path_km[:, :, 0], path_km[:, :, 2]))
+    return stacked(*columns)
