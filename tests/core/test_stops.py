@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import vtlib as vt
@@ -105,3 +106,27 @@ def test_commuters_stop_and_live_where_the_simulator_put_them(city):
         stops, goals = table[table.vehicle == name], city.head[[d.edges[-1] for d in own]]
         assert len(stops) == len(own)
         assert haversine_km(stops.lat, stops.lon, city.lat[goals], city.lon[goals]).max() < 0.02
+
+
+def test_irregular_commuters_keep_looser_hours_and_still_show_their_homes(city):
+    def driven(irregular):
+        return list(commutes(city, 12, 3, stream(1, "fleet"), irregular=irregular))
+
+    def first_hours(drives):
+        days = pd.DataFrame([(d.vehicle, *divmod(d.times_s[0] / 3600, 24)) for d in drives])
+        return days[(days[1] + 3) % 7 < 5].groupby([0, 1])[2].min()
+
+    regular, irregular = first_hours(driven(False)), first_hours(driven(True))
+    assert len(irregular) < len(regular) == 12 * 15
+    assert irregular.groupby(level=0).std().mean() > 4 * regular.groupby(level=0).std().mean()
+
+    fixes = vt.simulate_fleet(city, n_vehicles=12, commuters=True, irregular=True, seed=1)
+    tracks = vt.match(fixes, city, on_ground=True).tracks.values()
+    assert 0 < sum(np.diff(track["time_s"]).max() > 3600 for track in tracks) < 12  # Sleepers.
+    starts = list({d.vehicle: d.edges[0] for d in driven(True)[::-1]}.values())[::-1]
+    homes = [home_of(track) for track in tracks]
+    found = [city.nearest(home.lat, home.lon) for home in homes]
+    assert (city.distance_km(np.ravel(found), city.tail[starts]) < 0.1).mean() > 0.8
+    assert all(home.lived_in for home in homes)
+    with pytest.raises(vt.InputError, match="commuters"):
+        vt.simulate_fleet(city, irregular=True)

@@ -28,6 +28,13 @@ ERRAND_SHARE = 0.3  # Of workdays.
 COMMUTE_KM, SHORTEST_COMMUTE_KM = 8, 1.5  # Homes thin out beyond the first, and within the second.
 AWAKE_S, ASLEEP_FIX_S = 900, 600  # A parked receiver keeps its rate this long, and then slows.
 
+# Less regular lives. These figures are plausible, and fitted to no survey.
+DAY_OFF_SHARE, AT_HOME_SHARE = 0.15, 0.3  # Of weekdays; and of days off, those with no drive.
+OTHER_HOURS_SHARE, OTHER_HOURS, USUAL_HOURS = 0.2, 2.5, 0.5  # Of workdays, and how far each shifts.
+OUTING_SHARE, OUTING_S = 0.3, (1800, 10_800)  # Of days, those with a second outing; its stays.
+STREET_AWAY_SHARE, STREET_AWAY_KM = 0.3, 0.2  # Of arrivals at home or at work.
+SLEEPER_SHARE, SLEEP_AFTER_S, WAKE_KM = 0.4, (60, 300), (0.15, 0.4)  # Of loggers.
+
 
 def simulate_fleet(
     roads: RoadNetwork,
@@ -37,6 +44,7 @@ def simulate_fleet(
     fix_interval_s: float = 15,
     gps_noise_m: float = 10,
     commuters: bool = False,
+    irregular: bool = False,
     weeks: int = 3,
     seed: int | None = None,
 ) -> Fixes:
@@ -56,6 +64,9 @@ def simulate_fleet(
         In place of taxis, simulate vehicles with a home, which they leave once a day, a workplace
         and errands. Parked, they go on recording: as often as before for 15 minutes, and then
         every 10.
+    irregular : bool
+        Give commuters days off, more errands, other hours, parking a street away, and loggers that
+        sleep while parked. Regular ones are easier to attack, so they are the cautious default.
     weeks : int
         How long commuters are followed.
     seed : int, optional
@@ -70,12 +81,16 @@ def simulate_fleet(
     positive("fix_interval_s", fix_interval_s)
     if not 0 <= gps_noise_m < np.inf:
         raise InputError(f"gps_noise_m must be a finite number of 0 or more, not {gps_noise_m}.")
+    if irregular and not commuters:
+        raise InputError("Only commuters can be irregular. Set commuters too, or leave it out.")
     rng = stream(seed, "fleet")
     if commuters:
-        driven = commutes(roads, n_vehicles, whole("weeks", weeks), rng)
+        driven = commutes(roads, n_vehicles, whole("weeks", weeks), rng, irregular=irregular)
     else:
         driven = drives(roads, n_vehicles, whole("trips_per_vehicle", trips_per_vehicle), rng)
-    return record(roads, list(driven), fix_interval_s, gps_noise_m, rng, parked=commuters)
+    return record(
+        roads, list(driven), fix_interval_s, gps_noise_m, rng, parked=commuters, may_sleep=irregular
+    )
 
 
 class _Town:
@@ -107,6 +122,13 @@ class _Town:
         weight = np.exp(-apart_km / COMMUTE_KM) * np.minimum(apart_km, SHORTEST_COMMUTE_KM) ** 8
         return int(self.rng.choice(self.roads.n_nodes, p=weight / weight.sum()))
 
+    def parking_at(self, place: int) -> int:
+        """The place itself, or at times a node a street away."""
+        near = self.roads.tree.query_ball_point(self.roads.xy_km[place], STREET_AWAY_KM)
+        return (
+            int(self.rng.choice(sorted(near))) if self.rng.random() < STREET_AWAY_SHARE else place
+        )
+
     def drive(self, vehicle: int, here: int, goal: int, now_s: float) -> Drive:
         edges = route_edges(self.roads, here, goal, self.habits[vehicle % N_HABITS])
         moving_s = self.roads.time_s[edges] * _congestion(now_s / HOUR_S % 24)
@@ -135,7 +157,12 @@ def drives(
 
 
 def commutes(
-    roads: RoadNetwork, n_vehicles: int, weeks: int, rng: np.random.Generator
+    roads: RoadNetwork,
+    n_vehicles: int,
+    weeks: int,
+    rng: np.random.Generator,
+    *,
+    irregular: bool = False,
 ) -> Iterator[Drive]:
     """From home to work and back on weekdays, at times by way of an errand; one errand on others.
 
@@ -145,22 +172,45 @@ def commutes(
     for vehicle in bar(range(n_vehicles), "Simulating commuters"):
         work = int(town.popular_nodes()[0])
         home = town.home_near(work)
-        usual_hour, now_s = rng.normal(*USUAL_DEPARTURE), 0.0
+        usual_hour, now_s, here = rng.normal(*USUAL_DEPARTURE), 0.0, home
         for day in range(7 * weeks):
-            errand, errand_s = town.away_from(home), rng.uniform(*SHORT_STAY_S)
-            if day % 7 < 5:
-                hour = rng.normal(usual_hour, DAILY_SHIFT)
-                stays = [(work, rng.normal(*WORKDAY) * HOUR_S)]
-                if rng.random() < ERRAND_SHARE and errand != work:
-                    stays.append((errand, errand_s))
-            else:
-                hour = rng.uniform(*WEEKEND_DEPARTURE)
-                stays = [(errand, errand_s)]
-            now_s, here = max(now_s, FIRST_DAY_S + day * DAY_S + hour * HOUR_S), home
-            for goal, stay_s in [*stays, (home, HOUR_S)]:
-                drive = town.drive(vehicle, here, goal, now_s)
-                yield drive
-                now_s, here = drive.times_s[-1] + stay_s, goal
+            plan = _irregular_day if irregular else _regular_day
+            hour, stays = plan(town, home, work, usual_hour if day % 7 < 5 else None)
+            now_s = max(now_s, FIRST_DAY_S + day * DAY_S + hour * HOUR_S)
+            for goal, stay_s in stays:
+                if goal != here:
+                    drive = town.drive(vehicle, here, goal, now_s)
+                    yield drive
+                    now_s, here = drive.times_s[-1] + stay_s, goal
+
+
+Day = tuple[float, list[tuple[int, float]]]  # The hour of leaving, and each goal with its stay.
+
+
+def _regular_day(town: _Town, home: int, work: int, usual_hour: float | None) -> Day:
+    """A workday or, with no `usual_hour`, a day off."""
+    rng = town.rng
+    errand, errand_s = town.away_from(home), rng.uniform(*SHORT_STAY_S)
+    if usual_hour is None:
+        return rng.uniform(*WEEKEND_DEPARTURE), [(errand, errand_s), (home, HOUR_S)]
+    hour = rng.normal(usual_hour, DAILY_SHIFT)
+    stays = [(work, rng.normal(*WORKDAY) * HOUR_S)]
+    if rng.random() < ERRAND_SHARE:
+        stays.append((errand, errand_s))
+    return hour, [*stays, (home, HOUR_S)]
+
+
+def _irregular_day(town: _Town, home: int, work: int, usual_hour: float | None) -> Day:
+    rng = town.rng
+    if rng.random() < DAY_OFF_SHARE:
+        usual_hour = None
+    if usual_hour is None and rng.random() < AT_HOME_SHARE:
+        return 0, []
+    hour, stays = _regular_day(town, town.parking_at(home), town.parking_at(work), usual_hour)
+    hour += rng.normal(0, OTHER_HOURS if rng.random() < OTHER_HOURS_SHARE else USUAL_HOURS)
+    if rng.random() < OUTING_SHARE:
+        stays += [(town.away_from(home), rng.uniform(*OUTING_S)), (town.parking_at(home), HOUR_S)]
+    return hour, stays
 
 
 def record(
@@ -171,10 +221,13 @@ def record(
     rng: np.random.Generator,
     *,
     parked: bool = False,
+    may_sleep: bool = False,
 ) -> Fixes:
     """What a GPS receiver makes of the drives: a fare each, or with `parked`, one whole track."""
     pieces = cut_into_pieces(roads)
     times = list((_times_with_parking if parked else _times_driving)(driven, fix_interval_s))
+    if may_sleep:
+        times = list(_times_awake(roads, driven, times, rng))
     xy_km = np.concatenate([d.position_km(pieces, t) for d, t in zip(driven, times, strict=True)])
     lat, lon = from_plane_km(roads.centre, xy_km + rng.normal(0, gps_noise_m / 1000, xy_km.shape))
     drive = np.repeat(np.arange(len(driven), dtype=np.int32), [len(t) for t in times])
@@ -199,3 +252,19 @@ def _times_with_parking(driven: list[Drive], fix_interval_s: float) -> Iterator[
         awake = np.arange(np.ceil(drive.times_s[0]), min(asleep_s, until_s), fix_interval_s)
         asleep = np.arange(awake[-1], until_s, max(ASLEEP_FIX_S, fix_interval_s))
         yield np.r_[awake[:-1], asleep]
+
+
+def _times_awake(
+    roads: RoadNetwork, driven: list[Drive], times: list[np.ndarray], rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Some loggers fall asleep soon after each drive, and wake some way into the next."""
+    sleeps = rng.random(driven[-1].vehicle + 1) < SLEEPER_SHARE
+    after_s = rng.uniform(*SLEEP_AFTER_S, len(sleeps))
+    for drive, time_s in zip(driven, times, strict=True):
+        if sleeps[drive.vehicle]:
+            driven_km = np.cumsum(roads.length_m[drive.edges]) / 1000
+            woke_s = np.interp(rng.uniform(*WAKE_KM), driven_km, drive.times_s[1::2])
+            time_s = time_s[
+                (time_s >= woke_s) & (time_s <= drive.times_s[-1] + after_s[drive.vehicle])
+            ]
+        yield time_s

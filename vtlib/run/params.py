@@ -139,6 +139,7 @@ class SceneParams(pydantic.BaseModel):
     n_vehicles: Annotated[Count, Field(ge=3)] = 100
     trips_per_vehicle: Count = 40
     commuters: bool = False
+    irregular: bool = False
     weeks: Count = 3
 
     interval_s: Positive = 20.0

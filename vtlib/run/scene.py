@@ -276,7 +276,7 @@ def _trips(
         return replace(trips, tracks={}).to_arrays()
 
     fleet = params.model_dump(
-        include={"n_vehicles", "trips_per_vehicle", "commuters", "weeks", "seed"}
+        include={"n_vehicles", "trips_per_vehicle", "commuters", "irregular", "weeks", "seed"}
     )
     source = [_signature(files), params.reader_options] if files else fleet
     modules = [
