@@ -9,6 +9,8 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
+from vtlib.core.attacks.base import Attack
+from vtlib.core.attacks.vehitrack.phase2 import VehiTrack
 from vtlib.core.cache import digest
 from vtlib.core.evaluation.cell import Cell, with_unaware
 from vtlib.core.evaluation.evaluate import evaluate_cells
@@ -18,21 +20,25 @@ from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.models.mobility import chain_of
 from vtlib.core.progress import noting_warnings
 from vtlib.core.traces.trips import Trips
+from vtlib.defences.probe import ROAD_USERS
+from vtlib.defences.public_cells import cells_of
 from vtlib.errors import InputError
-from vtlib.fleet.as_sent import as_sent
+from vtlib.fleet.as_sent import AsSent, as_sent
 from vtlib.fleet.audit.findings import Findings
-from vtlib.fleet.audit.judge import BASELINE, MIN_VEHICLES
+from vtlib.fleet.audit.judge import BASELINE, MIN_VEHICLES, judge
 from vtlib.fleet.audit.measures import audit_table
 from vtlib.fleet.audit.recommend import Recommendation
 from vtlib.fleet.audit.report.mechanisms import describe
-from vtlib.fleet.audit.search import search_eps
+from vtlib.fleet.audit.search import FIRST_CELL_NODES, Measured, search_cell_nodes, search_eps
+from vtlib.fleet.audit.uses import LIVE
+from vtlib.fleet.buyer.measure import buyer_measures
 from vtlib.fleet.protect.deploy import shared_history
-from vtlib.fleet.protect.saved import parts_of
+from vtlib.fleet.protect.saved import needs_history, needs_roads, parts_of
 from vtlib.fleet.released import Released
-from vtlib.fleet.risks.measure import risks
+from vtlib.fleet.risks.measure import SETTING, risks, setting_of
 from vtlib.plot.explorer.data import map_data
 from vtlib.plot.explorer.page import Explorer
-from vtlib.plot.names import setting_name
+from vtlib.plot.names import setting_name, setting_names
 from vtlib.readers.traces.read import read_traces
 from vtlib.run import manifest
 from vtlib.run.audit_facts import facts_of
@@ -41,9 +47,14 @@ from vtlib.run.audit_params import FLOOR, LIMITS, NOTHING, AuditParams, read_rel
 from vtlib.run.parameters_cell import read_parameters, reread
 from vtlib.run.params import as_list
 from vtlib.run.scene import Scene, load_scene, trace_paths
+from vtlib.tracker.similar_trips import SimilarTrips
 from vtlib.tracker.smoother import Smoother
 
 TARGET_VEHICLES = 30  # Even if nothing is found, it takes 17 to meet the default share.
+# A buyer's releases come near that share. Among 40 vehicles, three found homes may be over it.
+# Among 100, it takes twelve.
+BUYERS_TARGET_VEHICLES = 100
+FEWEST_CELLS = 4  # A search tries no cells so large that there would be fewer.
 _NOT_MEASURED = {*LIMITS, "with_map", "out", "jobs", "scheduler"}  # No measurement depends on them.
 Table = TypeVar("Table", bound=pd.DataFrame)
 
@@ -72,10 +83,12 @@ class Audit:
             scene = load_scene(self.params)
         if scene.trips.n_vehicles < 3 * MIN_VEHICLES:  # A third could not give a verdict anyway.
             return scene
-        history, targets = scene.trips.split(
-            self.params.n_targets, seed=self.params.seed, min_vehicles=TARGET_VEHICLES
-        )
+        history, targets = self._split(scene.trips)
         return dataclasses.replace(scene, history=history, targets=targets)
+
+    def _split(self, trips: Trips) -> tuple[Trips, Trips]:
+        wanted = TARGET_VEHICLES if self.params.use == LIVE else BUYERS_TARGET_VEHICLES
+        return trips.split(self.params.n_targets, seed=self.params.seed, min_vehicles=wanted)
 
     @functools.cached_property
     def _released(self) -> list[Mechanism]:
@@ -92,10 +105,10 @@ class Audit:
         return [*self._released, *self.params.made_mechanisms(mechanisms)]
 
     def search(self, mechanisms: Any, attacks: Any) -> list[Mechanism]:
-        """Each spec that leaves ε open, at the ε that just meets the limits on validation vehicles.
+        """Each spec at the ε or the cell size that just meets the limits on vehicles of history.
 
         If the smoother is among the attacks, it asks only that and the floor. `evaluate` then
-        confirms with all.
+        judges on the targets.
         """
         self._reread()
         params, attacks = self.params, self.params.made_attacks(attacks)
@@ -111,37 +124,82 @@ class Audit:
             self._searches.append(str(search))
             if not math.isnan(search.eps_per_km):
                 found.append(make(search.eps_per_km))
+        for sized in params.sized_by_cells(mechanisms):
+            measured = functools.partial(self._on_history, self._split(trips[0]), attacks)
+            most_nodes = len(cells_of(trips[0], FIRST_CELL_NODES).junctions_km) // FEWEST_CELLS
+            size, said = search_cell_nodes(sized, measured, params.limits, params.use, most_nodes)
+            self._searches.append(said)
+            found += [sized(size)] if size else []
         return found
 
-    def evaluate(self, mechanisms: Any, attacks: Any) -> Results:
-        """As `vt.evaluate`, on the rows that `protect` would send.
+    def _on_history(
+        self, trips: tuple[Trips, Trips], attacks: list[Attack], mechanism: Mechanism
+    ) -> Measured:
+        sent, names = self._as_sent(mechanism), self.params.risks
+        results = self._evaluated(trips, [_cell(sent, attacks)])
+        return results, self._risks(trips, [sent], names) if names else None
+
+    def evaluate(self, mechanisms: Any, attacks: Any = None) -> Results:
+        """As `vt.evaluate` and `vt.buyer_measures`, on the rows that `protect` would send.
 
         The floor attack always runs, and a defence also faces attackers who do not know of it.
+        With no attacks named, the settings are *screened*: those that train a network are left to
+        `confirm`. A released file faces them all at once.
         """
         self._reread()
-        attacks = self.params.made_attacks(attacks)
-        cells = [Cell(each, with_unaware(each, attacks)) for each in self._distinct(mechanisms)]
-        trips = self._trips
-        with self._noting():
-            if any(part.traits.learns for cell in cells for part in parts_of(cell.mechanism)):
-                shared_history(self.scene.history)  # Here, as a worker's warning would be lost.
-            chain_of(self.scene.history)  # It takes most memory, so before a network holds more.
-            results = evaluate_cells(*trips, cells, filtered=True, **self._running)
+        every = self.params.made_attacks(attacks)
+        quick = [each for each in every if attacks is not None or not isinstance(each, VehiTrack)]
+        settings = self._distinct(mechanisms)
+        cells = [_cell(each, every if each.traits.final else quick) for each in settings]
+        results = self._evaluated(self._trips, cells)
+        screened = [_name(each) for each in settings if quick != every and not each.traits.final]
+        return self._stamped(results.assign(screened=setting_names(results).isin(screened)))
+
+    def confirm(self, results: Results, risks: pd.DataFrame | None) -> Results:
+        """The results, with every attack on the screened setting that the report would open on.
+
+        If that one then fails, the next is attacked, and so on. Other settings stay screened.
+        """
+        self._reread()
+        self._warnings = list(dict.fromkeys([*self._warnings, *self._check_stamps(results, risks)]))
+        params, mechanisms = self.params, _mechanisms_by_name(results)
+        while setting := judge(results, risks, params.limits, params.use).next_to_attack:
+            cell = _cell(mechanisms[setting.name], params.made_attacks(None))
+            attacked = self._evaluated(self._trips, [cell]).assign(screened=False)
+            names = setting_names(results)
+            parts = [attacked if n == setting.name else results[names == n] for n in mechanisms]
+            results = pd.concat(parts, ignore_index=True)
         return self._stamped(results)
+
+    def _evaluated(self, trips: tuple[Trips, Trips], cells: list[Cell]) -> Results:
+        history, settings = trips[0], [cell.mechanism for cell in cells]
+        with self._noting():
+            if any(_learns_habits(part) for each in settings for part in parts_of(each)):
+                shared_history(history)  # Here, as a worker's warning would be lost.
+            chain_of(history)  # It takes most memory, so before a network holds more.
+            is_live = self.params.use == LIVE
+            results = evaluate_cells(*trips, cells, filtered=is_live, **self._running)
+            buyers = buyer_measures(*trips, settings, **self._running)
+        buyers = buyers.drop(columns=SETTING).groupby(setting_names(buyers)).first()
+        names = setting_names(results)
+        return results.assign(**{column: names.map(buyers[column]) for column in buyers})
 
     def risks(self, mechanisms: Any, names: Any) -> pd.DataFrame | None:
         """As `vt.risks`, beside the unprotected baseline `none`. With no names, it is None."""
         self._reread()
         if not names:
             return None
-        trips, mechanisms = self._trips, self._distinct(mechanisms, BASELINE)
+        return self._stamped(self._risks(self._trips, self._distinct(mechanisms, BASELINE), names))
+
+    def _risks(
+        self, trips: tuple[Trips, Trips], mechanisms: list[Mechanism], names: Any
+    ) -> pd.DataFrame:
         options: dict[str, Any] = self._running | {
             "radius_km": self.params.risk_radius_km,
             "send_parked": self.params.send_parked,
         }
         with self._noting():
-            shares = risks(*trips, mechanisms, names, **options)
-        return self._stamped(shares)
+            return risks(*trips, mechanisms, names, **options)
 
     def findings(
         self, results: Results, risks: pd.DataFrame | None, recommendation: Recommendation
@@ -162,6 +220,8 @@ class Audit:
                 if isinstance(each, Released)
             },
             send_parked=self.params.send_parked,
+            use=recommendation.judgement.use,
+            needs={name: _needs(each) for name, each in mechanisms.items()},
         )
         findings = Findings(audit_table(results, scene.history), risks, facts)
         if not self.params.with_map:
@@ -211,7 +271,7 @@ class Audit:
         before = self._measured_under
         keys = set(AuditParams.model_fields)
         for key in "mechanisms", "attacks":  # A later cell may add objects, which are no parameter.
-            if not all(isinstance(item, str) for item in as_list(self._namespace.get(key, []))):
+            if not all(isinstance(item, str) for item in as_list(self._namespace.get(key) or [])):
                 keys.remove(key)
         self.params = reread(self.params, self._namespace, keys)
         if self._measured_under != before:
@@ -242,6 +302,28 @@ class Audit:
 
     def __repr__(self) -> str:
         return f"<Audit of {self.params.traces or 'a simulated fleet'}, into {self.params.out_dir}>"
+
+
+def _cell(mechanism: Mechanism, attacks: list[Attack]) -> Cell:
+    """With one more attack on a mechanism that holds rows back, and so may send no route."""
+    if mechanism._held_s and not any(isinstance(each, SimilarTrips) for each in attacks):
+        attacks = [*attacks, SimilarTrips()]
+    return Cell(mechanism, with_unaware(mechanism, attacks))
+
+
+def _name(mechanism: Mechanism) -> str:
+    return setting_name(setting_of(mechanism))
+
+
+def _learns_habits(part: Mechanism) -> bool:
+    return bool(set(part.traits.learns) - {ROAD_USERS})
+
+
+def _needs(mechanism: Mechanism) -> list[str]:
+    """What `protect` must be given beside the traces."""
+    parts = list(parts_of(mechanism.mechanism if isinstance(mechanism, AsSent) else mechanism))
+    needed = {"roads": needs_roads, "history": needs_history}
+    return [kind for kind, needs in needed.items() if any(map(needs, parts))]
 
 
 def _mechanisms_by_name(results: Results) -> dict[str, Mechanism]:

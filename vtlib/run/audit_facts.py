@@ -8,14 +8,15 @@ import datetime
 import re
 from collections.abc import Collection, Sequence
 from importlib import metadata
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import pandas as pd
 
 from vtlib.fleet.audit.facts import Facts
 from vtlib.readers.traces.times import PLAUSIBLE_S
-from vtlib.run.scene import Scene
+from vtlib.run.places import locate
+from vtlib.run.scene import Scene, road_path
 
 LEFT_OUT = "(left out)"
 _BY_VEHICLE = ("traces", "released")  # The inputs whose files may be named after vehicles.
@@ -60,6 +61,8 @@ def facts_of(scene: Scene, warnings: Sequence[str], **more: Any) -> Facts:
         seed=scene.params.seed,
         period=period,
         inputs=_inputs(scene),
+        paths=_paths(scene),
+        reading=_reading(scene),
         warnings=_each_once([*notes, *(without_ids(note) for note in scene.roads.notes)]),
         **more,
     )
@@ -125,6 +128,28 @@ def _inputs(scene: Scene) -> list[tuple[str, str]]:
         about = f"{len(files):,} files" if others else f"SHA-256 {sha[:16]}…"
         found.append((title, f"{name} ({about})" if name else about))
     return found
+
+
+def _paths(scene: Scene) -> dict[str, str]:
+    """The roads and the traces as a command would name them from here, unless by vehicles' ids."""
+    paths = {"roads": road_path(scene.params)}
+    if _name_to_show(scene, "traces"):
+        paths["traces"] = locate(_typed(scene, "traces")[0])
+    return {kind: _from_here(path) for kind, path in paths.items() if path}
+
+
+def _from_here(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _reading(scene: Scene) -> list[str]:
+    """The reader's options as they are typed."""
+    words = []
+    for name, value in scene.params.reader_options.items():
+        if value is not None:
+            text = ",".join(value) if isinstance(value, list) else value
+            words += [f"--{name.replace('_', '-')}", text]
+    return words
 
 
 def paths_without_ids(scene: Scene) -> dict[str, str]:

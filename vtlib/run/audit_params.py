@@ -16,10 +16,11 @@ from vtlib.core.attacks.kalman import Kalman
 from vtlib.core.attacks.spec import DEFAULT_ATTACKS, attack_files, attacks_of
 from vtlib.core.checks import listed
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.mechanisms.spec import files_of, mechanisms_of
+from vtlib.core.mechanisms.spec import files_of, mechanisms_of, spec_of
 from vtlib.core.spec_text import split_specs
 from vtlib.errors import InputError, one_of
 from vtlib.fleet.audit.limits import Limits
+from vtlib.fleet.audit.uses import LIVE, SLATE_EPS_PER_KM, USES
 from vtlib.fleet.released import Released
 from vtlib.fleet.risks.measure import RISKS
 from vtlib.readers.traces.read import trace_files
@@ -39,6 +40,8 @@ from vtlib.run.places import locate, locate_code
 # It needs no map and next to no history, so it stands where the others are starved.
 FLOOR = Kalman
 LIMITS = ("min_error_km", "max_loss_km", "max_share")
+_NONE_IS_DEFAULT = ("mechanisms", "eps_per_km")
+_CELL_SIZE = re.compile(r"(?<=\bcell_nodes=)\d+")
 NOTHING = "There is nothing to audit. Give mechanisms (--mechanism) or released (--released)."
 
 
@@ -49,6 +52,10 @@ def _specs(value: Any) -> Any:
     if isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]"):
         return [spec.strip("'\"") for spec in split_specs(text[1:-1])]
     return split_specs(value) if isinstance(value, str) else [] if value is None else value
+
+
+def _use(value: Any) -> str:
+    return one_of("use", value, USES)
 
 
 def _mapping(value: Any) -> Any:
@@ -91,14 +98,13 @@ class AuditParams(SceneParams):
 
     on_ground: ClassVar[bool] = True
 
-    mechanisms: Annotated[list[str], BeforeValidator(_specs)] = ["laplace"]
+    use: Annotated[str, BeforeValidator(_use)] = LIVE
+    mechanisms: Annotated[list[str], BeforeValidator(_specs)] = []  # See `_fill_in`.
     released: PathText | None = None
     key: PathText | None = None
     released_options: Annotated[dict[str, Any] | None, BeforeValidator(_mapping)] = None
     eps_per_km: Positives = [5.0, 7.5, 10.0]
-    attacks: Annotated[list[str], Field(min_length=1), BeforeValidator(_specs)] = list(
-        DEFAULT_ATTACKS
-    )
+    attacks: Annotated[list[str], Field(min_length=1), BeforeValidator(_specs)] | None = None
     k: Count = 10
     alpha: Positive = 100.0
     risks: Annotated[list[str], BeforeValidator(_risks)] = list(RISKS)
@@ -110,10 +116,20 @@ class AuditParams(SceneParams):
     send_parked: bool = False
     with_map: bool = True
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """With no mechanism and no released file, the use's slate is tried."""
+        values = {k: v for k, v in values.items() if v is not None or k not in _NONE_IS_DEFAULT}
+        if "mechanisms" in values or values.get("released"):
+            return values
+        slate = USES[_use(values.get("use", LIVE))].slate
+        return {"eps_per_km": SLATE_EPS_PER_KM} | values | {"mechanisms": slate}
+
     @pydantic.field_validator("mechanisms", "attacks", "eps_per_km", "risks")
     @classmethod
-    def _each_once(cls, values: list[Any]) -> list[Any]:
-        return list(dict.fromkeys(values))
+    def _each_once(cls, values: list[Any] | None) -> list[Any] | None:
+        return values and list(dict.fromkeys(values))
 
     @pydantic.model_validator(mode="after")
     def _check_audit(self) -> Self:
@@ -149,8 +165,12 @@ class AuditParams(SceneParams):
                 "risks",
             )
         limits.check_judgeable(with_risks=bool(self.risks))
-        if self.search:
-            self.open_to_search(self.mechanisms)
+        specs = self.mechanisms
+        if self.search and not (self.open_to_search(specs) or self.sized_by_cells(specs)):
+            raise InputError(
+                "search looks for an ε or a cell size, and no mechanism leaves one open. Add a "
+                "spec such as laplace or probe to mechanisms (--mechanism), without eps_per_km."
+            )
         return self
 
     @property
@@ -172,12 +192,17 @@ class AuditParams(SceneParams):
             for index, (one, two) in enumerate(zip(at_5, at_10, strict=True)):
                 if (one.eps_per_km, two.eps_per_km) == (5, 10):
                     found.append(functools.partial(at, spec, index))
-        if not found:
-            raise InputError(
-                "search looks for an ε, and no mechanism leaves one open. Add a spec such as "
-                "laplace to mechanisms (--mechanism), without eps_per_km."
-            )
         return found
+
+    def sized_by_cells(self, given: Any) -> list[Callable[[int], Mechanism]]:
+        """For each setting that has `cell_nodes`, at any value, the function from that to it."""
+
+        def at(parts: tuple[str, ...], cell_nodes: int) -> Mechanism:
+            return self.made_mechanisms(str(cell_nodes).join(parts))[0]
+
+        specs = (spec_of(mechanism) or "" for mechanism in self.made_mechanisms(given))
+        around = dict.fromkeys(tuple(_CELL_SIZE.split(spec)) for spec in specs)
+        return [functools.partial(at, parts) for parts in around if len(parts) > 1]
 
     def made_mechanisms(self, given: Any, eps_per_km: Any = None) -> list[Mechanism]:
         """Objects and functions as they are, and specs at each ε that they leave open."""
@@ -190,6 +215,7 @@ class AuditParams(SceneParams):
 
     def made_attacks(self, given: Any) -> list[Attack]:
         """Objects as they are, specs as objects, and the floor attack if it is not among them."""
+        given = DEFAULT_ATTACKS if given is None else given
         made = attacks_of(given, steps=self.vehitrack_steps, locate=locate_code)
         return made if any(type(attack) is FLOOR for attack in made) else [*made, FLOOR()]
 
@@ -198,7 +224,7 @@ class AuditParams(SceneParams):
             "released": trace_files(locate(self.released)) if self.released else [],
             "key": [locate(self.key)] if self.key else [],
             "mechanisms": files_of(self.mechanisms, locate_code) if self.mechanisms else [],
-            "attacks": attack_files(self.attacks, locate_code),
+            "attacks": attack_files(self.attacks, locate_code) if self.attacks else [],
         }
 
     @property

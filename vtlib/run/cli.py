@@ -17,6 +17,10 @@ from vtlib.run.check_command import check
 from vtlib.run.options import given, reader_options, running_options
 from vtlib.run.protect_command import protect
 
+_SLATE = "[default: a few that suit the use]"
+_EPS = "[default: 5, and for named mechanisms 7.5 and 10 too]"
+_ATTACKS = "[default: all seven, but vehitrack only on the setting that leads]"
+
 
 def _spell_out(error: Any) -> tuple[str, int]:
     """What to print for a letter that the terminal's encoding lacks."""
@@ -94,11 +98,12 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables.")
 @click.option("--place", metavar="NAME", help="Download this place's roads from OpenStreetMap.")
 @click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
-@click.option("--mechanism", "mechanisms", metavar="SPEC", multiple=True, help="[default: laplace]")
+@click.option("--use", metavar="USE", help="live, traffic or demand.  [default: live]")
+@click.option("--mechanism", "mechanisms", metavar="SPEC", multiple=True, help=_SLATE)
 @click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
 @click.option("--key", metavar="FILE", help="The key that vtlib protect wrote for that output.")
-@click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help="[default: 5, 7.5, 10]")
-@click.option("--attack", "attacks", metavar="SPEC", multiple=True, help="[default: all seven]")
+@click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help=_EPS)
+@click.option("--attack", "attacks", metavar="SPEC", multiple=True, help=_ATTACKS)
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
 @click.option("--alpha", metavar="A", help="TransProtect's weight on utility.  [default: 100]")
 @click.option("--risk", "risks", metavar="NAME", multiple=True, help="Or none.  [default: all]")
@@ -115,7 +120,7 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 @reader_options
 @running_options
 def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
-    """Measure how closely a fleet can be tracked, and write report.html.
+    """Measure what a fleet's reports give away, say what to send, and write report.html.
 
     Without traces the fleet is simulated, and without roads the city is too. --mechanism, --eps,
     --attack, --risk, --max-share and --traces can be repeated.
@@ -132,15 +137,16 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     for key in ("risks", "max_share"):
         options[key] = ",".join(options[key]) if options[key] else None
     values = given(pairs, options) | ({"with_map": False} if no_map else {})
-    if values.get("released"):
-        values.setdefault("mechanisms", [])
     params = AuditParams.checked(values)
     if not (params.mechanisms or params.released):
         raise InputError(NOTHING)
     with _notebook_failures():
         run_audit(params, keep_notebook=params.with_map)
-    for paragraph in Findings.load(params.out_dir).answer():
-        click.echo(textwrap.fill(paragraph, 100, subsequent_indent="  ", break_on_hyphens=False))
+    findings = Findings.load(params.out_dir)
+    commands = [step.command for step in findings.conclusions.protect_steps]
+    for paragraph in findings.answer():
+        wrapped = textwrap.fill(paragraph, 100, subsequent_indent="  ", break_on_hyphens=False)
+        click.echo(f"  {paragraph}" if paragraph in commands else wrapped)  # To be pasted whole.
     click.echo(f"Report: {params.out_dir / 'report.html'}")
 
 

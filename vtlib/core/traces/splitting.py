@@ -27,12 +27,12 @@ def history_and_targets(
             "the vehicle column, or leave out the traces to simulate a fleet."
         )
     rng = stream(seed, "split")
-    wanted = max(math.ceil(n_all / 8), min_vehicles)
+    wanted = max(min(math.ceil(n_all / 8), MOST_TARGET_VEHICLES), min_vehicles)
     held = _hold_out(
         vehicle,
         rng,
         n_trips=n_targets,
-        n_vehicles=min(wanted, n_targets, MOST_TARGET_VEHICLES),
+        n_vehicles=min(wanted, n_targets),
         most_trips=len(vehicle) / 3,
         vehicles_to_leave=MIN_VEHICLES - 1,
     )

@@ -317,7 +317,7 @@ class Trips:
         seed : int, optional
             Makes the split repeat.
         min_vehicles : int
-            Hold out this many vehicles if an eighth is fewer, within the same limits.
+            Hold out this many vehicles if that gives fewer, still within a third of the trips.
 
         Returns
         -------

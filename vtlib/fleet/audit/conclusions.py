@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from vtlib.fleet.audit import wording
+from vtlib.fleet.audit.command import Step, protect_steps
 from vtlib.fleet.audit.facts import Facts
 from vtlib.fleet.audit.judge import Judgement, Miss, RiskVerdict, SettingVerdict
+from vtlib.fleet.buyer.measure import MEASURES
 
 VERDICT_VERSION = 1
 _RISK_FIGURES = ("share", "share_low", "share_high", "control", "n", "n_vehicles")
@@ -24,7 +26,14 @@ class Conclusions:
     def subject(self) -> SettingVerdict:
         """The setting to open with. A released file is what the fleet sends today, so it leads."""
         ranked = self.judgement.ranked
-        return next((each for each in ranked if each.name in self.facts.released), ranked[0])
+        files = (each for each in ranked if each.name in self.facts.released)
+        return next(files, self.judgement.to_send or ranked[0])
+
+    @property
+    def protect_steps(self) -> list[Step]:
+        """The commands that apply the setting to send, if there is one and a spec can name it."""
+        setting = self.judgement.to_send
+        return protect_steps(setting, self.facts) if setting else []
 
     @property
     def untested_columns(self) -> list[str]:
@@ -58,10 +67,14 @@ class Conclusions:
     def to_json(self) -> dict[str, Any]:
         """The content of verdict.json. docs/report.md describes it."""
         judgement, choice = self.judgement, self.judgement.choice
+        tracked_least = None if judgement.met else judgement.to_send
         return {
             "format_version": VERDICT_VERSION,
             "met": judgement.met,
             "choice": choice.spec if choice else None,
+            "use": judgement.use,
+            "best_against_tracking": tracked_least.spec if tracked_least else None,
+            "commands": [step.command for step in self.protect_steps],
             "unmet": wording.unmet(judgement.ranked[0]),
             "untested": self.untested,
             "warnings": self.warnings,
@@ -79,9 +92,11 @@ def _setting(setting: SettingVerdict) -> dict[str, Any]:
         "name": setting.name,
         "spec": setting.spec,
         "meets": setting.meets,
+        "screened": setting.is_screened,
         "misses": [_miss(miss) for miss in setting.misses],
         "tracking": tracking | {name: _figure(row[name]) for name in _TRACKING_FIGURES},
         "utility_loss_km": _figure(row["utility_loss_km"]),
+        **{name: _figure(row.get(name, math.nan)) for name in MEASURES},
         "risks": {verdict.risk: _risk(verdict) for verdict in setting.risks},
     }
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from vtlib.errors import InputError
+from vtlib.fleet.audit.uses import LIVE
 from vtlib.plot.names import setting_names
 
 FACTS_VERSION = 2  # Version 1 is unmarked, and stored an advice where this has the limits.
@@ -36,10 +37,16 @@ class Facts:
     period: list[str] | None = None  # The first and the last day of the traces.
     inputs: list[tuple[str, str]] = field(default_factory=list)  # Each kind, and its files.
     warnings: list[str] = field(default_factory=list)
-    searches: list[str] = field(default_factory=list)  # What each search for an ε found.
+    searches: list[str] = field(default_factory=list)  # What each search found.
     descriptions: dict[str, str] = field(default_factory=dict)  # What each setting does.
     released: dict[str, list[str]] = field(default_factory=dict)  # Each file's untested columns.
     send_parked: bool | None = None
+    use: str = LIVE
+    # For the protect command: whether each setting needs "roads" and "history", the paths of the
+    # "roads" and the "traces" if they can be shown, and the options with which traces are read.
+    needs: dict[str, list[str]] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)
+    reading: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"facts_version": FACTS_VERSION}

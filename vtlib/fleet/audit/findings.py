@@ -54,7 +54,7 @@ class Findings:
     @cached_property
     def conclusions(self) -> Conclusions:
         """They are drawn anew from the measurements, so an old folder gets today's judge."""
-        judgement = judge(self.results, self.risks, Limits(**self.facts.limits))
+        judgement = judge(self.results, self.risks, Limits(**self.facts.limits), self.facts.use)
         return Conclusions(judgement, self.facts)
 
     @property
@@ -106,6 +106,9 @@ class Findings:
 
     def service_table(self) -> pd.DataFrame:
         return tables.service(self._judgement)
+
+    def buyer_table(self) -> pd.DataFrame:
+        return tables.buyers(self._judgement)
 
     def attacks_table(self) -> pd.DataFrame:
         return tables.attacks(self.results)

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from vtlib.core.evaluation.frontier import OVERCONFIDENT, report_only_rows, strongest
-from vtlib.errors import InputError
+from vtlib.errors import InputError, one_of
 from vtlib.fleet.audit.limits import Limits
+from vtlib.fleet.audit.uses import LIVE, USES
 from vtlib.fleet.risks.cases import NO_CHANGE, SIGHTINGS
 from vtlib.fleet.risks.measure import PLACES, RISKS, SETTING, STEPS
 from vtlib.plot.names import setting_names
@@ -79,6 +80,9 @@ class Cause(StrEnum):
     NOT_MEASURED = "not_measured"  # A limit was given for a risk that was not tested.
     GUESSED = "guessed"  # The control breaks the limit too, so no noise can meet it.
     UNRESOLVED = "unresolved"  # The control's interval does, so that it takes more vehicles.
+    LATE = "late"  # It holds its rows back, which a live service cannot wait for.
+    SILENT = "silent"  # It sends nothing, which no buyer can use.
+    SCREENED = "screened"  # It misses nothing so far, but has not faced every attack.
 
 
 class Miss(NamedTuple):
@@ -95,7 +99,7 @@ class Miss(NamedTuple):
     def size(self) -> float:
         """By how much, from 0 to 1, as a share of the larger figure."""
         if math.isnan(self.cautious):
-            return 1.0
+            return 0.0 if self.cause == Cause.SCREENED else 1.0
         if self.cause == Cause.EXPOSED:
             return 1 - EXPOSED_SHARE / self.cautious
         return abs(self.cautious - self.limit) / max(self.cautious, self.limit)
@@ -145,6 +149,7 @@ class SettingVerdict:
     tracking: Level
     risks: Sequence[RiskVerdict]  # One for each of `RISKS`.
     misses: Sequence[Miss]
+    loss: float  # To the use that it is judged for.
 
     @property
     def spec(self) -> str | None:
@@ -155,6 +160,20 @@ class SettingVerdict:
     @property
     def is_overconfident(self) -> bool:
         return bool(self.row["attack_fit"] == OVERCONFIDENT)
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether the slow attacks were left out, so that an attacker may come closer."""
+        return _is_screened(self.row)
+
+    @property
+    def held_s(self) -> float:
+        """How long it may hold a row back."""
+        return _held_s(self.row)
+
+    @property
+    def causes(self) -> set[Cause]:
+        return {miss.cause for miss in self.misses}
 
     @property
     def meets(self) -> bool:
@@ -172,19 +191,12 @@ class Judgement:
     limits: Limits
     settings: Sequence[SettingVerdict]  # In the order in which they were asked for.
     unprotected: Sequence[RiskVerdict]
+    use: str = LIVE
 
     @property
     def ranked(self) -> list[SettingVerdict]:
         """The best first: trusted, then nearest to the limits, then of least loss."""
-        return sorted(
-            self.settings,
-            key=lambda each: (
-                each.is_overconfident,
-                not each.meets,
-                each.shortfall,
-                each.row["utility_loss_km"],
-            ),
-        )
+        return sorted(self.settings, key=lambda each: (not each.meets, _promise(each)))
 
     @property
     def choice(self) -> SettingVerdict | None:
@@ -195,6 +207,28 @@ class Judgement:
     @property
     def met(self) -> bool:
         return self.ranked[0].meets
+
+    @property
+    def best_against_tracking(self) -> SettingVerdict | None:
+        """Where no live setting hides who drives, the one that keeps the attacker furthest off."""
+        live = [each for each in self.settings if Cause.LATE not in each.causes]
+        if self.use != LIVE or not all(map(_shows_who_drives, live)):
+            return None
+        unfit = {Cause.OVERCONFIDENT, Cause.FEW_VEHICLES, Cause.COSTLY}
+        fit = [each for each in live if not each.causes & unfit and each.name != BASELINE]
+        return max(fit, key=lambda each: each.row["eie_km"], default=None)
+
+    @property
+    def to_send(self) -> SettingVerdict | None:
+        """The setting that meets the limits, or else the best against tracking."""
+        best = self.choice if self.met else self.best_against_tracking
+        return None if best is None or best.is_screened else best
+
+    @property
+    def next_to_attack(self) -> SettingVerdict | None:
+        """The screened setting that the answer would rest on, if it stood up to every attack."""
+        best = self.best_against_tracking or min(self.settings, key=_promise)
+        return best if best.is_screened else None
 
     @property
     def applied_limits(self) -> dict[str, Any]:
@@ -213,12 +247,31 @@ class Judgement:
         return limits.given | ({"max_share": shares} if shares else {})
 
 
-def judge(results: pd.DataFrame, risks: pd.DataFrame | None, limits: Limits) -> Judgement:
+def _promise(setting: SettingVerdict) -> tuple[bool, bool, float, float]:
+    """A key that ranks a screened setting as if the other attacks would do no better."""
+    misses = bool(setting.causes - {Cause.SCREENED})
+    loss = math.inf if math.isnan(setting.loss) else setting.loss
+    return setting.is_overconfident, misses, setting.shortfall, loss
+
+
+def _shows_who_drives(setting: SettingVerdict) -> bool:
+    found = (miss for miss in setting.misses if miss.measured > miss.limit)
+    return any(miss.risk in TIMED_RISKS for miss in found)
+
+
+def judge(
+    results: pd.DataFrame, risks: pd.DataFrame | None, limits: Limits, use: str = LIVE
+) -> Judgement:
     """Judge every setting of `results`, which is from `evaluate`, with its rows of `risks`.
 
     Each limit is judged on the cautious end of its 95% interval.
     """
     _check_table("results", results, _RESULT_COLUMNS, "vt.evaluate")
+    if not set(USES[one_of("use", use, USES)].columns) <= set(results):
+        raise InputError(
+            f"The use {use} is judged by what its buyer loses. Give "
+            "results.merge(vt.buyer_measures(...)), for the same mechanisms."
+        )
     if "subset" not in results:
         results = results.assign(subset="all")
     attacks = _by_setting(report_only_rows(results))
@@ -238,9 +291,12 @@ def judge(results: pd.DataFrame, risks: pd.DataFrame | None, limits: Limits) -> 
         unprotected = shares.get(BASELINE, []) if name != BASELINE else []
         verdicts = _risk_verdicts(shares.get(name, []), unprotected, is_trusted)
         misses = [*_tracking_misses(best, own, limits), *_risk_misses(verdicts, run, limits)]
-        tracking = _tracking_level(best, misses, limits)
-        settings.append(SettingVerdict(name, best, own, tracking, verdicts, misses))
-    return Judgement(limits, settings, _risk_verdicts(shares.get(BASELINE, []), [], True))
+        misses += _use_misses(best, use)
+        if _is_screened(best) and not misses:
+            misses.append(Miss(Cause.SCREENED))
+        tracking, loss = _tracking_level(best, misses, limits), USES[use].loss(best)
+        settings.append(SettingVerdict(name, best, own, tracking, verdicts, misses, loss))
+    return Judgement(limits, settings, _risk_verdicts(shares.get(BASELINE, []), [], True), use)
 
 
 def _check_table(what: str, table: Any, columns: Sequence[str], source: str) -> None:
@@ -258,6 +314,23 @@ def _by_setting(table: pd.DataFrame) -> dict[str, list[Row]]:
 def has_few_vehicles(row: Row) -> bool:
     """Whether a row of the results or the risks rests on too few vehicles for a verdict."""
     return bool(row.get("n_vehicles", MIN_VEHICLES) < MIN_VEHICLES)
+
+
+def _is_screened(row: Row) -> bool:
+    return bool(row.get("screened", False) == 1)  # A table that lacks the column joins as NaN.
+
+
+def _held_s(row: Row) -> float:
+    held_s = row.get("held_s", 0.0)
+    return 0.0 if pd.isna(held_s) else float(held_s)
+
+
+def _use_misses(best: Row, use: str) -> Iterator[Miss]:
+    """What makes a setting useless, however well it protects."""
+    if use == LIVE and _held_s(best):
+        yield Miss(Cause.LATE, measured=_held_s(best))
+    if use != LIVE and best.get("sent_share") == 0:
+        yield Miss(Cause.SILENT)
 
 
 def _tracking_misses(best: Row, attacks: Sequence[Row], limits: Limits) -> Iterator[Miss]:

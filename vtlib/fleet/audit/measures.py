@@ -8,6 +8,7 @@ import pandas as pd
 from vtlib.core.evaluation.results import SUBSETS, Results, with_draws
 from vtlib.core.evaluation.trial import Trial
 from vtlib.core.traces.trips import Trips
+from vtlib.fleet.buyer.measure import MEASURES
 
 
 def audit_table(results: Results, history: Trips) -> pd.DataFrame:
@@ -28,7 +29,8 @@ def audit_table(results: Results, history: Trips) -> pd.DataFrame:
     )
     table = with_draws(results, SUBSETS)
     table.attrs = {}  # They may name vehicles, and Parquet would store them.
-    table.loc[table["subset"] != "all", ["worst_tenth_km", "control_error_km"]] = math.nan
+    buyers = [column for column in table if column.startswith(MEASURES)]
+    table.loc[table["subset"] != "all", ["worst_tenth_km", "control_error_km", *buyers]] = math.nan
     return table
 
 

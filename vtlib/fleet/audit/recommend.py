@@ -10,6 +10,8 @@ import pandas as pd
 from vtlib.fleet.audit import wording
 from vtlib.fleet.audit.judge import Judgement, SettingVerdict, judge
 from vtlib.fleet.audit.limits import Limits, MaxShare
+from vtlib.fleet.audit.uses import LIVE
+from vtlib.fleet.buyer.measure import MEASURES
 from vtlib.fleet.risks.measure import SETTING
 
 _LEAK_COLUMNS = ("risk", "sightings", "share", "share_low", "share_high", "control", "n")
@@ -75,6 +77,7 @@ def recommend(
     min_error_km: float | None = None,
     max_loss_km: float | None = None,
     max_share: MaxShare = None,
+    use: str = LIVE,
 ) -> Recommendation:
     """Of the settings in `results`, the one of least loss that meets every limit.
 
@@ -98,6 +101,9 @@ def recommend(
         `followed`, and for `singled_out` and `rejoined` only if `followed` was not tested. A dict
         gives some risks their own, which must then have been measured, and leaves the others at
         the default.
+    use : "live", "traffic" or "demand"
+        Whose loss ranks the settings: the service's, the mean of `speed_error` and `flow_error`, or
+        what `od_overlap` lacks of 1. For the last two, merge `buyer_measures` into the results.
 
     Returns
     -------
@@ -106,7 +112,7 @@ def recommend(
     """
     limits = Limits.checked(min_error_km, max_loss_km, max_share)
     limits.check_judgeable(with_risks=risks is not None)
-    return Recommendation(judge(results, risks, limits))
+    return Recommendation(judge(results, risks, limits, use))
 
 
 def _summary(setting: SettingVerdict) -> dict[str, Any]:
@@ -120,7 +126,9 @@ def _summary(setting: SettingVerdict) -> dict[str, Any]:
         "eie_low_km": min(attack["eie_low_km"] for attack in setting.attacks),
         "loss_km": row["utility_loss_km"],
         "loss_high_km": row["utility_loss_high_km"],
+        **{name: row[name] for name in MEASURES if name in row},
         "attack_fit": row["attack_fit"],
+        "screened": setting.is_screened,
         "worst_risk": worst.get("risk", ""),
         "worst_share_high": worst.get("share_high", math.nan),
         "meets": setting.meets,

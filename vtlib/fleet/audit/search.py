@@ -1,4 +1,4 @@
-"""The ε that just meets some limits: chosen on validation vehicles, confirmed on the targets."""
+"""The ε or the cell size that just meets some limits. It is chosen on vehicles of history."""
 
 import dataclasses
 import math
@@ -16,13 +16,16 @@ from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import mechanisms_of
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, whole
+from vtlib.fleet.audit import wording
 from vtlib.fleet.audit.judge import Cause, Judgement, judge
 from vtlib.fleet.audit.limits import Limits, MaxShare
 from vtlib.fleet.audit.recommend import Recommendation
+from vtlib.fleet.audit.uses import LIVE
 from vtlib.fleet.risks import measure
 
 FIRST_EPS, LEAST_EPS, MOST_EPS = 5.0, 0.625, 160.0
 HALVINGS = 3  # Of the last doubling, which leaves ε within 9% of the edge.
+FIRST_CELL_NODES, FEWEST_CELL_NODES = 50, 6
 Measured = tuple[pd.DataFrame, pd.DataFrame | None]  # The results and the risks.
 
 
@@ -122,7 +125,7 @@ def search_eps(
         with warnings.catch_warnings(action="ignore", category=OverconfidenceWarning):
             tried.append(measured(train, validation, eps))  # The table says so.
         (setting,) = _judge_for_tuning(tried[-1:], limits).settings
-        causes = {miss.cause for miss in setting.misses}
+        causes = setting.causes
         if not limits_privacy:
             return Cause.COSTLY in causes
         if not causes - {Cause.COSTLY, Cause.OVERCONFIDENT}:
@@ -141,6 +144,57 @@ def search_eps(
     return Search(eps, table, nearest, *on_targets, Recommendation(judge(*on_targets, limits)))
 
 
+def search_cell_nodes(
+    make: Callable[[int], Mechanism],
+    measured: Callable[[Mechanism], Measured],
+    limits: Limits,
+    use: str,
+    most_nodes: int,
+) -> tuple[int | None, str]:
+    """The smallest cells that meet the limits, if any do, and what was found in words.
+
+    Cells are made by halving, so only a size that is twice as large gives other cells.
+
+    Parameters
+    ----------
+    make : callable
+        From `cell_nodes` to the mechanism.
+    measured : callable
+        A mechanism's results and risks, on vehicles of history.
+    limits, use
+        As for `judge`.
+    most_nodes : int
+        The largest size to try.
+    """
+    tried: dict[int, Measured] = {}
+    met: dict[int, str] = {}
+    size = min(FIRST_CELL_NODES, most_nodes)
+    while FEWEST_CELL_NODES <= size <= most_nodes and size not in tried:
+        with warnings.catch_warnings(action="ignore", category=OverconfidenceWarning):
+            tried[size] = measured(make(size))
+        (setting,) = _judge_for_tuning([tried[size]], limits, use).settings
+        if setting.meets:
+            met[size] = wording.label(setting)
+        if met and not setting.meets:
+            break
+        size = size // 2 if setting.meets else 2 * size
+        if met and min(met) > min(tried):  # It was reached from below.
+            break
+    if met:
+        said = (
+            f"On vehicles of history, {met[min(met)]} has the smallest cells that meet the limits."
+        )
+        return min(met), f"{said} That is tuning, and no verdict."
+    if not tried:
+        return None, "These roads have too few junctions to search for a cell size."
+    nearest = Recommendation(_judge_for_tuning(list(tried.values()), limits, use))
+    said = (
+        f"No cell size tried ({min(tried)} to {max(tried)} junctions) meets the limits on vehicles "
+        f"of history. The nearest is {wording.label(nearest.judgement.ranked[0])}."
+    )
+    return None, " ".join([said, *nearest.unmet])
+
+
 def _validation_split(history: Trips, n_trips: int, seed: int | None) -> tuple[Trips, Trips]:
     """History's trips to learn from, and up to `n_trips` of its validation vehicles, in turns."""
     train, held = history.parts
@@ -151,11 +205,11 @@ def _validation_split(history: Trips, n_trips: int, seed: int | None) -> tuple[T
     return train, held[sorted(order[turn.argsort(kind="stable")[:n_trips]])]
 
 
-def _judge_for_tuning(tried: Sequence[Measured], limits: Limits) -> Judgement:
+def _judge_for_tuning(tried: Sequence[Measured], limits: Limits, use: str = LIVE) -> Judgement:
     """The judgement less its misses for lack of vehicles, as few are ever kept to validate on."""
     results = pd.concat([each for each, _ in tried])
     risks = [each for _, each in tried if each is not None]
-    judgement = judge(results, pd.concat(risks) if risks else None, limits)
+    judgement = judge(results, pd.concat(risks) if risks else None, limits, use)
     settings = [
         dataclasses.replace(each, misses=[m for m in each.misses if not m.is_for_lack_of_vehicles])
         for each in judgement.settings

@@ -18,6 +18,7 @@ from vtlib.fleet.audit.judge import (
     SettingVerdict,
     has_few_vehicles,
 )
+from vtlib.fleet.audit.uses import LIVE
 from vtlib.fleet.risks.cases import FOLLOWED_KM, SIGHTINGS
 from vtlib.fleet.risks.measure import MEANINGS
 from vtlib.plot.names import DAGGER, attack_name, distance, percent
@@ -93,6 +94,9 @@ _NEXT_STEPS = {  # For the causes that more noise is not known to mend.
     Cause.NOT_MEASURED: "Give traces that can show the risk, or drop the limit on it.",
     Cause.UNRESOLVED: "It takes more vehicles to show that a share is within its limit.",
     Cause.FEW_VEHICLES: "No setting can be recommended until more vehicles are scored.",
+    Cause.LATE: "If the recipient can wait, audit for its use: traffic or demand (--use).",
+    Cause.SILENT: "Give the traces of more vehicles, or try a mechanism that withholds less.",
+    Cause.SCREENED: "Put every attack on it, with audit.confirm.",
 }
 _MOST_DECIMALS = 6
 
@@ -201,6 +205,13 @@ def _missed(miss: Miss) -> str:
         return f"It was scored on {vehicles(miss.measured)}, and a verdict takes {MIN_VEHICLES}."
     if miss.cause == Cause.NOT_MEASURED:
         return "None of its risks was measured, so the highest share cannot be judged."
+    if miss.cause == Cause.LATE:
+        minutes = math.ceil(miss.measured / 60)
+        return f"It holds reports back for up to {minutes} minutes, so it cannot serve live."
+    if miss.cause == Cause.SILENT:
+        return "It sends nothing of the scored vehicles, so it is of no use."
+    if miss.cause == Cause.SCREENED:
+        return "It misses no limit so far, but was only screened: the slow attacks did not run."
     end_m, limit_m = _told_apart(1000 * miss.cautious, 1000 * miss.limit)
     if miss.cause == Cause.COSTLY:
         return f"The service's loss may be as high as {end_m} m, over the {limit_m} m allowed."
@@ -238,7 +249,7 @@ def _told_apart(one: float, other: float) -> tuple[str, str]:
 
 def next_step(setting: SettingVerdict) -> str:
     """What may help a setting that misses the limits."""
-    causes = {miss.cause for miss in setting.misses}
+    causes = setting.causes
     if steps := [step for cause, step in _NEXT_STEPS.items() if cause in causes]:
         return " ".join(dict.fromkeys(steps))
     if causes == {Cause.TRACKED}:
@@ -255,7 +266,8 @@ def recommendation(judgement: Judgement) -> str:
         return "Nothing can be recommended: the attacker is overconfident against every setting."
     absent = titles(verdict.risk for verdict in choice.risks if verdict.is_untested)
     if judgement.met:
-        said = f"The cheapest tried setting that {limits(judgement)} is {label(choice)}"
+        whose = "The" if judgement.use == LIVE else f"For a buyer of {judgement.use} data, the"
+        said = f"{whose} cheapest tried setting that {limits(judgement)} is {label(choice)}"
         return f"{said}, but these risks were not tested: {absent}." if absent else f"{said}."
     said = "No tried setting is shown to meet the limits"
     said += f", and these risks were not tested: {absent}." if absent else "."
@@ -265,21 +277,69 @@ def recommendation(judgement: Judgement) -> str:
     return f"{said} The nearest is {label(choice)}."
 
 
-def error_and_loss(setting: SettingVerdict) -> str:
-    return (
-        f"The best attack is {distance(setting.row['eie_km'])} off on average, and the service "
-        f"loses {distance(setting.row['utility_loss_km'])}."
+def hides_nobody(judgement: Judgement) -> str:
+    """That no live setting hides who drives, and which does best against tracking. Or nothing."""
+    if judgement.met or not (best := judgement.to_send):
+        return ""
+    said = (
+        "No live setting tried hides who drives: someone who has seen a vehicle a few times can "
+        "pick out its reports. Treat them as if they carried the driver's name."
     )
+    if len(judgement.settings) == 1:
+        return said
+    return f"{said} Against tracking, {label(best)} does best."
+
+
+def measure_with_interval(row: Row, name: str) -> str:
+    """One of the buyer's measures. Too few vehicles would make its interval too narrow."""
+    value, low, high = (row[name + end] for end in ("", "_low", "_high"))
+    if row["buyer_vehicles"] < MIN_VEHICLES or f"{low:.0%}" == f"{high:.0%}":
+        return f"{value:.0%}"
+    return f"{value:.0%} ({low:.0%} to {high:.0%})"
+
+
+def kept(setting: SettingVerdict, use: str) -> list[str]:
+    """What the recipient can still do under one setting."""
+    row = setting.row
+    if use == LIVE:
+        return [f"The service loses {distance(row['utility_loss_km'])}."]
+    if math.isnan(setting.loss):
+        return ["The scored vehicles make no trip by which to measure what the buyer keeps."]
+    if use == "demand":
+        said = [
+            f"The buyer keeps {measure_with_interval(row, 'od_overlap')} of the pattern of trips "
+            f"between zones of {row['zone_km']:g} km. From other vehicles' history alone it would "
+            f"have {row['od_overlap_control']:.0%}."
+        ]
+    else:
+        said = [
+            f"The buyer's speeds are off by {measure_with_interval(row, 'speed_error')}, and its "
+            f"counts of vehicles on each road by {measure_with_interval(row, 'flow_error')}. From "
+            f"other vehicles' history alone they would be off by {row['speed_error_control']:.0%} "
+            f"and {row['flow_error_control']:.0%}."
+        ]
+    if setting.held_s:
+        said.append(f"A report may be held back for {math.ceil(setting.held_s / 60)} minutes.")
+    return said
 
 
 def advice(judgement: Judgement) -> list[str]:
     """The recommendation, what the setting misses and still leaks, and what to try next."""
-    said = [recommendation(judgement)]
-    if choice := judgement.choice:
-        said += [error_and_loss(choice), *unmet(choice), *leaks(choice)]
-        if not choice.meets:
-            said.append(next_step(choice))
-    return said
+    said = [recommendation(judgement), hides_nobody(judgement)]
+    if setting := judgement.to_send or judgement.choice:
+        said.append(f"The best attack is {distance(setting.row['eie_km'])} off on average.")
+        said += [*unmet(setting), *leaks(setting), *kept(setting, judgement.use)]
+        said.append(what_next(judgement))
+    return list(filter(None, said))
+
+
+def what_next(judgement: Judgement) -> str:
+    """What may help, if no setting meets the limits."""
+    if judgement.met or not judgement.choice:
+        return ""
+    if judgement.to_send:
+        return "If the recipient wants traffic or demand, and can wait, audit for that (--use)."
+    return next_step(judgement.choice)
 
 
 def untested(setting: SettingVerdict) -> list[str]:
@@ -299,6 +359,8 @@ def untested_attacks(setting: SettingVerdict) -> list[str]:
     said = []
     if not any(attack["attack"] == "smoother" for attack in setting.attacks):
         said.append("The attack smoother, which is usually the strongest tracker, was not run.")
+    if setting.is_screened:
+        said.append(f"The slow attacks were not run on {label(setting)}, which was only screened.")
     if not setting.row["attack_fit"]:
         said.append("Whether the attackers understood the noise was not checked.")
     return said

@@ -13,6 +13,7 @@ from vtlib.fleet.audit import judge, wording
 from vtlib.fleet.audit.conclusions import Conclusions
 from vtlib.fleet.audit.judge import Level
 from vtlib.fleet.audit.report import sentences, tables
+from vtlib.fleet.audit.uses import LIVE
 from vtlib.plot import names
 from vtlib.plot.audit import page_frontier
 from vtlib.plot.explorer.page import image_address, templates
@@ -23,18 +24,22 @@ _CSS_CLASSES = {Level.EXPOSED: "exposed", Level.CLOSER: "exposed", Level.PARTLY_
 
 def opening(conclusions: Conclusions) -> str:
     """The verdicts, the recommendation and the warnings, for a notebook."""
-    return _template("notebook.html.jinja").render(_context(conclusions))
+    return _template("notebook.html.jinja").render(_context(conclusions), is_whole=False)
 
 
 def whole(conclusions: Conclusions, results: pd.DataFrame, *, with_map: bool) -> str:
     """report.html. It holds no position and no script, and links to the map if there is one."""
     limits, frontiers = conclusions.judgement.limits, []
-    if len(conclusions.judgement.settings) > 1:
+    if len(conclusions.judgement.settings) > 1 and conclusions.judgement.use == LIVE:
         for narrow in False, True:
             figure = page_frontier(results, limits.min_error_km, limits.max_loss_km, narrow=narrow)
             frontiers.append(image_address("svg+xml", _svg(figure)))
     return _template("page.html.jinja").render(
-        _context(conclusions), results=results, frontiers=frontiers, with_map=with_map
+        _context(conclusions),
+        results=results,
+        frontiers=frontiers,
+        with_map=with_map,
+        is_whole=True,
     )
 
 
@@ -43,6 +48,7 @@ def _context(conclusions: Conclusions) -> dict[str, Any]:
         "conclusions": conclusions,
         "facts": conclusions.facts,
         "judgement": conclusions.judgement,
+        "is_live": conclusions.judgement.use == LIVE,
         "subject": conclusions.subject,
         "best": conclusions.subject.row,
     }

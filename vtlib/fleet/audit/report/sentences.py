@@ -1,7 +1,6 @@
 """The sentences that only a whole audit has: about tracking, the service and the guarantee."""
 
 import math
-import shlex
 
 import pandas as pd
 
@@ -24,6 +23,7 @@ _ATTACKS = {
 }
 _APART_KM = 0.1  # The two places between which a guarantee's odds are shown.
 _USELESS_ODDS = 1e6
+TRUE_KM = 0.1  # A report this near on average differs only by the driving within its slot.
 
 
 def named(row: Row) -> str:
@@ -51,8 +51,10 @@ def result(conclusions: Conclusions) -> str:
         met, missed = "the setting tried meets", "the setting tried does not meet"
     else:
         met, missed = "a setting meets", "no setting tried meets"
-    if {miss.cause for miss in subject.misses} == {Cause.FEW_VEHICLES}:
+    if subject.causes == {Cause.FEW_VEHICLES}:
         return "no verdict, as too few vehicles were scored"
+    if not subject.meets and subject is conclusions.judgement.to_send:
+        return f"{missed} the limits, and who drives is not hidden"
     if not subject.meets:
         return f"{missed} the limits"
     if any(verdict.leaks for verdict in subject.risks):
@@ -69,7 +71,7 @@ def answer(conclusions: Conclusions) -> list[str]:
     said = [
         f"{whose} {named(subject.row)}, {_reports_are_off(subject.row)}.",
         *conclusions.untested_columns,
-        f"Tracking: {subject.tracking}. {best_attack(subject)}",
+        f"Tracking: {subject.tracking}. {best_attack(subject)} {told(subject)}".strip(),
         *(wording.risk_line(verdict) for verdict in subject.risks if verdict.row),
         *wording.untested_attacks(subject),
         *conclusions.facts.searches,
@@ -77,9 +79,7 @@ def answer(conclusions: Conclusions) -> list[str]:
         f"Result: {result(conclusions)}.",
         *wording.advice(judgement),
     ]
-    if judgement.met and (options := protect_options(conclusions)):
-        said.append(f"To apply it, give vtlib protect these options: {options}")
-    return said
+    return said + [line for step in conclusions.protect_steps for line in step]
 
 
 def _reports_are_off(row: Row) -> str:
@@ -102,7 +102,7 @@ def best_attack(setting: SettingVerdict) -> str:
 
 def sending(conclusions: Conclusions) -> str:
     """When the vehicles send, under any setting but a released file and `none`."""
-    if conclusions.facts.send_parked is None:
+    if conclusions.facts.send_parked is None or conclusions.subject.held_s:
         return ""
     said = f"A vehicle sends at most one report every {conclusions.subject.row['interval_s']:g} s"
     if conclusions.facts.send_parked:
@@ -110,15 +110,19 @@ def sending(conclusions: Conclusions) -> str:
     return f"{said}, and nothing once it has stood for three minutes."
 
 
-def protect_options(conclusions: Conclusions) -> str:
-    """The options with which `vtlib protect` sends what the chosen setting was audited on."""
-    choice = conclusions.judgement.choice
-    if not (choice and choice.spec):
+def told(setting: SettingVerdict) -> str:
+    """What the tracking attacks are given for free, and so what their error means."""
+    if not setting.held_s:
         return ""
-    options = ["--mechanism", choice.spec, "--interval", f"{choice.row['interval_s']:g}"]
-    if conclusions.facts.send_parked:
-        options.append("--send-parked")
-    return shlex.join(options)
+    if setting.row["report_error_km"] < TRUE_KM:
+        sends = "What it sends are true positions, so the error comes from what it withholds."
+    else:
+        sends = "It sends no route, so one has to be guessed between the places that it sends."
+    return (
+        f"{sends} The attacks are told which reports are one vehicle's and when each was made, so "
+        "that short pseudonyms and changed times cannot pass for distance. The limit is the same "
+        "as for any setting."
+    )
 
 
 def service(row: Row) -> list[str]:

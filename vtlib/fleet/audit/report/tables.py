@@ -7,10 +7,17 @@ import pandas as pd
 
 from vtlib.fleet.audit.judge import BASELINE, Judgement, RiskVerdict, Row, has_few_vehicles
 from vtlib.fleet.audit.report.sentences import seconds
-from vtlib.fleet.audit.wording import RISK_WORDS, share_with_interval
+from vtlib.fleet.audit.uses import LIVE
+from vtlib.fleet.audit.wording import RISK_WORDS, measure_with_interval, share_with_interval
 from vtlib.plot.names import DAGGER, attack_name, dagger, distance, mechanism_name, percent
 
 MECHANISM, EPS, ABSENT = "Mechanism", "ε per km", "–"
+SCREENED = "(screened)"
+_BUYERS = {
+    "speed_error": "Speeds off by",
+    "flow_error": "Counts off by",
+    "od_overlap": "Pattern of trips kept",
+}
 _HOLDS = ("proved", "checked")
 
 
@@ -36,18 +43,34 @@ def _strongest_rows(judgement: Judgement) -> list[Row]:
 
 
 def settings(judgement: Judgement) -> pd.DataFrame:
-    return pd.DataFrame(
-        _setting(row, dagger(row))
-        | {
+    rows = []
+    for setting in judgement.settings:
+        row = setting.row
+        cells = {
             "Reports are off by": _or_absent(distance, row["report_error_km"]),
-            "Best attack": attack_name(row),
+            "Best attack": attack_name(row) + (f" {SCREENED}" if setting.is_screened else ""),
             "Its mean error": span(row, "eie"),
             "Worst-off tenth": _or_absent(distance, row.get("worst_tenth_km")),
             "Within 100 m": percent(row["within_100m"]),
-            "Service's loss": span(row, "utility_loss"),
         }
-        for row in _strongest_rows(judgement)
-    )
+        if judgement.use == LIVE:
+            cells["Service's loss"] = span(row, "utility_loss")
+        rows.append(_setting(row, dagger(row)) | cells)
+    return pd.DataFrame(rows)
+
+
+def buyers(judgement: Judgement) -> pd.DataFrame:
+    """With a last row for history alone. It is empty if an earlier vtlib made the results."""
+    rows = [row for row in _strongest_rows(judgement) if pd.notna(row.get("flow_error"))]
+    table = [
+        _setting(row, dagger(row))
+        | {title: measure_with_interval(row, name) for name, title in _BUYERS.items()}
+        for row in rows
+    ]
+    for row in rows[:1]:
+        controls = {title: f"{row[f'{name}_control']:.0%}" for name, title in _BUYERS.items()}
+        table.append({MECHANISM: "History alone", EPS: ""} | controls)
+    return pd.DataFrame(table)
 
 
 def service(judgement: Judgement) -> pd.DataFrame:
