@@ -150,7 +150,7 @@ def test_the_tour_runs(lab):
 
 def test_the_audit_runs_and_its_report_opens_with_one_click(lab, project):
     values = {"eps_per_km": [5], "attacks": ["bayes", "smoother"], "risks": ["singled_out"]}
-    run_whole(lab, "audit.ipynb", TINY | values)
+    run_whole(lab, "audit.ipynb", TINY | values | {"mechanisms": ["laplace"]})
     with lab.page.context.expect_page(timeout=120_000) as opened:
         lab.page.get_by_role("link", name="Open the report").click()
     report = opened.value

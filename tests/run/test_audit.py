@@ -1,8 +1,10 @@
 """Audits of specs, of users' files and of released files, and what each leaves in its folder."""
 
+import html
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -214,7 +216,10 @@ def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
 
     values = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
     run_cells(
-        NOTEBOOK, None, values | {"eps_per_km": 5, "risks": "none", "out": tmp_path}, edit=edit
+        NOTEBOOK,
+        None,
+        values | {"mechanisms": "laplace", "eps_per_km": 5, "risks": "none", "out": tmp_path},
+        edit=edit,
     )
     results, _ = read(tmp_path)
     assert list(results["mechanism"]) == ["laplace", "slow_and_rough"]
@@ -224,7 +229,7 @@ def test_the_notebooks_own_example_runs_as_its_comment_says(inputs, tmp_path):
 
 
 SMALL = {"roads": "roads.graphml", "traces": "gps.csv", "attacks": "report", "n_targets": 10}
-SMALL |= {"eps_per_km": 5, "risks": "none"}
+SMALL |= {"mechanisms": "laplace", "eps_per_km": 5, "risks": "none"}
 
 
 def test_the_floor_attack_runs_whatever_is_named(inputs, tmp_path):
@@ -354,7 +359,7 @@ def test_commuters_risks_limits_and_a_rerun_that_leaves_nothing_stale(audit, tmp
 
 
 def test_a_search_adds_the_eps_that_just_meets_the_limit(audit, inputs):
-    words = ["--eps=20", "--min-error-km=0.4", "--set=search=true"]
+    words = ["--mechanism=laplace", "--eps=20", "--min-error-km=0.4", "--set=search=true"]
     results, _ = audit(*inputs, *words, *QUICK)
     typed, found = results.itertuples()
     # Believing the reports errs by 2/ε, and the floor attack by less.
@@ -390,7 +395,7 @@ def test_errors_are_on_the_ground_where_junctions_are_5_km_apart(audit, tmp_path
     drives = [(along, 0 * along + 5 * (n % 3)) for n in range(12)]
     write_drives(tmp_path / "gps.csv", drives, 10)
     inputs = ["--roads", tmp_path / "roads", "--traces", tmp_path / "gps.csv"]
-    results, tracks = audit(*inputs, "--eps=5", *QUICK, "--attack=smoother")
+    results, tracks = audit(*inputs, "--mechanism=laplace", "--eps=5", *QUICK, "--attack=smoother")
     assert 0.3 < report_error_km(tracks).mean() < 0.5  # Planar Laplace's mean is 2/ε.
     believed, tracked = results["eie_km"]
     assert 0.3 < believed < 0.5 and 0.02 < tracked < 0.2
@@ -405,7 +410,7 @@ def test_the_truth_stays_on_a_motorway_beside_side_streets(audit, tmp_path):
     along = np.arange(0, 2.2, 0.04)
     write_drives(tmp_path / "gps.csv", [(along, 0 * along)] * 8, 2)
     inputs = ["--roads", tmp_path / "roads", "--traces", tmp_path / "gps.csv"]
-    _, tracks = audit(*inputs, "--eps=5", *QUICK)
+    _, tracks = audit(*inputs, "--mechanism=laplace", "--eps=5", *QUICK)
     assert tracks["true_lat"].abs().max() * DEGREE_KM < 0.001
     step_km = tracks.groupby(["eps_per_km", "trip"])["true_lon"].diff().dropna() * DEGREE_KM
     assert len(step_km) and list(step_km) == pytest.approx([0.4] * len(step_km), abs=0.02)
@@ -424,3 +429,81 @@ def test_the_audit_attacks_the_rows_that_protect_sends(send_parked):
     shares = results.query("attack == 'report'")["sent_share"]
     assert list(shares) == pytest.approx([len(sent) / len(fixes), 1], rel=0.02)
     assert shares.iloc[0] < (0.9 if send_parked else 0.2)
+
+
+def test_with_no_mechanism_named_the_use_has_a_slate():
+    def names(**values):
+        params = AuditParams.checked(values)
+        return [(each.name, each.eps_per_km) for each in params.made_mechanisms(params.mechanisms)]
+
+    for use, own in ("live", "drift"), ("traffic", "probe"), ("demand", "departures"):
+        slate = names(use=use, mechanisms=None, eps_per_km=None)
+        assert slate[0][0] == own and ("laplace", 5) in slate and len(slate) <= 5
+    assert ("laplace", 3) in names(use="demand", eps_per_km=3)
+    assert names(mechanisms="laplace") == [("laplace", eps) for eps in (5, 7.5, 10)]
+    with pytest.raises(vt.InputError, match="'traffic'"):
+        names(use="trafic")
+
+
+@pytest.mark.filterwarnings("ignore::vtlib.AuditWarning")
+@pytest.mark.parametrize(
+    ("use", "spec"),
+    [("demand", "departures(cell_nodes=20)"), ("traffic", "probe(cell_nodes=3, min_vehicles=5)")],
+)
+def test_the_printed_commands_run_as_they_stand(audit, folder, tmp_path, monkeypatch, use, spec):
+    monkeypatch.chdir(tmp_path)
+    fixes = pd.read_csv(folder / "odd.csv", parse_dates=["time"])
+    fixes.to_csv("our gps.csv", index=False)
+    fixes.assign(time=fixes["time"] + pd.Timedelta(days=9)).to_csv("later.csv", index=False)
+    words = ["--roads", folder / "roads.graphml", "--traces=our gps.csv", "--use", use]
+    words += ["--lat-column=b", "--lon-column=l", "--mechanism", spec, "--interval=30"]
+    with monkeypatch.context() as patch:  # A fleet this small is quick, and gets no verdict.
+        patch.setattr("vtlib.fleet.audit.judge.MIN_VEHICLES", 2)
+        patch.setattr("vtlib.fleet.audit.judge.OVERCONFIDENT", "never")
+        results, _ = audit(*words, *QUICK, "--min-error-km=0.01")
+    assert results[["speed_error_high", "flow_error", "od_overlap_low"]].notna().all(axis=None)
+    assert set(results["attack"]) == {"report", "similar-trips"}
+
+    page = (tmp_path / "out/report.html").read_text("utf-8").partition('id="send"')[2]
+    commands = list(map(html.unescape, re.findall(r"<code[^>]*>(.*?)</code>", page)))
+    assert commands == json.loads((tmp_path / "out/verdict.json").read_text())["commands"]
+    assert "The buyer" in page and len(commands) == 1 + (use == "traffic")
+    for command in commands:
+        assert command in audit.said
+        done = CliRunner().invoke(main, shlex.split(command)[1:], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+    seconds = pd.read_csv("protected.csv", parse_dates=["time"])["time"].dt.second
+    assert len(seconds) > 10 and set(seconds) <= {0, 30}
+
+
+def test_the_slow_attack_goes_to_the_leader_and_on_to_the_next_if_it_fails(monkeypatch):
+    class Slow(vt.Report):
+        """Sees through the smallest shift, as a trained network might."""
+
+        name = "slow"
+
+        def locate(self, reports):
+            attacked.append(km := self.mechanism.mechanism.km)
+            return audit.scene.targets.xy_km if km == 0.5 else reports.xy_km
+
+    def attacks_of(given, **_):
+        return [vt.Report(), Slow()]
+
+    monkeypatch.setattr("vtlib.run.audit_params.attacks_of", attacks_of)
+    monkeypatch.setattr("vtlib.run.audit.VehiTrack", Slow)
+    attacked, sizes = [], {"blocks": 10, "n_vehicles": 36, "trips_per_vehicle": 5, "n_targets": 12}
+    audit = vt.Audit.from_notebook(sizes)
+    screened = audit.evaluate("offset(km=[0.9, 0.5, 0.7])")
+    assert screened["screened"].all() and not attacked
+    assert not vt.recommend(screened, min_error_km=0.2).met
+
+    results = audit.confirm(screened, None)
+    assert attacked == [0.5, 0.7]
+    assert list(results.groupby("km", sort=False)["screened"].all()) == [True, False, False]
+    advice = vt.recommend(results, min_error_km=0.2)
+    assert advice.met and "km=0.7" in advice.label
+    best_attacks = audit.findings(results, None, advice).settings_table()["Best attack"]
+    assert list(best_attacks.str.endswith("(screened)")) == [True, False, False]
+
+    named = audit.evaluate("offset(km=[0.9, 0.5])", ["report", "slow"])
+    assert attacked[2:] == [0.9, 0.5] and not named["screened"].any()

@@ -21,7 +21,13 @@ from vtlib.matching.fleet import simulate_fleet
 from vtlib.run.audit_params import AuditParams
 from vtlib.run.cli import main
 
-CHEAP = ["--attack=bayes", "--attack=smoother", "--targets=10", "--risk=none"]
+CHEAP = [
+    "--mechanism=laplace",
+    "--attack=bayes",
+    "--attack=smoother",
+    "--targets=10",
+    "--risk=none",
+]
 TINY = ["--set=blocks=10", "--set=n_vehicles=12", "--set=trips_per_vehicle=10"]
 ODD_IDS = ["007", "=1+1", "<b>cab</b>"]
 
@@ -163,7 +169,7 @@ def test_a_place_is_downloaded_and_given_a_simulated_fleet(tmp_path):
 
 def test_output_that_has_no_epsilon_spells_it_out(tmp_path):
     words = ["audit", *TINY, "--attack=bayes", "--eps=5", "--risk=none", "--out", tmp_path / "東"]
-    words.append("--no-map")
+    words += ["--no-map", "--mechanism=laplace"]
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     command = [sys.executable, "-m", "vtlib", *words]
     said = subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT)

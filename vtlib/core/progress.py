@@ -18,7 +18,7 @@ from vtlib.errors import AuditWarning, in_notebook_terms
 DELAY_S = 2.0
 LOG_EVERY_S = 30.0  # In a file, each redrawing of a bar stays.
 TERMINAL = "VTLIB_TERMINAL"  # For a kernel whose stderr a command passes on: 1 to a screen, else 0.
-WARNING = "Warning: "
+WARNING, PROGRESS = "Warning: ", "Working: "  # They open a line of each kind.
 
 interrupts.wait_for_imports()  # All long work comes through this module.
 
@@ -39,7 +39,7 @@ def is_quiet() -> bool:
 def bar(items: Iterable[Any] | None, label: str, total: int | None = None) -> Any:
     """A bar that is there only while work of over two seconds lasts. `VTLIB_QUIET=1` hides it."""
     quiet = is_quiet()
-    kind = _CellBar if in_notebook() else _Bar
+    kind = _CellBar if in_notebook() else _Bar if on_screen() else _LogBar
     every_s = DELAY_S / 4 if in_notebook() or on_screen() else LOG_EVERY_S
     timing = {"delay": DELAY_S, "mininterval": every_s, "miniters": 0, "smoothing": 0}
     made = kind(items, desc=label, total=total, leave=False, disable=quiet, **timing)
@@ -70,6 +70,19 @@ class _Bar(tqdm):
     def close(self) -> None:
         with self.get_lock():
             super().close()
+
+
+class _LogBar(_Bar):
+    """Whole lines. A file cannot redraw one, and would keep the codes that move the cursor."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:
+            line = self.format_meter(**self.format_dict | {"ncols": 0})
+            print(f"{PROGRESS}{line}\n", end="", file=self.fp, flush=True)
+        return False
+
+    def clear(self, nolock: bool = False) -> None:
+        """A line that was written stays."""
 
 
 class _CellBar(_Bar):

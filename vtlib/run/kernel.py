@@ -16,7 +16,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from vtlib.core.cache import PACKAGE
-from vtlib.core.progress import TERMINAL, WARNING, on_screen
+from vtlib.core.progress import PROGRESS, TERMINAL, WARNING, on_screen
 from vtlib.core.store import SCRATCH_PREFIX, scratch_folder
 from vtlib.errors import InputError
 from vtlib.run.places import data_dir
@@ -144,5 +144,7 @@ def tidy(path: Path) -> None:
 
 
 def _is_progress_bar(output: Any) -> bool:
-    """A bar redraws itself with carriage returns or escape codes."""
-    return output.get("name") == "stderr" and bool({"\r", "\x1b"} & set(output.text))
+    """On a screen, a bar redraws itself with carriage returns or escape codes."""
+    if output.get("name") != "stderr":
+        return False
+    return output.text.startswith(PROGRESS) or bool({"\r", "\x1b"} & set(output.text))

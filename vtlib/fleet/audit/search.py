@@ -178,8 +178,6 @@ def search_cell_nodes(
         if met and not setting.meets:
             break
         size = size // 2 if setting.meets else 2 * size
-        if met and min(met) > min(tried):  # It was reached from below.
-            break
     if met:
         said = (
             f"On vehicles of history, {met[min(met)]} has the smallest cells that meet the limits."
