@@ -37,9 +37,8 @@ setup: $(READY_TO_TEST)
 # The executed tour and the sample report that are kept in outputs/. Both are simulated.
 samples: $(READY)
 	PATH="$(BIN):$$PATH" VTLIB_QUIET=1 papermill notebooks/00_tour.ipynb outputs/tour.ipynb
-	$(BIN)/vtlib audit --set commuters=true --set n_vehicles=320 --set weeks=2 --eps 5 \
-	  --mechanism laplace --mechanism trim --mechanism drift --mechanism trim+drift+pseudonym \
-	  --max-share home=0.5 --jobs 2 --out out/sample
+	$(BIN)/vtlib audit --use traffic --set commuters=true --set n_vehicles=320 --set weeks=2 \
+	  --no-map --jobs 2 --out out/sample
 	cp out/sample/report.html outputs/sample_report.html
 
 $(READY): pyproject.toml requirements.lock

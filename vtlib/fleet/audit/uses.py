@@ -25,11 +25,11 @@ USES = {
     "traffic": Use(
         lambda row: (row["speed_error"] + row["flow_error"]) / 2,
         ("speed_error", "flow_error"),
-        ("probe(cell_nodes=[25, 50, 100])", *_COMMON),
+        ("probe(cell_nodes=[50, 100, 200])", *_COMMON),
     ),
     "demand": Use(
         lambda row: 1 - row["od_overlap"],
         ("od_overlap",),
-        ("departures(cell_nodes=[50, 100, 200])", *_COMMON),
+        ("departures", "departures(cell_nodes=[100, 200], slot_s=3600)", *_COMMON),
     ),
 }

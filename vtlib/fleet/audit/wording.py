@@ -308,8 +308,8 @@ def kept(setting: SettingVerdict, use: str) -> list[str]:
     if use == "demand":
         said = [
             f"The buyer keeps {measure_with_interval(row, 'od_overlap')} of the pattern of trips "
-            f"between zones of {row['zone_km']:g} km. From other vehicles' history alone it would "
-            f"have {row['od_overlap_control']:.0%}."
+            f"between zones of {row['zone_km']:g} km, at whatever hour. From other vehicles' "
+            f"history alone it would have {row['od_overlap_control']:.0%}."
         ]
     else:
         said = [
