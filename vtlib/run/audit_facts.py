@@ -15,7 +15,6 @@ import pandas as pd
 
 from vtlib.fleet.audit.facts import Facts
 from vtlib.readers.traces.times import PLAUSIBLE_S
-from vtlib.run.places import locate
 from vtlib.run.scene import Scene, road_path
 
 LEFT_OUT = "(left out)"
@@ -132,10 +131,10 @@ def _inputs(scene: Scene) -> list[tuple[str, str]]:
 
 def _paths(scene: Scene) -> dict[str, str]:
     """The roads and the traces as a command would name them from here, unless by vehicles' ids."""
-    paths = {"roads": road_path(scene.params)}
+    paths = {"roads": scene.params.roads or road_path(scene.params)}
     if _name_to_show(scene, "traces"):
-        paths["traces"] = locate(_typed(scene, "traces")[0])
-    return {kind: _from_here(path) for kind, path in paths.items() if path}
+        paths["traces"] = _typed(scene, "traces")[0]
+    return {kind: _from_here(Path(path).expanduser()) for kind, path in paths.items() if path}
 
 
 def _from_here(path: Path) -> str:

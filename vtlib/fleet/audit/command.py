@@ -29,6 +29,8 @@ def protect_steps(setting: SettingVerdict, facts: Facts) -> list[Step]:
     used = ["traces", "roads"] if "roads" in needs else ["traces"]
     unknown = [f"your {kind} in place of {paths[kind]}" for kind in used if kind not in facts.paths]
     note = f", with {' and '.join(unknown)}" if unknown else ""
+    if "roads" in needs and facts.region != "whole":
+        note += f" (the audit saw only a {facts.region} of the roads, so audit this output too)"
 
     def command(*words: str) -> str:
         return shlex.join(["vtlib", "protect", *words, *facts.reading])
