@@ -5,7 +5,7 @@
 Times are processor seconds, on all threads together.
 """
 
-import resource
+import os
 import subprocess
 import sys
 import tempfile
@@ -24,17 +24,44 @@ from vtlib.run.scene import load_scene
 EPS_PER_KM = 5.5
 STREAMED = 400
 COLUMNS = ["mechanism", "attack_fit", "eie_km", "eie_low_km", "eie_high_km", "utility_loss_km"]
+EARLIER = """
+import sys, pandas as pd, vtlib as vt
+fixes = vt.read_traces(sys.argv[1]).to_frame()
+fixes.assign(time=fixes["time"] - pd.Timedelta(weeks=52)).to_parquet(sys.argv[2])
+"""
+MATCH = """
+import sys, vtlib as vt
+vt.match(vt.read_traces(sys.argv[1]), vt.read_roads(sys.argv[2]), on_ground=True)
+"""
+
+
+def command(label: str, *words: object) -> None:
+    """Run Python with these arguments, and print its time and its peak memory."""
+    process = subprocess.Popen([sys.executable, *map(str, words)])
+    _, status, used = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{label} failed.")
+    peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{label}: {used.ru_utime + used.ru_stime:.0f} s, {peak_bytes / 1e9:.2f} GB", flush=True)
 
 
 def file() -> None:
-    """The command, from the archive to CSV, with the imports and the reading."""
+    """The command, from the archive to CSV, with the imports and the reading.
+
+    History must be other fixes, so `probe` is given all the same ones, dated a year earlier.
+    """
+    roads, traces = data_dir() / "sf" / "roads", data_dir() / "sf" / "traces"
     with tempfile.TemporaryDirectory() as folder:
-        words = f"-m vtlib protect --mechanism drift --eps {EPS_PER_KM} --traces".split()
-        paths = [data_dir() / "sf" / "traces", "--out", Path(folder, "sent.csv")]
-        subprocess.run([sys.executable, *words, *paths], check=True)
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"The whole file: {used.ru_utime + used.ru_stime:.0f} s, {peak_bytes / 1e9:.2f} GB")
+        history = Path(folder, "history.parquet")
+        command("Making history", "-c", EARLIER, traces, history)
+        command("Matching it", "-c", MATCH, history, roads)
+        for spec, needs in {
+            f"drift(eps_per_km={EPS_PER_KM})": [],
+            "departures": ["--roads", roads],
+            "probe": ["--roads", roads, "--history", history],
+        }.items():
+            paths = ["--traces", traces, "--out", Path(folder, f"{spec[:5]}.csv"), *needs]
+            command(spec, "-m", "vtlib", "protect", "--mechanism", spec, *paths)
 
 
 def stream(history: vt.Trips, targets: vt.Trips) -> None:

@@ -12,6 +12,7 @@ from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.tracks import seconds_of, track_frame
 from vtlib.fleet.as_sent import as_sent
 from vtlib.fleet.protect import protector, reporter, whole_file
+from vtlib.fleet.protect.randomness import new_pseudonyms
 from vtlib.fleet.protect.reporter import DELIVERY_S, LATE
 from vtlib.matching.cleaning import tracks_of
 
@@ -48,7 +49,7 @@ def same_draws(monkeypatch):
     """Each file and each stream draws the same numbers, and none of them for pseudonyms."""
     rng, names = np.random.default_rng(), np.random.default_rng(0)
     for module in (reporter, whole_file):
-        monkeypatch.setattr(module, "new_pseudonym", lambda _: names.bytes(12).hex())
+        monkeypatch.setattr(module, "new_pseudonyms", lambda _, n: new_pseudonyms(names, n))
     for module in (protector, whole_file):
         monkeypatch.setattr(module, "generator", lambda *_: rng)
 

@@ -48,7 +48,7 @@ def same_draws(monkeypatch):
     """A file and a stream draw the same numbers, and none of them for pseudonyms."""
     names = map(str, itertools.count())
     for module in (streams, whole_file):
-        monkeypatch.setattr(module, "new_pseudonym", lambda rng: next(names))
+        monkeypatch.setattr(module, "new_pseudonyms", lambda _, n: [*itertools.islice(names, n)])
     for module in (protector, whole_file):
         monkeypatch.setattr(module, "generator", lambda *_: np.random.default_rng(1))
 

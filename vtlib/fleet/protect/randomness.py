@@ -10,6 +10,7 @@ from randomgen import ChaCha
 from vtlib.core.cache import digest
 from vtlib.errors import AuditWarning, whole
 
+PSEUDONYM_BYTES = 12
 STEPS_PER_DEGREE = 100_000  # Five decimals, or 1.1 m. Lower bits can betray the true position.
 
 
@@ -31,9 +32,10 @@ def generator(seed: int | None = None, *context: object) -> np.random.Generator:
     return np.random.Generator(ChaCha(np.random.SeedSequence(mixed), rounds=20))
 
 
-def new_pseudonym(rng: np.random.Generator) -> str:
-    """96 random bits. The letter keeps a spreadsheet from taking them for a number."""
-    return "p" + rng.bytes(12).hex()
+def new_pseudonyms(rng: np.random.Generator, count: int) -> list[str]:
+    """96 random bits each. The letter keeps a spreadsheet from taking them for a number."""
+    digits = rng.bytes(PSEUDONYM_BYTES * count).hex(" ", PSEUDONYM_BYTES) if count else ""
+    return ["p" + own for own in digits.split()]
 
 
 def rounded(lat: Any, lon: Any) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ import pandas as pd
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.traces.batch import Batch
 from vtlib.errors import InputError, whole
-from vtlib.fleet.protect.randomness import generator, new_pseudonym, rounded
+from vtlib.fleet.protect.randomness import generator, new_pseudonyms, rounded
 from vtlib.matching.cleaning import IMPOSSIBLE
 
 STATE_VERSION = 1
@@ -141,7 +141,7 @@ class Reporter:
         for i in range(len(sent)):
             piece = "" if sent.piece is None else str(sent.piece[i])
             if piece != self._piece:
-                self._piece, self._pseudonym = piece, new_pseudonym(self._sender.rng)
+                self._piece, self._pseudonym = piece, new_pseudonyms(self._sender.rng, 1)[0]
             place = rounded(sent.lat.item(i), sent.lon.item(i))
             rows.append([sent.time_s.item(i), self._pseudonym, *place])
         return rows

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vtlib.algorithms.ragged import groups
 from vtlib.core.mechanisms.sender import OFF_MAP
 from vtlib.core.mechanisms.traits import HOLDS, Guarantee
 from vtlib.core.progress import bar
@@ -23,7 +22,7 @@ from vtlib.errors import AuditWarning, InputError, whole
 from vtlib.fleet.protect.dry_run import UNMOVED_KM
 from vtlib.fleet.protect.files import PathLike, checked_targets, write
 from vtlib.fleet.protect.protector import Protector, fixes_of, input_files
-from vtlib.fleet.protect.randomness import generator, new_pseudonym, rounded
+from vtlib.fleet.protect.randomness import generator, new_pseudonyms, rounded
 from vtlib.matching.cleaning import (
     IMPOSSIBLE,
     JUMP_SLACK_M,
@@ -104,16 +103,16 @@ def protect(
     content = () if seed is None else (fixes.time_s[order], fixes.lat[order], fixes.lon[order])
     rng = generator(seed, ready._setting, *content)
 
-    withheld, pieces, names = Counter(fixes.dropped), {}, {}
+    withheld, parts, names = Counter(fixes.dropped), [], dict[str, str]()
     n_rows, n_unmoved, total_km = 0, 0, 0.0
     for vehicle, true in _by_vehicle(fixes, order, withheld):
         sender = ready._as_sent.begin(rng)
         sent = sender(true, until_s=math.inf)
         withheld.update(sender.withheld)
         lat, lon = rounded(sent.lat, sent.lon)
-        for _, at in groups(sent.pseudonym_codes()):
-            name = new_pseudonym(rng)
-            pieces[name], names[name] = (sent.time_s[at], lat[at], lon[at]), vehicle
+        code = sent.pseudonym_codes()
+        parts.append((code + len(names), sent.time_s, lat, lon))
+        names |= dict.fromkeys(new_pseudonyms(rng, code.max(initial=-1) + 1), vehicle)
         shift_km = haversine_km(true.lat[sent.source], true.lon[sent.source], lat, lon)
         n_rows, total_km = n_rows + len(sent), total_km + shift_km.sum()
         n_unmoved += int(np.count_nonzero(shift_km < UNMOVED_KM))
@@ -128,11 +127,11 @@ def protect(
         n_unmoved = 0  # `probe` hides people by what it leaves out, and is meant to move nothing.
     for doubt in _doubts(fixes, withheld, n_unmoved / n_rows):
         warnings.warn(doubt, AuditWarning, stacklevel=2)
-    rows = _table(pieces)
+    rows = _table(parts, list(names))
     if fixes.zoneless:  # To call them UTC would be a guess.
         rows["time"] = rows["time"].dt.tz_localize(None)
     del fixes
-    names = dict(sorted(names.items()))
+    names = {name: names[name] for name in rows["vehicle"].cat.categories.tolist()}
     made = Protected(rows, names, counts, float(total_km / n_rows), ready.guarantee())
     write(made.rows, out, made.key, key)
     return made
@@ -166,12 +165,19 @@ def _by_vehicle(
         yield name, batch
 
 
-def _table(pieces: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.DataFrame:
-    """In the order of the pseudonyms, which is random. It empties `pieces`, to spare memory."""
-    names = sorted(pieces)
-    code = np.repeat(np.arange(len(names), dtype=np.int32), [len(pieces[n][0]) for n in names])
-    time_s, lat, lon = map(np.concatenate, zip(*map(pieces.pop, names), strict=True))
-    vehicle = pd.Categorical.from_codes(code, names)
+def _table(parts: list[tuple[np.ndarray, ...]], names: list[str]) -> pd.DataFrame:
+    """The rows in the order of their pseudonyms, which is random.
+
+    Each part is one vehicle's columns: the pseudonym's place in `names`, time, lat and lon. The
+    list is emptied, to spare memory.
+    """
+    ranked = np.argsort(np.array(names, bytes))
+    rank = np.argsort(ranked).astype(np.int32)
+    code = np.concatenate([rank[part[0]] for part in parts])
+    order = np.argsort(code, kind="stable")
+    time_s, lat, lon = (np.concatenate([part[i] for part in parts])[order] for i in (1, 2, 3))
+    parts.clear()
+    vehicle = pd.Categorical.from_codes(code[order], [names[i] for i in ranked])
     columns = {"vehicle": vehicle, "time": times_of(time_s), "lat": lat, "lon": lon}
     return pd.DataFrame(columns, copy=False)
 
