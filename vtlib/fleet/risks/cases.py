@@ -6,6 +6,7 @@ import numpy as np
 
 from vtlib.algorithms.ragged import groups
 from vtlib.core.evaluation.shares import PARTS_OF_RECORD
+from vtlib.fleet.risks.cell_homes import CellHomeAttack
 from vtlib.fleet.risks.events import NO_HOME, NO_STOP, NO_TRIP, STOP
 from vtlib.fleet.risks.homes import HomeAttack
 from vtlib.fleet.risks.labelled import LabelledReports
@@ -18,7 +19,9 @@ from vtlib.fleet.risks.singling_out import SinglingOutAttack
 
 # One case: whose it is, the chance that it was found, the same for the control, and the miss.
 # What does not apply to a risk is NaN.
-MEASURES = "found", "control", "error_km", "lasted_s", "sightings", "unlocked_km", *PARTS_OF_RECORD
+OF_CELLS = "told_cell", "unique_pairs"  # For homes, under a release that has public cells.
+MEANS = "unlocked_km", *PARTS_OF_RECORD, *OF_CELLS  # A risk's row gives the mean of each.
+MEASURES = "found", "control", "error_km", "lasted_s", "sightings", *MEANS
 CASE = np.dtype([("vehicle", int)] + [(name, float) for name in MEASURES])
 SIGHTINGS, MOST_SIGHTINGS = 3, 6  # Limits and verdicts go by the first.
 FOLLOWED_KM = 5.0  # More than a piece of a trip, and less than a day's driving.
@@ -135,6 +138,23 @@ def mark_homes(
     for name, part in PARTS_OF_RECORD.items():
         if (length_s := part * (to_s - from_s)) >= DAY_S:
             rows[name] = rows_of(guesses and guesses.until(from_s + length_s))["found"]
+    return Cases(rows)
+
+
+def mark_cell_homes(
+    cases: Cases, truth: LabelledReports, links: Links, attack: CellHomeAttack, blind_km: np.ndarray
+) -> Cases:
+    """The same homes under the attack that knows the cells. Whichever finds more of them counts."""
+    vehicles, radius_km = cases.rows["vehicle"], attack.radius_km
+    true_km = np.array([truth.homes_km[vehicle] for vehicle in vehicles])
+    from_s, to_s = period_of([truth.tracks[vehicle] for vehicle in vehicles])
+    until_s = [np.inf] + [from_s + part * (to_s - from_s) for part in PARTS_OF_RECORD.values()]
+    guesses_km = attack.find(truth.reports, links, truth.vehicle, vehicles.tolist(), until_s)
+    rows, *parts = (_place_rows(vehicles, true_km, km, blind_km, radius_km) for km in guesses_km)
+    for name, part in zip(PARTS_OF_RECORD, parts, strict=True):
+        rows[name] = np.where(np.isnan(cases.rows[name]), np.nan, part["found"])
+    rows = max(rows, cases.rows.copy(), key=lambda each: each["found"].mean())
+    rows["told_cell"] = apart_km(attack.told_the_cell_km(true_km), true_km) <= radius_km
     return Cases(rows)
 
 

@@ -13,6 +13,7 @@ from vtlib.core.traces.trips import Trips
 from vtlib.fleet.released import Released
 from vtlib.fleet.risks.events import STOP, events_of, homes_of
 from vtlib.fleet.risks.reports import ReportIndex, apart_km, covered
+from vtlib.fleet.risks.tours import with_returns
 
 PROCESS_NOISES = 10.0 ** np.r_[-8:-2.9:0.8, 0]  # From heavy smoothing to none.
 TUNING_REPORTS = 20_000
@@ -52,7 +53,7 @@ class LabelledReports:
         sent = {pseudonym: rows for pseudonym, rows in sent.items() if len(rows)}
         number = {name: i for i, name in enumerate(tracks)}
         vehicle = np.array([number[key[pseudonym]] for pseudonym in sent], int)
-        index = ReportIndex.of(sent, centre)
+        index = ReportIndex.of(with_returns(mechanism, sent), centre)
         return cls(index, vehicle, list(tracks.values()), centre, list(tracks))
 
     @cached_property

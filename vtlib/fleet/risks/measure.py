@@ -13,7 +13,7 @@ from vtlib.core.evaluation.cell import Setup
 from vtlib.core.evaluation.evaluate import _check
 from vtlib.core.evaluation.pool import run_tasks
 from vtlib.core.evaluation.rows import labels
-from vtlib.core.evaluation.shares import PARTS_OF_RECORD, share_of
+from vtlib.core.evaluation.shares import share_of
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.spec import mechanisms_of
 from vtlib.core.models.service import Service
@@ -22,7 +22,7 @@ from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import one_of, positive, whole
 from vtlib.fleet.as_sent import as_sent
-from vtlib.fleet.risks.cases import FOLLOWED_KM, MOST_SIGHTINGS, Cases
+from vtlib.fleet.risks.cases import FOLLOWED_KM, MEANS, MOST_SIGHTINGS, Cases
 from vtlib.fleet.risks.trial import RiskTrial
 from vtlib.tracker.smoother import Smoother
 
@@ -43,7 +43,7 @@ FAMILIES = {"events": RISKS[:3], "home": RISKS[3:4], "identity": RISKS[4:]}
 SETTING = ["mechanism", "eps_per_km", "k", "alpha", "setting"]
 FIGURES = [
     *("share", "share_low", "share_high", "control", "control_low", "control_high"),
-    *("worst_tenth", "error_km", "median_km", "unlocked_km", *PARTS_OF_RECORD),
+    *("worst_tenth", "error_km", "median_km", *MEANS),
 ]
 
 
@@ -194,5 +194,5 @@ def _figures(cases: np.ndarray) -> list[float]:
         float(worst_tenth.mean()),
         float(cases["error_km"].mean()),
         float(np.median(cases["error_km"])),
-        *(float(cases[name].mean()) for name in ("unlocked_km", *PARTS_OF_RECORD)),
+        *(float(cases[name].mean()) for name in MEANS),
     ]

@@ -8,7 +8,15 @@ from vtlib.core.cache import stream
 from vtlib.core.evaluation.cell import Setup
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.traces.tracks import Tracks
-from vtlib.fleet.risks.cases import Cases, mark_events, mark_homes, mark_identity, no_cases
+from vtlib.fleet.risks.cases import (
+    Cases,
+    mark_cell_homes,
+    mark_events,
+    mark_homes,
+    mark_identity,
+    no_cases,
+)
+from vtlib.fleet.risks.cell_homes import CellHomeAttack, has_unique_pair, release_in
 from vtlib.fleet.risks.events import END, NO_CROWD, NO_HOME, START, STOP, homes_of
 from vtlib.fleet.risks.homes import HomeAttack
 from vtlib.fleet.risks.labelled import LabelledReports
@@ -91,6 +99,11 @@ class RiskTrial:
             attack = HomeAttack(guesses.attack.rehearsal, crowd, tried, rng)
         blind_km = self.sites.blind_guess_km(START, self.radius_km)
         cases = mark_homes(truth, len(tracks), guesses, attack, blind_km, self.radius_km)
+        if guesses and len(cases.rows) and (release := release_in(self.public)):
+            by_cells = CellHomeAttack(release, self._training_crowd, self.radius_km)
+            cases = mark_cell_homes(cases, truth, guesses.visits.links, by_cells, blind_km)
+            fleet = [*tracks.values(), *self.history.tracks.values()]
+            cases.rows["unique_pairs"] = has_unique_pair(release, fleet)[cases.rows["vehicle"]]
         return self._described({"home": cases}, truth, len(tracks))
 
     def identity(self) -> dict[str, Cases]:
