@@ -30,4 +30,5 @@ frontier_skip: [lp+transprotect]
 equal_loss_km: 0.25
 operating_k: [15, 20, 25, 35]
 risk_mechanisms: [none, trim, pseudonym, laplace]
+release_mechanisms: [laplace(eps_per_km=5), probe(cell_nodes=30), departures(cell_nodes=60)]
 weeks: 1

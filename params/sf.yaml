@@ -13,3 +13,5 @@ seed: 0
 sweep_radius_km: 2.3
 sweep_targets: 100
 sweep_predictor_steps: 1000
+release_commuters: 320
+release_weeks: 2

@@ -43,6 +43,7 @@ TINY = {
     "frontier_skip": ["lp+transprotect", "laplace+transprotect"],
     "equal_loss_km": 0.2,
     "risk_mechanisms": ["none", "trim+pseudonym"],
+    "release_mechanisms": ["departures(cell_nodes=12)"],
     "weeks": 1,
     "operating_k": [8, 12],
     "operating_range_km": [0.25, 0.4],
@@ -97,6 +98,7 @@ def test_every_table_and_figure_of_the_paper_is_written(out):
     figures = {f"figures/figure_{n}.{kind}" for n in range(1, 16) for kind in ("png", "pdf")}
     assert tables | figures | {"results.csv", "scorecard.csv"} <= drawn(out).keys()
     assert {"risks.csv", "figures/risks_commuters.png"} <= drawn(out).keys()
+    assert {"releases.csv", "figures/releases.png"} <= drawn(out).keys()
     assert set(pd.read_csv(out / "risks.csv")["send_parked"]) == {False, True}
     unmeasured = {
         path.stem for path in out.glob("tables/*.md") if "not measured" in path.read_text()

@@ -27,7 +27,8 @@ from vtlib.paper.scorecard import scorecard
 from vtlib.paper.typeset import Table, write_text
 from vtlib.plot.style import save
 
-RISKS_NOTEBOOK = "08_risks"
+# The notebooks that measure risks on whole fleets, and the name of the table that each keeps.
+FLEET_TABLES = {"08_risks": "risks", "09_releases": "releases"}
 MAPS = (1, 2, 3, 15)  # The figures that are drawn from a sketch of one simulated drive.
 _IN_SAN_FRANCISCO = {9: 10, 11: 13, 12: 14}  # The paper numbers these once for each city.
 _SCORECARD_PAGE = ("claims", "sizes")  # The tables of scorecard.md.
@@ -207,13 +208,13 @@ class Folder:
 
     def _keep_risks(self, risks: pd.DataFrame) -> None:
         write_parquet(self._risks_path, risks)
-        write_csv(self.out / "risks.csv", risks)
+        write_csv(self.out / f"{self._fleet_table}.csv", risks)
         self._risks = risks
 
     def _load(self) -> bool:
         """Read what the notebook stored, and tell whether it has run."""
         results_path = self._settings_path.with_suffix(".parquet")
-        if self.notebook == RISKS_NOTEBOOK and self._risks_path.exists():
+        if self.notebook in FLEET_TABLES and self._risks_path.exists():
             risks = read_parquet(self._risks_path)
             # A folder that does not say was measured with reports from parked vehicles.
             self._risks = risks if "send_parked" in risks else risks.assign(send_parked=True)
@@ -230,8 +231,13 @@ class Folder:
         return self.out / "parts" / f"{self.notebook}.json"
 
     @property
+    def _fleet_table(self) -> str:
+        return FLEET_TABLES.get(self.notebook, "risks")
+
+    @property
     def _risks_path(self) -> Path:
-        return self.out / "parts" / "risks" / "fleets.parquet"  # Apart from those of results.csv.
+        """It lies apart from the parts of results.csv."""
+        return self.out / "parts" / self._fleet_table / "fleets.parquet"
 
     def _sketch_path(self, number: int) -> Path:
         return self.out / "parts" / f"figure_{number}.npz"

@@ -10,7 +10,7 @@ from vtlib.core.evaluation.stored import join_parts, part_paths, write_csv
 from vtlib.errors import InputError
 from vtlib.paper.exhibits import exhibits_of, study_notebooks
 from vtlib.paper.findings import NAMES
-from vtlib.paper.folder import RISKS_NOTEBOOK, Folder, NothingKept, load
+from vtlib.paper.folder import FLEET_TABLES, Folder, NothingKept, load
 from vtlib.paper.measured import CITY_NAMES
 from vtlib.paper.typeset import Table
 
@@ -25,8 +25,8 @@ def redraw(folders: Sequence[Path]) -> list[Path]:
     studies = [study for out in folders for study in _load_all(Path(out))]
     written = [join_parts(out) for out in folders if part_paths(out)]
     for study in studies:
-        if study.notebook == RISKS_NOTEBOOK:
-            written.append(write_csv(study.out / "risks.csv", study.risks.drop(columns=NAMES)))
+        if name := FLEET_TABLES.get(study.notebook):
+            written.append(write_csv(study.out / f"{name}.csv", study.risks.drop(columns=NAMES)))
         for exhibit in exhibits_of(study.notebook):
             with contextlib.suppress(NothingKept):  # A map that the notebook never came to.
                 exhibit.run(study)

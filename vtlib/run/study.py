@@ -14,7 +14,7 @@ from vtlib.core.evaluation.rows import measures
 from vtlib.core.evaluation.shares import share_of
 from vtlib.core.evaluation.trial import Trial
 from vtlib.errors import one_of, positive
-from vtlib.paper.folder import RISKS_NOTEBOOK, Folder
+from vtlib.paper.folder import FLEET_TABLES, Folder
 from vtlib.paper.measured import START_KM, STARTS, Settings
 from vtlib.run.manifest import record
 from vtlib.run.parameters_cell import read_parameters
@@ -35,7 +35,7 @@ class Study(Folder):
     def __init__(self, params: StudyParams, notebook: str) -> None:
         super().__init__(params.out_dir, notebook)
         self.params = params
-        self.scene = load_scene(params, on_ground=notebook == RISKS_NOTEBOOK)
+        self.scene = load_scene(params, on_ground=notebook in FLEET_TABLES)
 
     @classmethod
     def from_notebook(cls, namespace: MutableMapping[str, Any], name: str) -> Self:
@@ -74,13 +74,13 @@ class Study(Folder):
         self._keep(settings, pd.concat(tables, ignore_index=True))
 
     def keep_risks(self, *, draw: bool = True, **fleets: pd.DataFrame) -> None:
-        """Store what `vt.risks` returned for each fleet, write risks.csv, and `draw` the charts."""
+        """Store what `vt.risks` returned for each fleet, write it as CSV, and `draw` the charts."""
         for name, risks in fleets.items():
             check_type(name, risks, pd.DataFrame, "Give what vt.risks returned.")
         tables = [risks.assign(fleet=name, city=self.scene.label) for name, risks in fleets.items()]
         self._keep_risks(pd.concat(tables, ignore_index=True))
         if draw:
-            self.figure("risks")
+            self.figure(self._fleet_table)
 
     def _rows(self, results: Any, subsets: Sequence[str]) -> pd.DataFrame:
         """Results as they are stored: with their region, their draws, and rows for subsets."""

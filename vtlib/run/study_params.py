@@ -33,7 +33,7 @@ _SPECS = [
 
 
 class StudyParams(SceneParams):
-    """The keys of notebooks 01 to 08. The defaults are the paper's grid."""
+    """The keys of notebooks 01 to 09. The defaults are the paper's grid."""
 
     paper_city: Literal["rome", "sf"] | None = None
 
@@ -66,6 +66,10 @@ class StudyParams(SceneParams):
 
     risk_mechanisms: Texts | None = None
     risk_radius_km: Positive = 0.2
+
+    release_mechanisms: Texts | None = None
+    release_commuters: Count | None = None
+    release_weeks: Count | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_study(self) -> Self:

@@ -123,7 +123,7 @@ class Reporter:
         if not math.isfinite(now_s):
             raise InputError(
                 f"drain takes the present time, not {time_s!r}. Rows that left early would show "
-                "where their vehicle stopped. To replay old fixes, go on for delay_s and an hour."
+                "where their vehicle stopped. To replay old fixes, drain a day past the last."
             )
         if not self.delay_s:
             return []
