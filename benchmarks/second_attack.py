@@ -21,7 +21,7 @@ from vtlib.core.attacks.vehitrack import training
 from vtlib.core.beliefs import Beliefs, least_distance, middle_km
 from vtlib.core.models.training import one_thread
 
-TRIED = ["drift(eps_per_km=5)", "laplace(eps_per_km=5)", "drift(eps_per_km=3.5)"]
+TRIED = ["drift(eps_per_km=5)", "laplace(eps_per_km=5)"]
 TRAINING_SLOTS, STOPPING_SLOTS, SCORED_SLOTS = 80_000, 5000, 10_000
 STEPS = 2000
 
