@@ -33,6 +33,12 @@ def test_each_use_ranks_by_its_own_loss():
     assert "keeps 90% of the pattern of trips" in str(advised(rows, use="demand"))
 
 
+def test_a_release_that_is_no_better_than_history_is_called_so():
+    for control, is_said in (0.2, True), (0.3, False):
+        advice = advised([result("a") | {"flow_error_control": control}], use="traffic")
+        assert advice.met and ("not clearly worth more" in str(advice)) == is_said
+
+
 def test_a_use_loosens_no_limit():
     for use in "traffic", "demand":
         assert not advised([result("a", error_km=0.1, held_s=900)], use=use).met

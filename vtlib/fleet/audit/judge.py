@@ -325,6 +325,13 @@ def _held_s(row: Row) -> float:
     return 0.0 if pd.isna(held_s) else float(held_s)
 
 
+def beats_history(row: Row, use: str) -> bool:
+    """Whether a buyer clearly does better with the reports than without, on some measure."""
+    if use == "demand":
+        return bool(row["od_overlap_low"] > row["od_overlap_control"])
+    return any(row[f"{name}_high"] < row[f"{name}_control"] for name in USES[use].columns)
+
+
 def _use_misses(best: Row, use: str) -> Iterator[Miss]:
     """What makes a setting useless, however well it protects."""
     if use == LIVE and _held_s(best):

@@ -25,7 +25,7 @@ USES = {
     "traffic": Use(
         lambda row: (row["speed_error"] + row["flow_error"]) / 2,
         ("speed_error", "flow_error"),
-        ("probe(cell_nodes=[50, 100, 200])", *_COMMON),
+        ("probe(cell_nodes=[25, 50, 100])", *_COMMON),
     ),
     "demand": Use(
         lambda row: 1 - row["od_overlap"],

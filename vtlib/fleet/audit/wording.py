@@ -16,6 +16,7 @@ from vtlib.fleet.audit.judge import (
     RiskVerdict,
     Row,
     SettingVerdict,
+    beats_history,
     has_few_vehicles,
 )
 from vtlib.fleet.audit.uses import LIVE
@@ -142,6 +143,20 @@ def finding(verdict: RiskVerdict) -> str:
     figures = {"share": percent(row["share"]), "radius": distance(row["radius_km"])}
     found = RISK_WORDS[verdict.risk].finding.format(**{**row, **figures})
     return f"The attacker {found}. {reason(verdict)}"
+
+
+def cells(setting: SettingVerdict) -> list[str]:
+    """What the public cells of a release give away, if it has any."""
+    (home,) = (verdict.row for verdict in setting.risks if verdict.risk == "home")
+    said = []
+    if not math.isnan(told := home.get("told_cell", math.nan)):
+        said.append(f"An attacker who is told the area of each home finds {percent(told)} of them.")
+    if not math.isnan(unique := home.get("unique_pairs", math.nan)):
+        said.append(
+            f"For {percent(unique)} of drivers, no other has the same two areas of home and work, "
+            "so whoever knows both may pick out their reports."
+        )
+    return said
 
 
 def risk_line(verdict: RiskVerdict) -> str:
@@ -318,6 +333,8 @@ def kept(setting: SettingVerdict, use: str) -> list[str]:
             f"other vehicles' history alone they would be off by {row['speed_error_control']:.0%} "
             f"and {row['flow_error_control']:.0%}."
         ]
+    if not beats_history(row, use):
+        said.append("So here the reports are not clearly worth more than that history.")
     if setting.held_s:
         said.append(f"A report may be held back for {math.ceil(setting.held_s / 60)} minutes.")
     return said

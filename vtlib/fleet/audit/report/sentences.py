@@ -73,6 +73,7 @@ def answer(conclusions: Conclusions) -> list[str]:
         *conclusions.untested_columns,
         f"Tracking: {subject.tracking}. {best_attack(subject)} {told(subject)}".strip(),
         *(wording.risk_line(verdict) for verdict in subject.risks if verdict.row),
+        *wording.cells(subject),
         *wording.untested_attacks(subject),
         *conclusions.facts.searches,
         *(f"Warning: {warning}" for warning in wording.warnings(judgement)),
@@ -115,11 +116,11 @@ def told(setting: SettingVerdict) -> str:
     if not setting.held_s:
         return ""
     if setting.row["report_error_km"] < TRUE_KM:
-        sends = "What it sends are true positions, so the error comes from what it withholds."
+        sends = "This setting sends true positions, so the attacks err only where it is silent."
     else:
-        sends = "It sends no route, so one has to be guessed between the places that it sends."
+        sends = "This setting sends no route, so the attacks have to guess one."
     return (
-        f"{sends} The attacks are told which reports are one vehicle's and when each was made, so "
+        f"{sends} They are told which reports are one vehicle's and when each was made, so "
         "that short pseudonyms and changed times cannot pass for distance. The limit is the same "
         "as for any setting."
     )
