@@ -20,7 +20,7 @@ from vtlib.fleet.risks.visits import Repeats, Visits, hours_of_day
 # on all its repeats, so the cost grows as the record does.
 LONGEST, OTHERS = 20, 40
 FINALISTS, FINALIST_SITES = 20, 100  # The most homelike of those are placed, among so many sites.
-PLACED_VISITS = 6  # For a median.
+PLACED_VISITS = 3  # For a median.
 LEARNED_HOMES, TRIED_HOMES = 150, 60  # The most of history's that teach, and that try the methods.
 SUPPORT_POWER = 0.2  # Of two equally homelike places, the one with more visits is placed better.
 FEW_VISITORS = 3  # Fewer count alike, since history's own homes are among its counts.
@@ -166,12 +166,10 @@ def _asked(visits: Visits, whose: np.ndarray, vehicles: list[int]) -> tuple[np.n
 
 
 def _median_km(guesses: PlaceGuesses, repeats: Repeats) -> np.ndarray:
-    """The median of the guesses for some of each place's visits: those tracked, if any were."""
-    chosen = []
-    for row, own in enumerate(np.split(repeats.weight.indices, repeats.weight.indptr[1:-1])):
-        there = np.r_[repeats.segments[[row]], repeats.visits[own]]
-        is_tracked = guesses.is_tracked(there)
-        chosen.append((there[is_tracked] if is_tracked.any() else there)[:PLACED_VISITS])
+    """The median of the guesses for some of each place's visits."""
+    weight = repeats.strongest(PLACED_VISITS - 1)
+    others = np.split(repeats.visits[weight.indices], weight.indptr[1:-1])
+    chosen = [np.r_[repeats.segments[[row]], own] for row, own in enumerate(others)]
     places_km = guesses.places_km(np.concatenate(chosen), STOP)
     ends = np.cumsum([len(there) for there in chosen])[:-1]
     return np.array([np.median(own_km, axis=0) for own_km in np.split(places_km, ends)])

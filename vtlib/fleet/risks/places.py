@@ -35,7 +35,7 @@ from vtlib.fleet.risks.sampling import Budget, Sample, sample_events
 from vtlib.fleet.risks.segments import MOVING, STAY, Segmentation, StayDetector, segment_for
 from vtlib.fleet.risks.sites import Sites
 from vtlib.fleet.risks.stated import stated_features
-from vtlib.fleet.risks.tracking import RunTracker
+from vtlib.fleet.risks.tracking import EdgeTracker
 from vtlib.fleet.risks.visits import Repeats, Visits, mean_path_features
 from vtlib.tracker.smoother import Smoother
 
@@ -119,7 +119,7 @@ class PlaceAttack:
         self.tracker = None
         if radius_km / 2 < np.quantile(errors_km, 0.9) and np.median(errors_km) < lost_km:
             smoother = Smoother().fit(self.history, public, seed=seed)
-            self.tracker = RunTracker(smoother, self.detector.usual_gap_s).best(crowd, driving)
+            self.tracker = EdgeTracker(smoother, self.detector.usual_gap_s)
 
         self.rehearsal = PlaceGuesses(
             self, segmentation, linker.link(crowd.reports), held_out.watched
@@ -248,10 +248,6 @@ class PlaceGuesses:
         self.attack, self.segmentation = attack, segmentation
         self.segments = segmentation.segments(watched)
         self.visits = Visits.of(segmentation, links, attack.search)
-        wanted = watched & ~segmentation.inside_stays(
-            2
-        )  # The tracker is spared each stay's middle.
-        self.beliefs = attack.tracker and attack.tracker.track(segmentation.reports, wanted)
         self._support: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}  # By visit.
 
     def until(self, time_s: float) -> "PlaceGuesses":
@@ -261,12 +257,6 @@ class PlaceGuesses:
         earlier = copy.copy(self)
         earlier.visits = self.visits._replace(pauses=pauses[pauses["to_s"] <= time_s], links=links)
         return earlier
-
-    def is_tracked(self, segments: np.ndarray) -> np.ndarray:
-        """Which segments the tracker saw begin or end."""
-        if self.beliefs is None:
-            return np.zeros(len(segments), bool)
-        return self.beliefs.slot[[segments["first"], segments["last"]]].max(axis=0) >= 0
 
     def places_km(self, segments: np.ndarray, kind: int) -> np.ndarray:
         """Where a trip began or ended in each segment, or where the vehicle stood."""
@@ -278,11 +268,14 @@ class PlaceGuesses:
         """The candidates, and the terms of each one's score, as (segments, candidates, terms)."""
         candidates, log_share = self._by_reports(segments, kind)
         log_beliefs = np.zeros((2, *log_share.shape))
-        if self.beliefs is not None:
+        if tracker := self.attack.tracker:
             blur_km = max(0.04, self.attack.search.cell_km / 2)
-            for side, end in enumerate(("first", "last")):
-                belief = self.beliefs.density(segments[end], candidates.xy_km, blur_km)
-                log_beliefs[side] = np.log(belief + LEAST_BELIEF)
+            for side, (edge, inward) in enumerate([("first", -1), ("last", 1)]):
+                # A lone report is tracked once, as the start or the end that is asked about.
+                rows = (segments["first"] < segments["last"]) | (side == (kind == START))
+                at, xy_km = segments[edge][rows], candidates.xy_km[rows]
+                belief = tracker.density(self.segmentation.reports, at, inward, xy_km, blur_km)
+                log_beliefs[side, rows] = np.log(belief + LEAST_BELIEF)
         own_end, other_end = log_beliefs[::-1] if kind == START else log_beliefs
         if kind == STOP:
             own_end = other_end = log_beliefs.mean(axis=0)

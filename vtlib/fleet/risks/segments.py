@@ -49,15 +49,12 @@ class Segmentation(NamedTuple):
         """The pauses that touch a watched report, and every watched report that is in no stay."""
         n_watched = np.r_[0, np.cumsum(watched)]
         touched = n_watched[self.pauses["last"] + 1] > n_watched[self.pauses["first"]]
-        at = np.flatnonzero(watched & ~self.inside_stays(1))
+        stays = self.pauses[
+            (self.pauses["form"] == STAY) & (self.pauses["last"] > self.pauses["first"])
+        ]
+        at = np.flatnonzero(watched & ~covered(stays["first"] + 1, stays["last"] - 1, len(watched)))
         moving = new_segments(MOVING, at, at, self.reports, 0.0, self.path_km[at])
         return np.concatenate([self.pauses[touched], moving])
-
-    def inside_stays(self, depth: int) -> np.ndarray:
-        """Which reports lie at least `depth` reports from either end of a stay."""
-        stays = self.pauses[self.pauses["form"] == STAY]
-        stays = stays[stays["last"] - stays["first"] >= 2 * depth]
-        return covered(stays["first"] + depth, stays["last"] - depth, len(self.reports))
 
 
 class StayDetector(NamedTuple):
