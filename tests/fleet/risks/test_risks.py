@@ -187,10 +187,11 @@ def test_places_that_are_never_reported_from_do_not_blunt_the_attack_on_the_rest
 
     scene = [replace(t, tracks={v: with_depot(t.tracks[v]) for v in t.tracks}) for t in commuters]
     trial = RiskTrial(Setup(*scene, None), vt.mechanisms_of(noisy)[0], 0)
-    truth, sample, guesses = trial.attacked(scene[1].tracks, MOST_PSEUDONYMS)
+    truth, guesses = trial.attacked(scene[1].tracks, MOST_PSEUDONYMS)
+    sample = truth.events
     assert guesses.attack.search.cell_km < 0.2
     found = mark_events(truth, sample, guesses, START, np.zeros(2), 0.2).rows["found"]
-    at_depot = sample.events[sample.events["kind"] == START]["xy_km"][:, 1] > 10
+    at_depot = sample[sample["kind"] == START]["xy_km"][:, 1] > 10
     assert found[~at_depot].mean() > 0.8 and found[at_depot].mean() > 0.5
 
 
@@ -239,14 +240,14 @@ def test_a_logger_that_sleeps_while_parked_hides_no_home_and_no_stop(city, after
 
 def test_claiming_a_stop_everywhere_gains_nothing(commuters):
     trial = RiskTrial(Setup(*commuters, None), vt.mechanisms_of("none")[0], 0)
-    truth, sample, guesses = trial.attacked(commuters[1].tracks, MOST_PSEUDONYMS)
+    truth, guesses = trial.attacked(commuters[1].tracks, MOST_PSEUDONYMS)
+    sample = truth.events
     rng = np.random.default_rng(0)
     honest = mark_events(truth, sample, guesses, STOP, np.zeros(2), 0.2).rows["found"].mean()
     reports, at = truth.reports, np.arange(len(truth.reports))
     claims = segments.new_segments(
         segments.STAY, at, reports.step(at, 1), reports, rng.random(len(at)), reports.xy_km
     )
-    guesses.segments = claims
     guesses.segmentation = guesses.segmentation._replace(pauses=claims, nearest_stay=0 * at - 1)
     everywhere = mark_events(truth, sample, guesses, STOP, np.zeros(2), 0.2).rows["found"].mean()
     assert honest >= 0.95 and everywhere < 0.2

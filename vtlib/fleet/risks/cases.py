@@ -13,7 +13,7 @@ from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.linking import Linker, Links
 from vtlib.fleet.risks.places import PlaceGuesses
 from vtlib.fleet.risks.reports import DAY_S, apart_km
-from vtlib.fleet.risks.sampling import Sample, period_of
+from vtlib.fleet.risks.sampling import period_of
 from vtlib.fleet.risks.segments import MOVING, OPENING, segment_for
 from vtlib.fleet.risks.singling_out import SinglingOutAttack
 
@@ -72,21 +72,20 @@ def _place_rows(
 
 def mark_events(
     truth: LabelledReports,
-    sample: Sample,
+    sample: np.ndarray,
     guesses: PlaceGuesses | None,
     kind: int,
     blind_km: np.ndarray,
     radius_km: float,
 ) -> Cases:
     """The sampled starts, ends or stops. A stop must also be claimed, at the right time."""
-    events = sample.events[sample.events["kind"] == kind]
+    events = sample[sample["kind"] == kind]
     if not len(events):
         return no_cases(NO_STOP if kind == STOP else NO_TRIP)
     guess_km, counts = np.full((len(events), 2), np.nan), np.full(len(events), kind != STOP)
     if guesses is not None:
-        at = segment_for(events, guesses.segments, truth)
-        answered = at >= 0
-        segments, asked = guesses.segments[at[answered]], events[answered]
+        answered, segments = segment_for(events, guesses.segmentation, truth)
+        asked = events[answered]
         guess_km[answered] = guesses.places_km(segments, kind)
         if kind == STOP:
             from_s, to_s = truth.true_span_s(segments)

@@ -12,7 +12,7 @@ from vtlib.core.traces.tracks import PARKED, Tracks, nearest_in_time
 from vtlib.core.traces.trips import Trips
 from vtlib.fleet.released import Released
 from vtlib.fleet.risks.events import STOP, events_of, homes_of
-from vtlib.fleet.risks.reports import ReportIndex, apart_km, covered
+from vtlib.fleet.risks.reports import ReportIndex, apart_km
 from vtlib.fleet.risks.tours import with_returns
 
 PROCESS_NOISES = 10.0 ** np.r_[-8:-2.9:0.8, 0]  # From heavy smoothing to none.
@@ -163,17 +163,6 @@ class LabelledReports:
         n_begun = np.searchsorted(stops["from_s"], to_s)
         n_over = np.searchsorted(stops["to_s"], from_s, "right")
         return n_begun > n_over
-
-    def around(self, vehicle: np.ndarray, from_s: np.ndarray, to_s: np.ndarray) -> np.ndarray:
-        """Which reports fall in these vehicles' spans of time, or are the next on either side."""
-        near = np.zeros(len(self.reports), bool)
-        for each, spans in groups(vehicle):
-            if (own := self.reports_of.get(each)) is not None:
-                time_s = self.true_s[own]
-                first = np.maximum(time_s.searchsorted(from_s[spans]) - 1, 0)
-                last = time_s.searchsorted(to_s[spans], "right")
-                near[own] = covered(first, last, len(own))
-        return near
 
     def sightings(
         self, vehicle: int, count: int, rng: np.random.Generator

@@ -15,7 +15,6 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
 from vtlib.core.mechanisms.base import Mechanism
-from vtlib.core.traces.stops import STOP_S
 from vtlib.fleet.risks.candidates import (
     OWN_POINTS,
     Candidates,
@@ -30,8 +29,8 @@ from vtlib.fleet.risks.events import END, KINDS, START, STOP
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.linking import Linker, Links
 from vtlib.fleet.risks.net import Net, fit_choice, log_shares
-from vtlib.fleet.risks.reports import ReportIndex, apart_km
-from vtlib.fleet.risks.sampling import Budget, Sample, sample_events
+from vtlib.fleet.risks.reports import apart_km
+from vtlib.fleet.risks.sampling import sample_events
 from vtlib.fleet.risks.segments import MOVING, STAY, Segmentation, StayDetector, segment_for
 from vtlib.fleet.risks.sites import Sites
 from vtlib.fleet.risks.stated import stated_features
@@ -39,9 +38,8 @@ from vtlib.fleet.risks.tracking import EdgeTracker
 from vtlib.fleet.risks.visits import Repeats, Visits, mean_path_features
 from vtlib.tracker.smoother import Smoother
 
-TRAINING_EVENTS = 2000  # Of each kind.
+TRAINING_EVENTS, VALIDATION_EVENTS = 2000, 70  # Of each kind.
 NEGATIVES = 23  # The wrong sites that each is learned against.
-VALIDATION = Budget(driving_s=50_000, stops=60)
 LOST_KM = 1.5  # Reports this far off leave a tracker nothing to follow.
 CLOSE_KM = 0.15  # Beyond the sites' spacing: a candidate further off is no right answer.
 SEGMENTS_AT_ONCE = 500
@@ -96,7 +94,9 @@ class PlaceAttack:
         self.public, self.history, self.radius_km = public, public.history, radius_km
         self.linker, self.detector = linker, StayDetector.fit(training, Sites.of(self.history), rng)
         validates = np.isin(crowd.names, self.history.parts[1].vehicle)
-        held_out = sample_events(crowd, validates, VALIDATION, rng)
+        held_out = sample_events(
+            crowd.events[validates[crowd.events["vehicle"]]], VALIDATION_EVENTS, rng
+        )
         segmentation = self.detector.segment(training.reports)
         examples = _examples(training, segmentation, held_out, rng)
 
@@ -114,22 +114,16 @@ class PlaceAttack:
             examples = _examples(crowd, segmentation, held_out, rng)
         # Nearer, the reports say it all. Further, they are no better than the middle of the map.
         lost_km = min(np.median(np.r_[apart_km(true_km, true_km[::-1]), 0]) / 2, LOST_KM)
-        sent_from_km, driving = crowd.truth_at(held_out.watched)
-        errors_km = np.r_[apart_km(crowd.reports.xy_km, sent_from_km)[driving], 0]
+        sent_from_km, driving = training.truth_at(np.ones(len(training.reports), bool))
+        errors_km = np.r_[apart_km(training.reports.xy_km, sent_from_km)[driving], 0]
         self.tracker = None
         if radius_km / 2 < np.quantile(errors_km, 0.9) and np.median(errors_km) < lost_km:
             smoother = Smoother().fit(self.history, public, seed=seed)
             self.tracker = EdgeTracker(smoother, self.detector.usual_gap_s)
 
-        self.rehearsal = PlaceGuesses(
-            self, segmentation, linker.link(crowd.reports), held_out.watched
-        )
+        self.rehearsal = PlaceGuesses(self, segmentation, linker.link(crowd.reports))
         self.path_net = self._fit_path_net(examples, rng)
-        self.weights = self._fit_weights(held_out.events, crowd)
-
-    def run(self, reports: ReportIndex, links: Links, watched: np.ndarray) -> "PlaceGuesses":
-        """Attack the stretches whose reports are `watched`. It draws on all the others too."""
-        return PlaceGuesses(self, self.detector.segment(reports), links, watched)
+        self.weights = self._fit_weights(held_out, crowd)
 
     def features(
         self,
@@ -196,11 +190,8 @@ class PlaceAttack:
 
         They are the likeliest on validation vehicles, unless the tracker alone finds more there.
         """
-        guesses = self.rehearsal
-        at, examples = segment_for(events, guesses.segments, crowd), []
-        for kind in KINDS:
-            own = (events["kind"] == kind) & (at >= 0)
-            segments, true_km = guesses.segments[at[own]], events["xy_km"][own]
+        guesses, examples = self.rehearsal, []
+        for kind, (segments, true_km) in enumerate(_by_kind(events, guesses.segmentation, crowd)):
             candidates, terms = guesses.terms(segments, kind)
             for sort in SORTS:
                 rows = _sort(segments) == sort
@@ -237,16 +228,13 @@ class PlaceAttack:
 
 
 class PlaceGuesses:
-    """The attacker's answer for each segment of the watched reports: where the vehicle was.
+    """The attacker's answer for each segment of some reports: where the vehicle was.
 
     A segment's place depends on the reports alone, and is worked out when it is looked up.
     """
 
-    def __init__(
-        self, attack: PlaceAttack, segmentation: Segmentation, links: Links, watched: np.ndarray
-    ) -> None:
+    def __init__(self, attack: PlaceAttack, segmentation: Segmentation, links: Links) -> None:
         self.attack, self.segmentation = attack, segmentation
-        self.segments = segmentation.segments(watched)
         self.visits = Visits.of(segmentation, links, attack.search)
         self._support: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}  # By visit.
 
@@ -367,19 +355,20 @@ def _unsent_km(training: LabelledReports, examples: list[Examples]) -> np.ndarra
 def _examples(
     training: LabelledReports,
     segmentation: Segmentation,
-    held_out: Sample,
+    held_out: np.ndarray,
     rng: np.random.Generator,
 ) -> list[Examples]:
     """For each kind of event, some to learn from. Those held out are left, if enough remain."""
-    events = training.events[rng.permutation(len(training.events))]
-    is_held = np.isin(
-        *(each["from_s"] + 1j * each["xy_km"][:, 0] for each in (events, held_out.events))
-    )
+    events = training.events
+    is_held = np.isin(*(each["from_s"] + 1j * each["xy_km"][:, 0] for each in (events, held_out)))
     if is_held.sum() < len(events) / 2:
         events = events[~is_held]
-    events = np.concatenate([events[events["kind"] == kind][:TRAINING_EVENTS] for kind in KINDS])
-    watched = training.around(events["vehicle"], events["from_s"], events["from_s"] + STOP_S)
-    segments = segmentation.segments(watched)
-    at = segment_for(events, segments, training)
-    chosen = ((events["kind"] == kind) & (at >= 0) for kind in KINDS)
-    return [(segments[at[own]], events["xy_km"][own]) for own in chosen]
+    return _by_kind(sample_events(events, TRAINING_EVENTS, rng), segmentation, training)
+
+
+def _by_kind(
+    events: np.ndarray, segmentation: Segmentation, labelled: LabelledReports
+) -> list[Examples]:
+    answered, segments = segment_for(events, segmentation, labelled)
+    kind, true_km = events["kind"][answered], events["xy_km"][answered]
+    return [(segments[kind == each], true_km[kind == each]) for each in KINDS]

@@ -1,18 +1,13 @@
-"""Which parts of long traces are attacked. Tracking the whole of them would take too long."""
+"""Which parts of long traces are attacked. Attacking the whole of them would take too long."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from vtlib.core.traces.tracks import PARKED, Tracks
-from vtlib.fleet.risks.events import STOP
-from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.reports import DAY_S, HOUR_S
 
-BLOCK_S = 1800.0  # Starts and ends are sampled by the half hour, so that they share their tracking.
-MARGIN_S = 100.0  # The reports this far around a sampled event are tracked too.
 MOST_PERIODS = 2000  # That are compared for the busiest.
 # A crowd is watched until each vehicle has reported from so many slots of driving, or all of them
 # together have so many fixes.
@@ -20,63 +15,12 @@ CROWD_SLOTS, SLOT_S, CROWD_FIXES = 1300, 20.0, 4_000_000
 Period = tuple[float, float]  # From and to, in seconds.
 
 
-class Budget(NamedTuple):
-    """How large a sample is."""
-
-    driving_s: float
-    stops: int
-
-
-class Sample(NamedTuple):
-    """Some true events, and a mask of the reports around them."""
-
-    events: np.ndarray
-    watched: np.ndarray
-
-
-def sample_events(
-    labelled: LabelledReports, among: np.ndarray, budget: Budget, rng: np.random.Generator
-) -> Sample:
-    """Random half hours with all their starts and ends, and random stops.
-
-    The vehicles of the mask `among` take turns, and each gets one whatever the `budget`.
-    """
-    events = labelled.events[among[labelled.events["vehicle"]]]
-    stops, ends = events[events["kind"] == STOP], events[events["kind"] != STOP]
-    order, first_turn = _in_turns(stops["vehicle"], rng)
-    affordable = np.arange(len(order)) < budget.stops
-    stops = stops[order[affordable | first_turn]]
-
-    keys = np.c_[ends["vehicle"], ends["from_s"] // BLOCK_S].astype(int)
-    blocks, block_of_end = np.unique(keys, axis=0, return_inverse=True)
-    vehicle, from_s = blocks[:, 0], blocks[:, 1] * BLOCK_S
-    chosen, left_s = [], budget.driving_s
-    for block, first in zip(*_in_turns(vehicle, rng), strict=True):
-        if left_s <= 0 and not first:
-            break
-        track = _within(labelled.tracks[vehicle[block]], (from_s[block], from_s[block] + BLOCK_S))
-        left_s -= np.diff(track["time_s"]) @ (track["trip"][1:] != PARKED) + MARGIN_S
-        chosen.append(block)
-
-    edges_s = np.r_[stops["from_s"], stops["to_s"]]
-    watched = labelled.around(
-        np.r_[vehicle[chosen], stops["vehicle"], stops["vehicle"]],
-        np.r_[from_s[chosen], edges_s] - MARGIN_S,
-        np.r_[from_s[chosen] + BLOCK_S, edges_s] + MARGIN_S,
-    )
-    return Sample(np.concatenate([ends[np.isin(block_of_end, chosen)], stops]), watched)
-
-
-def _in_turns(vehicle: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A random order in which vehicles take turns, and which places in it are a first turn."""
-    order = rng.permutation(len(vehicle))
-    turn = pd.Series(order).groupby(vehicle[order]).cumcount().to_numpy()
-    return order[turn.argsort(kind="stable")], np.sort(turn) == 0
-
-
-def _within(track: np.ndarray, period: Period) -> np.ndarray:
-    first, end = track["time_s"].searchsorted(period)
-    return track[first:end]
+def sample_events(events: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """So many random events of each kind. Vehicles take turns, and each gets at least one."""
+    events = events[rng.permutation(len(events))]
+    turn = pd.Series(events["kind"]).groupby([events["kind"], events["vehicle"]]).cumcount()
+    place = turn.groupby(events["kind"]).rank(method="first")
+    return events[(place <= count) | (turn == 0)]
 
 
 def period_of(tracks: Collection[np.ndarray]) -> Period:
@@ -86,7 +30,9 @@ def period_of(tracks: Collection[np.ndarray]) -> Period:
 
 def cut(tracks: Tracks, period: Period) -> Tracks:
     """The fixes in a period, of the vehicles that have any."""
-    parts = {vehicle: _within(track, period) for vehicle, track in tracks.items()}
+    parts = {
+        vehicle: own[slice(*own["time_s"].searchsorted(period))] for vehicle, own in tracks.items()
+    }
     return {vehicle: part for vehicle, part in parts.items() if len(part)}
 
 

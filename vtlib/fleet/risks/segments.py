@@ -45,17 +45,6 @@ class Segmentation(NamedTuple):
     pauses: np.ndarray  # Stays, gaps and openings, in order of their first report.
     nearest_stay: np.ndarray  # (reports,): among `pauses`, the pseudonym's nearest in time, or -1.
 
-    def segments(self, watched: np.ndarray) -> np.ndarray:
-        """The pauses that touch a watched report, and every watched report that is in no stay."""
-        n_watched = np.r_[0, np.cumsum(watched)]
-        touched = n_watched[self.pauses["last"] + 1] > n_watched[self.pauses["first"]]
-        stays = self.pauses[
-            (self.pauses["form"] == STAY) & (self.pauses["last"] > self.pauses["first"])
-        ]
-        at = np.flatnonzero(watched & ~covered(stays["first"] + 1, stays["last"] - 1, len(watched)))
-        moving = new_segments(MOVING, at, at, self.reports, 0.0, self.path_km[at])
-        return np.concatenate([self.pauses[touched], moving])
-
 
 class StayDetector(NamedTuple):
     """It says of the time between each report and the next whether the vehicle was parked."""
@@ -215,17 +204,29 @@ def _medians(
     return middle_km, surest
 
 
-def segment_for(events: np.ndarray, segments: np.ndarray, labelled: LabelledReports) -> np.ndarray:
-    """The one segment that answers for each true event, by time alone. -1 if its vehicle has none.
+def segment_for(
+    events: np.ndarray, segmentation: Segmentation, labelled: LabelledReports
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which true events have any report, and for those the one segment that answers for each.
 
-    That is the segment that covers a start or an end, or most of a stop; or else the nearest.
+    It goes by time alone: the pause that covers a start or an end, or most of a stop; or else the
+    nearest pause, or report outside a stay.
     """
-    found = np.full(len(events), -1)
-    by_vehicle = dict(groups(labelled.sender_of(segments["first"])))
+    reports, path_km, pauses, _ = segmentation
+    stays = pauses[(pauses["form"] == STAY) & (pauses["last"] > pauses["first"])]
+    in_a_stay = covered(stays["first"] + 1, stays["last"] - 1, len(reports))
+    pauses_of = dict(groups(labelled.sender_of(pauses["first"])))
+    found, answered = np.empty(len(events), SEGMENT), np.isin(events["vehicle"], list(pauses_of))
     for vehicle, asked in groups(events["vehicle"]):
-        if vehicle not in by_vehicle:
+        if vehicle not in pauses_of:
             continue
-        own = segments[by_vehicle[vehicle]]
+        at = labelled.reports_of[vehicle]
+        after = labelled.true_s[at].searchsorted(events["from_s"][asked])
+        at = np.unique(at.take([after - 1, after], mode="clip"))
+        at = at[~in_a_stay[at]]
+        own = np.r_[
+            pauses[pauses_of[vehicle]], new_segments(MOVING, at, at, reports, 0, path_km[at])
+        ]
         (from_s, to_s), last_s = labelled.true_span_s(own), labelled.true_s[own["last"]]
         opening, closing, moving = own["form"] == OPENING, to_s > last_s + 1, own["form"] == MOVING
         # Fractions of a second settle ties: a pause wins over the report at its edge, and a trip
@@ -242,5 +243,5 @@ def segment_for(events: np.ndarray, segments: np.ndarray, labelled: LabelledRepo
                 off_s = np.maximum(late_s, from_s - begun_s)
             else:
                 off_s = np.maximum(from_s, begun_s) - np.minimum(to_s, ended_s)
-            found[i] = by_vehicle[vehicle][np.argmin(off_s + handicap_s)]
-    return found
+            found[i] = own[np.argmin(off_s + handicap_s)]
+    return answered, found[answered]

@@ -25,9 +25,7 @@ from vtlib.fleet.risks.places import PlaceAttack, PlaceGuesses
 from vtlib.fleet.risks.reports import DAY_S
 from vtlib.fleet.risks.sampling import (
     CROWD_FIXES,
-    Budget,
     Period,
-    Sample,
     busiest,
     cut,
     latest,
@@ -39,7 +37,7 @@ from vtlib.fleet.risks.sites import Sites, training_vehicles
 
 EVENT_RISKS = {"trip_start": START, "trip_end": END, "stop": STOP}
 IDENTITY = "singled_out", "rejoined", "followed"
-BUDGET = Budget(driving_s=140_000, stops=150)
+N_EVENTS = 200  # Of each kind, that are scored.
 # The days of each vehicle that are used, and the fewest and most fixes that this may come to.
 TARGET_SPAN, TRAINING_SPAN = (14, 10_000, 60_000), (5, 6_000, 20_000)
 # The most pseudonyms that are linked at once: of a crowd, and of the targets' own whole records.
@@ -58,13 +56,17 @@ class RiskTrial:
         mechanism: Mechanism,
         seed: int | None,
         radius_km: float = 0.2,
-        budget: Budget = BUDGET,
+        n_events: int = N_EVENTS,
     ) -> None:
         self.history, self.targets = setup.history.with_tracks(), setup.targets.with_tracks()
         self.mechanism = mechanism._fitted(setup.history, seed, setup.service)
         self.public = self.mechanism._public()
         self.seed, self.label = seed, mechanism._stream_label()
-        self.radius_km, self.budget, self.sites = radius_km, budget, Sites.of(self.public.history)
+        self.radius_km, self.n_events, self.sites = (
+            radius_km,
+            n_events,
+            Sites.of(self.public.history),
+        )
         # A slow mechanism is run on less of each track.
         self.scale = self.mechanism._run_slots / Mechanism._run_slots
         names = [name for name in training_vehicles(setup.history) if name in self.history.tracks]
@@ -74,12 +76,14 @@ class RiskTrial:
         n_changes = np.count_nonzero(self.training.successors() >= 0)
         self.changes_a_fix = n_changes / _n_fixes(tracks)  # Of pseudonym.
         self._linked: dict[Key, tuple[LabelledReports, Links]] = {}
-        self._attacked: dict[Key, tuple[LabelledReports, Sample, PlaceGuesses | None]] = {}
+        self._attacked: dict[Key, tuple[LabelledReports, PlaceGuesses | None]] = {}
 
     def events(self) -> dict[str, Cases]:
         """The cases of `trip_start`, `trip_end` and `stop`, from the targets' last days."""
         tracks = self._latest(self.targets.tracks, TARGET_SPAN)
-        truth, sample, guesses = self.attacked(tracks, MOST_PSEUDONYMS)
+        truth, guesses = self.attacked(tracks, MOST_PSEUDONYMS)
+        events = truth.events[truth.events["vehicle"] < len(tracks)]
+        sample = sample_events(events, self.n_events, self._rng("sample"))
         found = {}
         for name, kind in EVENT_RISKS.items():
             blind_km = self.sites.blind_guess_km(kind, self.radius_km)
@@ -91,7 +95,7 @@ class RiskTrial:
         tracks = self.targets.tracks
         if not homes_of(list(tracks.values()), self.history.roads.centre):
             return {"home": no_cases(NO_HOME)}
-        truth, _, guesses = self.attacked(tracks, MOST_IN_RECORDS)
+        truth, guesses = self.attacked(tracks, MOST_IN_RECORDS)
         attack = None
         if guesses:
             crowd, rng = self._training_crowd, self._rng("homes")
@@ -118,8 +122,8 @@ class RiskTrial:
 
     def attacked(
         self, targets: Tracks, most_pseudonyms: int
-    ) -> tuple[LabelledReports, Sample, PlaceGuesses | None]:
-        """What these tracks send, some of their events, and the guesses of their places.
+    ) -> tuple[LabelledReports, PlaceGuesses | None]:
+        """What these tracks send, and the guesses of their places.
 
         Where pseudonyms change they hide among history's vehicles, as many as can be afforded.
         """
@@ -136,14 +140,11 @@ class RiskTrial:
                     tracks[name] = track
         if (key := _key(tracks)) not in self._attacked:
             truth, links = self._crowd(tracks)
-            is_target = np.arange(len(tracks)) < len(targets)
-            sample, guesses = (
-                sample_events(truth, is_target, self.budget, self._rng("sample")),
-                None,
-            )
+            guesses = None
             if len(truth.reports) and len(self.training.reports):
-                guesses = self._place_attack.run(truth.reports, links, sample.watched)
-            self._attacked[key] = truth, sample, guesses
+                attack = self._place_attack
+                guesses = PlaceGuesses(attack, attack.detector.segment(truth.reports), links)
+            self._attacked[key] = truth, guesses
         return self._attacked[key]
 
     def _described(
