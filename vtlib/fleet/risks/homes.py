@@ -39,6 +39,7 @@ RIVALS: list[dict[str, Any]] = [
     {"linked": False},
     {"rank": "visits"},
     {"rank": "hours"},
+    {"estimate": "paths"},
     {"estimate": "site"},
     {"estimate": "median"},
 ]
@@ -77,10 +78,13 @@ class HomeAttack:
             return np.fmin(miss_km, 2 * radius_km)
 
         # On few vehicles one of many rivals would win by luck, so it must win by a standard error.
-        self.method = Method()
+        has_links = bool(visits.links.chance.nnz)
+        self.method = Method(has_links, "learned", "paths" if has_links else "median")
         least = losses(self.method)
-        for change in RIVALS[not visits.links.chance.nnz :]:
-            gains = least - losses(rival := self.method._replace(**change))
+        for change in RIVALS:
+            if (rival := self.method._replace(**change)) == self.method:
+                continue
+            gains = least - losses(rival)
             if gains.mean() > gains.std() / np.sqrt(len(gains)):
                 self.method, least = rival, least - gains
 

@@ -122,7 +122,7 @@ class PlaceAttack:
             self.tracker = EdgeTracker(smoother, self.detector.usual_gap_s)
 
         self.rehearsal = PlaceGuesses(self, segmentation, linker.link(crowd.reports))
-        self.path_net = self._fit_path_net(examples, rng)
+        self.path_net = self._fit_path_net(examples, crowd, rng)
         self.weights = self._fit_weights(held_out, crowd)
 
     def features(
@@ -149,7 +149,9 @@ class PlaceAttack:
         features = partial(self.features, segmentation, segments, candidates)
         return self._fit_choice(features, candidates, true_km, rng)
 
-    def _fit_path_net(self, examples: list[Examples], rng: np.random.Generator) -> Net:
+    def _fit_path_net(
+        self, examples: list[Examples], crowd: LabelledReports, rng: np.random.Generator
+    ) -> Net:
         """Some examples lose some of their repeats, so that it learns short records too."""
         segments, true_km = map(np.concatenate, zip(examples[START], examples[STOP], strict=True))
         segmentation, repeats = self.rehearsal.segmentation, self.rehearsal.visits.repeats(segments)
@@ -161,7 +163,9 @@ class PlaceAttack:
             reports = segmentation.reports
             return mean_path_features(reports, repeats, candidates.only(columns), self.search)
 
-        return self._fit_choice(features, candidates, true_km, rng)
+        return self._fit_choice(
+            features, candidates, true_km, rng, crowd.sender_of(segments["first"])
+        )
 
     def _fit_choice(
         self,
@@ -169,6 +173,7 @@ class PlaceAttack:
         candidates: Candidates,
         true_km: np.ndarray,
         rng: np.random.Generator,
+        vehicle: np.ndarray | None = None,
     ) -> Net:
         """Wrong sites that are drawn evenly give the same odds as all would (McFadden 1978)."""
         answer, close = self._right_candidates(candidates, true_km)
@@ -176,7 +181,8 @@ class PlaceAttack:
         draw[np.arange(len(answer)), answer] = -1  # The right one comes first.
         columns = np.argsort(draw, axis=1)[:, : NEGATIVES + 1]
         valid = candidates.only(columns).valid
-        return fit_choice(features(columns)[close], valid[close], np.zeros(close.sum(), int), rng)
+        cases = features(columns)[close], valid[close], np.zeros(close.sum(), int)
+        return fit_choice(*cases, rng, None if vehicle is None else vehicle[close])
 
     def _right_candidates(
         self, candidates: Candidates, true_km: np.ndarray
