@@ -1,60 +1,189 @@
-"""How strong the attacks on places and identity are, on San Francisco's roads.
+"""How strong the attacks on places and identity are. Each figure stands beside its target.
 
-    python benchmarks/risks.py [taxis] [commuters]
+    python benchmarks/risks.py [scaling homes old_trim few irregular blind cabs starts]
 
-The commuters are simulated, and leave home about 20 times each. Nothing comes from the cache but
-the matched trips and history's models.
+The commuters are the sample report's: 320 in the simulated city, for two weeks. The attacks were
+tuned on other seeds. `cabs` and `starts` need San Francisco's data.
 """
 
+import resource
 import sys
+from dataclasses import replace
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
-from common import city_params
+from common import city_params, timed
 
 import vtlib as vt
 from vtlib.core.evaluation.cell import Setup
-from vtlib.fleet.risks.sampling import Budget
-from vtlib.fleet.risks.trial import RiskTrial
+from vtlib.core.roads.geo import haversine_km
+from vtlib.core.traces.batch import Batch, Memory
+from vtlib.core.traces.tracks import PARKED, Tracks
+from vtlib.defences.trim import Trim
+from vtlib.fleet.as_sent import as_sent
+from vtlib.fleet.risks.events import START
+from vtlib.fleet.risks.labelled import LabelledReports
+from vtlib.fleet.risks.linking import Links
+from vtlib.fleet.risks.places import TRACKER_ALONE
+from vtlib.fleet.risks.reports import apart_km
+from vtlib.fleet.risks.sampling import sample_events
+from vtlib.fleet.risks.segments import segment_for
+from vtlib.fleet.risks.trial import MOST_IN_RECORDS, RiskTrial
 from vtlib.run.scene import load_scene
 
-LAPLACE = "laplace(eps_per_km=5)"
-COLUMNS = ["mechanism", "risk", "share", "share_low", "share_high", "control", "control_high", "n"]
+AFTER_TRIM = "drift(eps_per_km=5)+pseudonym"
+RECOMMENDED = f"trim+{AFTER_TRIM}"
+N_SCORED = 80
+COLUMNS = [
+    *("mechanism", "risk", "share", "share_low", "share_high", "control", "n", "crowd", "days"),
+    *("unlocked_km", "share_eighth", "share_quarter", "share_half"),
+]
 
 
-def fixed_point(fixes: pd.DataFrame) -> pd.DataFrame:
-    """It says nothing of the vehicle: one place, under a fresh pseudonym each time."""
-    return fixes.assign(lat=37.7739, lon=-122.4312, pseudonym=np.arange(len(fixes)))
+@cache
+def commuters(n_vehicles: int = 320, irregular: bool = False) -> tuple[vt.Trips, vt.Trips]:
+    city = vt.simulate_city(seed=0)
+    options = {"commuters": True, "irregular": irregular, "weeks": 2, "seed": 0}
+    trips = vt.match(
+        vt.simulate_fleet(city, n_vehicles=n_vehicles, **options), city, on_ground=True
+    )
+    scored = np.isin(trips.vehicle, np.unique(trips.vehicle)[: min(N_SCORED, n_vehicles // 3)])
+    return trips[~scored], trips[scored]
 
 
-def show(
-    history: vt.Trips, targets: vt.Trips, mechanism: object, *names: str, **more: float
-) -> None:
-    table = vt.risks(history, targets, mechanism, *[names] * bool(names), seed=0, **more)
+@cache
+def san_francisco() -> tuple[vt.Trips, vt.Trips]:
+    scene = load_scene(city_params("sf"), on_ground=True)
+    return scene.history, scene.targets
+
+
+def show(scene: tuple[vt.Trips, vt.Trips], mechanism: object, *names: str) -> pd.DataFrame:
+    table = vt.risks(*scene, mechanism, *[names] * bool(names), seed=0)
     table = table[(table["n"] > 0) & (table["sightings"].fillna(3) == 3)]
-    print(table[[*COLUMNS, "error_km", "radius_km"]].round(3).to_string(index=False), flush=True)
+    print(table[COLUMNS].dropna(axis=1, how="all").round(3).to_string(index=False), flush=True)
+    return table.set_index("risk")
 
 
-def taxis(scene: vt.Scene) -> None:
-    for mechanism in "none", LAPLACE, fixed_point:
-        show(scene.history, scene.targets, mechanism)
-    show(scene.history, scene.targets, f"{LAPLACE}+pseudonym", "rejoined")
-    show(scene.history, scene.targets, "decoy(eps_per_km=20)", "trip_start")
+def check(what: str, value: float, least: float = -np.inf, most: float = np.inf) -> None:
+    target = f"at least {least:g}" if most == np.inf else f"at most {most:g}"
+    verdict = "met" if least <= value <= most else "MISSED"
+    print(f"{what}: {value:.3g}, {target}: {verdict}", flush=True)
 
 
-def commuters(scene: vt.Scene) -> None:
-    fixes = vt.simulate_fleet(scene.roads, n_vehicles=200, commuters=True, weeks=3, seed=0)
-    history, targets = vt.match(fixes, scene.roads, on_ground=True).split(400, seed=0)
-    for mechanism in "none", LAPLACE:
-        show(history, targets, mechanism, "trip_start", "trip_end", "stop", "home")
-    show(history, targets, "trim(ends_km=0.2)", "home", radius_km=0.1)
-    trial = RiskTrial(Setup(history, targets, None), vt.mechanisms_of(LAPLACE)[0], 0)
-    stops = trial.places(0.2, Budget(driving_s=0, stops=1500))["stop"].rows
-    stops = stops[np.abs(stops["lasted_s"] - 600) <= 120]
-    print(f"{len(stops)} stops of 8 to 12 minutes: {1000 * stops['error_km'].mean():.0f} m off")
+def check_homes(what: str, share: float, control: float, least: float) -> None:
+    check(f"Homes {what}", share, least)
+    check("Their control", control, most=0.05)
+
+
+def homes() -> None:
+    home = show(commuters(), RECOMMENDED, "home", "followed").loc["home"]
+    check_homes("in a crowd of 320", home["share"], home["control"], 0.45)
+
+
+class TrimByOdometer(Trim):
+    """An earlier `trim`, which counted the distance driven. Its silence is narrower."""
+
+    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
+        fixes = fixes[fixes.trip != PARKED]
+        steps_km = haversine_km(fixes.lat[:-1], fixes.lon[:-1], fixes.lat[1:], fixes.lon[1:])
+        km = pd.Series(np.r_[0, np.cumsum(steps_km)])
+        start_km, end_km = (km.groupby(fixes.trip).transform(end) for end in ("first", "last"))
+        return fixes[np.minimum(km - start_km, end_km - km).to_numpy() >= self.ends_km]
+
+
+def old_trim() -> None:
+    mechanism = TrimByOdometer() + vt.mechanisms_of(AFTER_TRIM)[0]
+    home = show(commuters(), mechanism, "home").loc["home"]
+    check_homes("behind the earlier trim", home["share"], home["control"], 0.45)
+
+
+class AmongTargets(RiskTrial):
+    """The targets are the whole crowd, and linking is learned on one of about their size."""
+
+    def _crowd(self, tracks: Tracks) -> tuple[LabelledReports, Links]:
+        return super()._crowd({name: tracks[name] for name in self.targets.tracks})
+
+    @cached_property
+    def _training_crowd(self) -> LabelledReports:
+        return self.training
+
+
+def few() -> None:
+    history, targets = commuters()
+    halves = np.array_split(np.unique(targets.vehicle), 2)
+    setups = [Setup(history, targets[np.isin(targets.vehicle, half)], None) for half in halves]
+    mechanism = as_sent(vt.mechanisms_of(RECOMMENDED)[0])
+    rows = np.concatenate([AmongTargets(each, mechanism, 0).home()["home"].rows for each in setups])
+    check_homes("in two crowds of 40", rows["found"].mean(), rows["control"].mean(), 0.6)
+
+
+def irregular() -> None:
+    show(commuters(irregular=True), RECOMMENDED, "home", "followed")
+
+
+def cabs() -> None:
+    for spec, least in ("drift(eps_per_km=5)", 0.9), ("trim+pseudonym", 0.6):
+        found = show(san_francisco(), spec, "singled_out", "rejoined", "followed")
+        check(f"Followed under {spec}", found.loc["followed", "share"], least)
+
+
+def blind() -> None:
+    """One place, under a fresh pseudonym for each trip, says nothing of any vehicle."""
+    history, targets = commuters(60)
+    lat, lon = history.roads.centre
+
+    def fixed_point(fixes: pd.DataFrame) -> pd.DataFrame:
+        return fixes.assign(lat=lat, lon=lon, pseudonym=fixes["trip"])
+
+    found = show((history, targets), fixed_point)
+    check("The widest lead over a control", (found["share"] - found["control"]).max(), most=0.05)
+
+
+def starts() -> None:
+    """The attack on starts against the tracker alone, on the same reports and cases."""
+    mechanism = as_sent(vt.mechanisms_of("decoy(eps_per_km=20)")[0])
+    trial = RiskTrial(Setup(*san_francisco(), None), mechanism, 0)
+    truth, guesses = trial.attacked(trial.targets.tracks, 0)
+    events = sample_events(
+        truth.events[truth.events["kind"] == START], 200, np.random.default_rng(0)
+    )
+    answered, segments = segment_for(events, guesses.segmentation, truth)
+    candidates, terms = guesses.terms(segments, START)
+    by_tracker = guesses.attack.best_km(candidates, terms @ TRACKER_ALONE)
+    shares = [
+        (apart_km(guess_km, events["xy_km"][answered]) <= 0.2).mean()
+        for guess_km in (guesses.places_km(segments, START), by_tracker)
+    ]
+    check("Starts under decoy, against the tracker's", *shares)
+
+
+def scaling() -> None:
+    """Linking ten times the pseudonyms, and finding homes in ten times the record."""
+    history, _ = commuters()
+    seconds = []
+    for weeks in 2, 20:
+        fixes = vt.simulate_fleet(
+            history.roads, n_vehicles=100, commuters=True, weeks=weeks, seed=0
+        )
+        tracks = vt.match(fixes, history.roads, on_ground=True).tracks
+        if not seconds:
+            mechanism = as_sent(vt.mechanisms_of("trim+pseudonym")[0])
+            trial = RiskTrial(Setup(*commuters(60), None), mechanism, 0)
+            trial.home()  # This fits the attacks, and loads the kernels.
+        trial.targets = replace(trial.targets, tracks=tracks)
+        trial.history = replace(trial.history, tracks={})
+        cases, spent_s = timed(trial.home)
+        n_pseudonyms = len(trial.attacked(tracks, MOST_IN_RECORDS)[0].vehicle)
+        print(
+            f"{n_pseudonyms:,} pseudonyms: {spent_s:.1f} s, {cases['home'].rows['found'].mean():.0%} of homes"
+        )
+        seconds.append(spent_s)
+    check("Times as long", seconds[1] / seconds[0], most=15)
+    check("GB of memory", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, most=4)
 
 
 if __name__ == "__main__":
-    for part in taxis, commuters:
+    for part in scaling, homes, old_trim, few, irregular, blind, cabs, starts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part(load_scene(city_params("sf"), on_ground=True))
+            print(f"{part.__name__} took {timed(part)[1]:.0f} s\n", flush=True)

@@ -7,21 +7,22 @@ import numpy as np
 from scipy.special import expit
 
 from vtlib.algorithms.ragged import groups
-from vtlib.fleet.risks.candidates import best_point_km, candidates_of
+from vtlib.fleet.risks.candidates import Candidates, best_point_km, candidates_of
 from vtlib.fleet.risks.events import STOP
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.net import fit_yes_or_no, stacked
+from vtlib.fleet.risks.net import Net, fit_choice, fit_yes_or_no, log_shares, stacked
 from vtlib.fleet.risks.places import PlaceGuesses
 from vtlib.fleet.risks.reports import DAY_S, HOUR_S, apart_km
 from vtlib.fleet.risks.sites import VISITORS
-from vtlib.fleet.risks.visits import Repeats, Visits, hours_of_day
+from vtlib.fleet.risks.visits import Repeats, Visits, hours_of_day, mean_path_features
 
 # So many of a vehicle's visits are asked about: the longest, and others at even steps. Each draws
 # on all its repeats, so the cost grows as the record does.
 LONGEST, OTHERS = 20, 40
 FINALISTS, FINALIST_SITES = 20, 100  # The most homelike of those are placed, among so many sites.
 PLACED_VISITS = 3  # For a median.
-LEARNED_HOMES, TRIED_HOMES = 150, 60  # The most of history's that teach, and that try the methods.
+LEARNED_HOMES, TRIED_HOMES = 250, 60  # The most of history's that teach, and that try the methods.
+ENOUGH_HOMES = 50
 SUPPORT_POWER = 0.2  # Of two equally homelike places, the one with more visits is placed better.
 FEW_VISITORS = 3  # Fewer count alike, since history's own homes are among its counts.
 HOURS_POWER = 0.3  # A night counts for more than an errand, but not in proportion.
@@ -68,6 +69,7 @@ class HomeAttack:
         home_km = np.reshape(list(homes_km.values()), (-1, 2))[owner]
         at_home = apart_km(repeats.middle_km, home_km) <= visits.radius_km
         self.net = fit_yes_or_no(self._features(visits, repeats), at_home, rng, owner)
+        self.path_net = self._fit_path_net(guesses, training, rng)
         if not (vehicles := [v for v in homes_km if tried[v]][:TRIED_HOMES]):
             return
         true_km, radius_km = np.array([homes_km[v] for v in vehicles]), guesses.attack.radius_km
@@ -99,33 +101,58 @@ class HomeAttack:
 
         `whose` each pseudonym is decides which answer is marked, and links no pseudonyms.
         """
-        linked, rank, estimate = method or self.method
-        visits = guesses.visits if linked else guesses.visits.unlinked()
+        method = method or self.method
         radius_km, found_km = guesses.attack.radius_km, np.full((len(vehicles), 2), np.nan)
-        asked, owner = _asked(visits, whose, vehicles)
-        if not len(asked):
+        if not (finalists := self._finalists(guesses, whose, vehicles, method)):
             return found_km
-        repeats = visits.repeats(asked)
-        homelike = self._homelike(visits, repeats, rank)
-        best = _best_of_each(owner, homelike, FINALISTS if visits.links.chance.nnz else 3)
-        repeats, homelike, owner = repeats.at(best), homelike[best], owner[best]
-
-        search, middles = guesses.attack.search, repeats.segments.copy()
-        search = search._replace(effort=search.effort._replace(most_sites=FINALIST_SITES))
-        middles["xy_km"] = repeats.middle_km
-        candidates = candidates_of(guesses.segmentation, middles, STOP, search)
-        chances = np.exp(guesses.by_mean_paths(repeats, candidates))
+        repeats, homelike, owner, candidates, features = finalists
+        chances = np.exp(log_shares(self.path_net(features).astype(float), candidates.valid))
         home_km = best_point_km(candidates.xy_km, chances, radius_km)
         inside = apart_km(candidates.xy_km, home_km[:, None]) <= radius_km
-        well_placed = (chances * inside).sum(axis=1) if rank == "learned" else 1
+        well_placed = (chances * inside).sum(axis=1) if method.rank == "learned" else 1
         best = _best_of_each(owner, homelike * well_placed, 1)
         repeats, home_km = repeats.at(best), home_km[best]
-        if estimate == "site":
+        if method.estimate == "site":
             home_km = guesses.likeliest_km(repeats)
-        elif estimate == "median":
+        elif method.estimate == "median":
             home_km = _median_km(guesses, repeats)
         found_km[owner[best]] = home_km
         return found_km
+
+    def _finalists(
+        self, guesses: PlaceGuesses, whose: np.ndarray, vehicles: list[int], method: Method
+    ) -> tuple[Repeats, np.ndarray, np.ndarray, Candidates, np.ndarray] | None:
+        """The most homelike places, how much so, whose they are, and their sites with features."""
+        visits = guesses.visits if method.linked else guesses.visits.unlinked()
+        asked, owner = _asked(visits, whose, vehicles)
+        if not len(asked):
+            return None
+        repeats = visits.repeats(asked)
+        homelike = self._homelike(visits, repeats, method.rank)
+        best = _best_of_each(owner, homelike, FINALISTS if visits.links.chance.nnz else 3)
+        repeats, search = repeats.at(best), guesses.attack.search
+        search = search._replace(effort=search.effort._replace(most_sites=FINALIST_SITES))
+        middles = repeats.segments.copy()
+        middles["xy_km"] = repeats.middle_km
+        candidates = candidates_of(guesses.segmentation, middles, STOP, search)
+        features = mean_path_features(visits.reports, repeats, candidates, search)
+        return repeats, homelike[best], owner[best], candidates, features
+
+    def _fit_path_net(
+        self, guesses: PlaceGuesses, training: LabelledReports, rng: np.random.Generator
+    ) -> Net:
+        """Homes lie otherwise than other places, so with enough of them it learns on them alone."""
+        vehicles = list(training.homes_km)[:LEARNED_HOMES]
+        if len(vehicles) < ENOUGH_HOMES or not guesses.visits.links.chance.nnz:
+            return guesses.attack.path_net
+        if not (finalists := self._finalists(guesses, training.vehicle, vehicles, Method())):
+            return guesses.attack.path_net
+        _, _, owner, candidates, features = finalists
+        true_km = np.array([training.homes_km[vehicle] for vehicle in vehicles])[owner]
+        answer, close = guesses.attack.right_candidates(candidates, true_km)
+        return fit_choice(
+            features[close], candidates.valid[close], answer[close], rng, owner[close]
+        )
 
     def _homelike(self, visits: Visits, repeats: Repeats, rank: str) -> np.ndarray:
         if rank == "learned":

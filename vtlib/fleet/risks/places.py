@@ -176,7 +176,7 @@ class PlaceAttack:
         vehicle: np.ndarray | None = None,
     ) -> Net:
         """Wrong sites that are drawn evenly give the same odds as all would (McFadden 1978)."""
-        answer, close = self._right_candidates(candidates, true_km)
+        answer, close = self.right_candidates(candidates, true_km)
         draw = rng.random(candidates.valid.shape) + ~candidates.valid
         draw[np.arange(len(answer)), answer] = -1  # The right one comes first.
         columns = np.argsort(draw, axis=1)[:, : NEGATIVES + 1]
@@ -184,7 +184,7 @@ class PlaceAttack:
         cases = features(columns)[close], valid[close], np.zeros(close.sum(), int)
         return fit_choice(*cases, rng, None if vehicle is None else vehicle[close])
 
-    def _right_candidates(
+    def right_candidates(
         self, candidates: Candidates, true_km: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The candidate nearest to each true place, and whether it is close enough to teach."""
@@ -207,7 +207,7 @@ class PlaceAttack:
             loss = PRIOR_STRENGTH * ((weights - PRIOR_WEIGHTS) ** 2).sum()
             slope = 2 * PRIOR_STRENGTH * (weights - PRIOR_WEIGHTS)
             for candidates, terms, true_km in own:
-                answer, close = self._right_candidates(candidates, true_km)
+                answer, close = self.right_candidates(candidates, true_km)
                 logs, right = log_shares(terms @ weights, candidates.valid), (close, answer[close])
                 loss -= logs[right].sum()
                 slope += np.einsum("nk,nkf->f", np.exp(logs[close]), terms[close]) - terms[
@@ -281,18 +281,13 @@ class PlaceGuesses:
             most = support.max(axis=1, keepdims=True)
             is_usual = -np.expm1(-most / SURE_SUPPORT)
             priors.append(np.log(ELSEWHERE + is_usual * np.exp(TEMPER * (support - most))))
-        by_paths = self.by_mean_paths(linked, candidates)
+        paths = mean_path_features(self.visits.reports, linked, candidates, self.attack.search)
+        by_paths = log_shares(self.attack.path_net(paths).astype(float), candidates.valid)
         terms = np.stack([log_share, own_end, other_end, *priors, by_paths], axis=-1)
         # Only the first term can tell of a place from which nothing is ever sent.
         n_near = terms.shape[1] - len(self.attack.search.unreported)
         terms[:, n_near:, 1:] = terms[:, :n_near, 1:].max(axis=1, keepdims=True)
         return candidates, np.maximum(terms, LEAST_LOG_SHARE)
-
-    def by_mean_paths(self, repeats: Repeats, candidates: Candidates) -> np.ndarray:
-        """The candidates' log probabilities, by the mean paths of all repeats."""
-        attack, reports = self.attack, self.segmentation.reports
-        scores = attack.path_net(mean_path_features(reports, repeats, candidates, attack.search))
-        return log_shares(scores.astype(float), candidates.valid)
 
     def likeliest_km(self, repeats: Repeats) -> np.ndarray:
         """Where each stay was, if all its repeats were at the very same site."""

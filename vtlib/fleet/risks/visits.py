@@ -21,6 +21,8 @@ from vtlib.fleet.risks.sites import MERGED
 VISIT_FROM = 0.2  # The probability of parking from which a pause may be a visit.
 LEAST_LINK = 0.15
 SAME_PLACE_KM, SHIFTS = 0.25, 2  # The least radius of a place, and the steps of its mean shift.
+# It reaches somewhat beyond the usual miss, but not so far that a short trip's ends would merge.
+SAME_PLACE_MISSES, OTHER_PLACE_KM = 1.4, 1.0
 PATH_STEPS = 0, 1, 2, 4, 8, 30  # The reports that outline the way to a place, or from it.
 
 
@@ -74,7 +76,13 @@ class Visits(NamedTuple):
     def of(cls, segmentation: Segmentation, links: Links, search: Search) -> "Visits":
         pauses = segmentation.pauses
         pauses = pauses[(pauses["parked"] > VISIT_FROM) | (pauses["form"] == OPENING)]
-        return cls(segmentation.reports, pauses, links, max(search.usual_miss_km, SAME_PLACE_KM))
+        radius_km = max(SAME_PLACE_MISSES * search.usual_miss_km, SAME_PLACE_KM)
+        return cls(
+            segmentation.reports,
+            pauses,
+            links,
+            min(radius_km, max(search.usual_miss_km, OTHER_PLACE_KM)),
+        )
 
     def unlinked(self) -> "Visits":
         """As they seem to an attacker who takes each pseudonym alone."""
