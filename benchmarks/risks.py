@@ -175,9 +175,8 @@ def scaling() -> None:
         trial.history = replace(trial.history, tracks={})
         cases, spent_s = timed(trial.home)
         n_pseudonyms = len(trial.attacked(tracks, MOST_IN_RECORDS)[0].vehicle)
-        print(
-            f"{n_pseudonyms:,} pseudonyms: {spent_s:.1f} s, {cases['home'].rows['found'].mean():.0%} of homes"
-        )
+        share = cases["home"].rows["found"].mean()
+        print(f"{n_pseudonyms:,} pseudonyms: {spent_s:.1f} s, {share:.0%} of homes")
         seconds.append(spent_s)
     check("Times as long", seconds[1] / seconds[0], most=15)
     check("GB of memory", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, most=4)
