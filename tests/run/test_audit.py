@@ -507,3 +507,17 @@ def test_the_slow_attack_goes_to_the_leader_and_on_to_the_next_if_it_fails(monke
 
     named = audit.evaluate("offset(km=[0.9, 0.5])", ["report", "slow"])
     assert attacked[2:] == [0.9, 0.5] and not named["screened"].any()
+
+
+@pytest.mark.filterwarnings("ignore::vtlib.AuditWarning")
+def test_a_search_adds_the_smallest_cells_that_meet_the_limit():
+    sizes = {"blocks": 14, "n_vehicles": 45, "trips_per_vehicle": 6, "n_targets": 20}
+    spec = "departures(cell_nodes=[40, 90], slot_s=600)"
+    values = {"use": "demand", "mechanisms": spec, "risks": "none", "search": True}
+
+    def found(min_error_km):
+        audit = vt.Audit.from_notebook(sizes | values | {"min_error_km": min_error_km})
+        return [(each.cell_nodes, each.slot_s) for each in audit.search(spec, "kalman")]
+
+    assert found(0.01) == [(6, 600)]  # The smallest that is tried.
+    assert found(5) == []
