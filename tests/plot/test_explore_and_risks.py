@@ -74,3 +74,11 @@ def test_joined_streets_keep_their_length_and_a_large_network_keeps_the_near_one
     monkeypatch.setattr(data, "MOST_PIECES", 10)
     near = data._near(streets, city.xy_km[50:51])
     assert len(near) == 10 and np.linalg.norm(near - city.xy_km[50], axis=2).min() < 1e-4
+
+
+def test_homes_are_drawn_against_the_days_that_each_part_of_the_record_has():
+    rows = [risk_row("mine", 5, "home", 0.8), risk_row("mine", 5, "stop", 0.5)]
+    (line,) = vt.plot.homes(pd.DataFrame(rows)).lines
+    assert line.get_xydata().tolist() == [[4, 20], [8, 40], [16, 80]]
+    with pytest.raises(vt.InputError, match="risk home"):
+        vt.plot.homes(pd.DataFrame(rows[1:]))
