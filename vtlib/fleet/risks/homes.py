@@ -69,7 +69,7 @@ class HomeAttack:
         home_km = np.reshape(list(homes_km.values()), (-1, 2))[owner]
         at_home = apart_km(repeats.middle_km, home_km) <= visits.radius_km
         self.net = fit_yes_or_no(self._features(visits, repeats), at_home, rng, owner)
-        self.path_net = self._fit_path_net(guesses, training, rng)
+        self.path_net = self._fit_path_net(guesses, training, tried, rng)
         if not (vehicles := [v for v in homes_km if tried[v]][:TRIED_HOMES]):
             return
         true_km, radius_km = np.array([homes_km[v] for v in vehicles]), guesses.attack.radius_km
@@ -139,10 +139,15 @@ class HomeAttack:
         return repeats, homelike[best], owner[best], candidates, features
 
     def _fit_path_net(
-        self, guesses: PlaceGuesses, training: LabelledReports, rng: np.random.Generator
+        self,
+        guesses: PlaceGuesses,
+        training: LabelledReports,
+        tried: np.ndarray,
+        rng: np.random.Generator,
     ) -> Net:
         """Homes lie otherwise than other places, so with enough of them it learns on them alone."""
-        vehicles = list(training.homes_km)[:LEARNED_HOMES]
+        # Not on those that try the methods, or it would beat the others unfairly.
+        vehicles = [v for v in training.homes_km if not tried[v]][:LEARNED_HOMES]
         if len(vehicles) < ENOUGH_HOMES or not guesses.visits.links.chance.nnz:
             return guesses.attack.path_net
         if not (finalists := self._finalists(guesses, training.vehicle, vehicles, Method())):
