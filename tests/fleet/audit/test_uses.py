@@ -79,9 +79,10 @@ def test_where_no_live_setting_hides_identity_the_best_against_tracking_is_named
     shares = {"a": 0.3, "b": 0.9, "c": 0.9, "d": 0.9}
     advice = advised(rows, shares, max_loss_km=1)
     assert not advice.met and advice.label == "a"
-    assert "hides who drives" in str(advice) and "Against tracking, b does best" in str(advice)
+    assert "hide who drives" in str(advice) and "Against tracking, b does best" in str(advice)
     assert advised(rows, shares, use="traffic").judgement.to_send is None
-    assert "hides who drives" not in str(advised(rows, shares | {"a": 0.18}))  # Merely not shown.
+    assert "hide who drives" in str(advised(rows, shares | {"a": 0.18}))  # It may be 23%.
+    assert "hide who drives" not in str(advised(rows, shares | {"a": 0.03}, min_error_km=1))
 
 
 @pytest.mark.parametrize(("least", "found"), [(1, 6), (20, 25), (50, 50), (130, 200), (999, None)])

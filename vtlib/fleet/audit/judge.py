@@ -255,8 +255,9 @@ def _promise(setting: SettingVerdict) -> tuple[bool, bool, float, float]:
 
 
 def _shows_who_drives(setting: SettingVerdict) -> bool:
-    found = (miss for miss in setting.misses if miss.measured > miss.limit)
-    return any(miss.risk in TIMED_RISKS for miss in found)
+    """Whether it misses a limit on identity, and an attack on identity clearly works."""
+    misses = any(miss.risk in TIMED_RISKS for miss in setting.misses)
+    return misses and any(each.leaks for each in setting.risks if each.risk in TIMED_RISKS)
 
 
 def judge(

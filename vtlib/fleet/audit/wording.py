@@ -297,8 +297,8 @@ def hides_nobody(judgement: Judgement) -> str:
     if judgement.met or not (best := judgement.to_send):
         return ""
     said = (
-        "No live setting tried hides who drives: someone who has seen a vehicle a few times can "
-        "pick out its reports. Treat them as if they carried the driver's name."
+        "No live setting tried is shown to hide who drives: someone who has seen a vehicle a few "
+        "times may pick out its reports. Treat them as if they carried the driver's name."
     )
     if len(judgement.settings) == 1:
         return said

@@ -54,7 +54,7 @@ def result(conclusions: Conclusions) -> str:
     if subject.causes == {Cause.FEW_VEHICLES}:
         return "no verdict, as too few vehicles were scored"
     if not subject.meets and subject is conclusions.judgement.to_send:
-        return f"{missed} the limits, and who drives is not hidden"
+        return f"{missed} the limits, and drivers can still be picked out"
     if not subject.meets:
         return f"{missed} the limits"
     if any(verdict.leaks for verdict in subject.risks):
