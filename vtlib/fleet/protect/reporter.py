@@ -105,7 +105,8 @@ class Reporter:
         if self.delay_s:
             self._hold(rows)
         elif rows:
-            return _sent(rows[0], time)
+            (row,) = rows
+            return _sent(row, time)
         return None
 
     def drain(self, time_s: Any) -> list[Sent]:
