@@ -103,7 +103,8 @@ def protect(
     content = () if seed is None else (fixes.time_s[order], fixes.lat[order], fixes.lon[order])
     rng = generator(seed, ready._setting, *content)
 
-    withheld, parts, names = Counter(fixes.dropped), [], dict[str, str]()
+    withheld, names = Counter(fixes.dropped), dict[str, str]()
+    parts: list[tuple[np.ndarray, ...]] = []
     n_rows, n_unmoved, total_km = 0, 0, 0.0
     for vehicle, true in _by_vehicle(fixes, order, withheld):
         sender = ready._as_sent.begin(rng)

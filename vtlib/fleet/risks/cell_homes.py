@@ -107,7 +107,7 @@ class CellHomeAttack:
         for i, (time_s, (_, owner), group) in enumerate(zip(until_s, asked, linked, strict=True)):
             group = csr_array(group * (begun_s <= time_s), dtype=np.float32)
             for vehicle, own in groups(owner):
-                log_odds = sum((group[own] @ each).toarray() for each in evidence)
+                log_odds = np.sum([(group[own] @ each).toarray() for each in evidence], axis=0)
                 found_km[i, vehicle] = self._best_km(log_odds[log_odds.max(axis=1).argmax()])
         return found_km
 
