@@ -124,7 +124,7 @@ def test_bad_input_found_in_the_notebook_exits_2_and_keeps_earlier_results(files
         ("audit --mechanism round(decimal=2)", "Did you mean 'decimals'"),
         ("audit --mechanism round(decimals=print(1))", "never run as code"),
         ("audit --mechanism nowhere.py:Mine", "does not exist"),
-        ("audit --set mechanisms=null", "nothing to audit"),
+        ("audit --set mechanisms=[]", "nothing to audit"),
         ("audit --released gps.csv", "Add traces"),
         ("audit --roads roads.graphml --traces gps.csv --released nowhere.csv", "nowhere.csv"),
         ("audit --key gps.csv", "belongs to a protected file"),
