@@ -28,6 +28,10 @@ class DeltaSet(Mechanism):
 
     The set is the fewest nodes that hold 1 - `delta` of a first-order filter's prediction from the
     earlier reports. Here `eps_per_km` has no unit: it is ε between any two nodes of that set.
+
+    The true position moves to the nearest node of the set. The noise is a uniform point of the
+    convex hull of the differences between the set's nodes, times a draw from Gamma(3, 1/ε). At a
+    trip's start the set spans the city.
     """
 
     name = "delta-set"

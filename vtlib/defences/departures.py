@@ -33,6 +33,13 @@ class Departures(Noiseless):
         The length of a slot. A vehicle's second departure in one takes the next.
     pseudonym_days : int
         All vehicles take a fresh pseudonym after so many days, at midnight in UTC.
+
+    Notes
+    -----
+    A vehicle has departed when two fixes in a row are 400 m from its stay. A logger that sleeps has
+    stayed where it fell silent. A later stay within 300 m of a remembered place takes that place's
+    cell. Otherwise a home on a border would flicker between two cells, and so show that it lies on
+    their border. A buyer takes a pseudonym's last trip to end where its first began.
     """
 
     name = "departures"

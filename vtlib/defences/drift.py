@@ -28,6 +28,30 @@ class Drift(Remembering):
         Sets the size of the noise, as for `Laplace`. It is the guarantee of the first report only.
     rho : float
         ρ, the share of the noise that is left after 20 s.
+
+    Notes
+    -----
+    The report is y[t] = x[t] + e[t]. The noise starts as planar Laplace noise of ε, and goes on as
+    e[t] = ρ·e[t-1] + w[t], where w[t] is such noise of ε_w = ε/√(1 - ρ²). A gap of Δt takes ρ^(Δt /
+    20 s), with Δt at least a second. Correlated Laplace noise is known (Wang and Xu 2017).
+
+    **Claim.** The reports tell apart two trips that differ by δ[t] by at most
+
+        exp(ε·|δ[0]| + ε_w·Σ|δ[t] - ρ·δ[t-1]|).
+
+    **Proof.** Let z[0] = y[0] and z[t] = y[t] - ρ·y[t-1]. Each of y and z fixes the other, so they
+    reveal the same. Now z[0] = x[0] + e[0] and z[t] = (x[t] - ρ·x[t-1]) + w[t], with independent
+    noise. Between the two trips, the centre of z[0] moves by δ[0], and that of z[t] by δ[t] -
+    ρ·δ[t-1]. Moving the centre of planar Laplace noise by d changes its density by at most
+    exp(ε·d), by the triangle inequality, and the factors multiply.
+
+    So the present position costs ε_w, any one position (1 + ρ)·ε_w, and shifting N reports ε + (N -
+    1)(1 - ρ)·ε_w. All three are attained. The same densities are the attacker's exact likelihood.
+    For fixes a second apart, ε_w is 9.8·ε at ρ = 0.9, and that worst case is the guarantee that is
+    stated with `interval_s=0`.
+
+    The proof is for a plane and exact arithmetic. On the ground, e is kept as east and north, which
+    turn by under 0.02° a kilometre below 60° of latitude. Do not use it at a pole.
     """
 
     name = "drift"

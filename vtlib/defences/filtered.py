@@ -37,6 +37,17 @@ class Filtered(Chain):
 
     It never sees the truth, so the guarantee stays. Attacks are given the reports before the
     filter, from which they could work out those after it. That can only understate its privacy.
+
+    Notes
+    -----
+    **Proof** that the guarantee stays. It sends f(y), where y is the noisy reports and f is built
+    from roads and history alone. For any set S of outputs, P(f(y) ∈ S) = P(y ∈ f⁻¹(S)), and the
+    noise's bound holds for that event as for any other. For the same reason it withholds a report
+    when the noisy point is over 1 km from every node, and never by the true one. History must not
+    hold the trips that are protected.
+
+    `tracks.parquet` and `Trial.reports` show y, and only the loss is that of f(y). If another link
+    follows the filter, attacks get what that link sent.
     """
 
     name = "filter"

@@ -58,6 +58,25 @@ class Probe(Noiseless):
         history is needed.
     cell_nodes : int
         The fewest junctions in a cell.
+
+    Notes
+    -----
+    These are its rules, and their reasons.
+
+    - Nothing is sent from the cell of a stay, for 15 minutes before and after it. The record's two
+      ends count as stays. The edge of the silence is then a public border, and no circle around the
+      home.
+    - A fix must have another cell within 15 minutes on each side. So driving along a border, or
+      round the block, releases nothing.
+    - Nothing is sent on quiet roads, or over 100 m from a node, as a quiet road names its driver. A
+      `min_vehicles` from 1 to 4 is refused, as it would show history's own routes.
+    - Pieces follow each other by time alone, and a logger wakes at a random point of that cycle. So
+      no piece begins a known time from home. A piece with one fix left is dropped.
+    - Each piece's times are moved by a whole number of slots, drawn uniformly. At their true times,
+      pieces are easily joined across the gaps.
+
+    It finds stays itself, as three minutes within 75 m, and takes no notice of trip numbers or
+    fares. It needs true positions, so it cannot follow noise or a grid in a chain.
     """
 
     name = "probe"

@@ -54,6 +54,19 @@ class Released(Anonymiser):
         How much later than the truth the rows are stamped. By default it is learned.
     name
         Its name in the results, to tell several files apart.
+
+    Notes
+    -----
+    Rows may be thinned, and their times rounded or delayed. One delay for the whole file is
+    learned, and the results give it as `released_lag_s`. To an attacker, a file that is not of
+    these fixes is noise, and would pass for perfect privacy. So a file is refused if it:
+
+    - has other ids or shuffled ones, has swapped coordinates, or lies in another area;
+    - is over 50 minutes off, as in another time zone, unless `lag_s` states the delay; or
+    - leaves over half of the raw driving outside its period.
+
+    There is a warning if it leaves over 5% outside, lacks some vehicles, or has a few whose rows do
+    not follow their fixes.
     """
 
     name = "released"

@@ -93,7 +93,10 @@ class Folder:
 
     @property
     def risks(self) -> pd.DataFrame:
-        """The kept rows of `vt.risks`, with the columns `fleet`, `send_parked` and `variant`."""
+        """The kept rows of `vt.risks`, with the columns `fleet`, `send_parked` and `variant`.
+
+        A folder that stores no `send_parked` was measured with reports while parked.
+        """
         if self._risks is None:
             raise NothingKept("The study has no risks yet. Give it some with keep_risks(...).")
         return named(self._risks)
@@ -106,7 +109,14 @@ class Folder:
         return dict(unpack(arrays.pop("notes"))) | arrays
 
     def scorecard(self) -> pd.DataFrame:
-        """Each published value and claim beside ours, with a verdict. It writes scorecard.csv."""
+        """Each published value and claim beside ours, with a verdict. It writes scorecard.csv.
+
+        A row's `kind` is `value`, `claim` or `size`, and its `source` is the place in the paper.
+        `measure` says what `ours` is, which is judged against the range from `holds_above` to
+        `holds_below`. Rows of the source `operating point` rest on the results that have
+        `operating_point` set. For those, a city other than the paper's two aims at the mean of
+        their losses.
+        """
         card = scorecard(self._measured)
         self.written.append(write_csv(self.out / "scorecard.csv", card.round(6)))
         return card

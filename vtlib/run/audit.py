@@ -70,7 +70,12 @@ class Audit:
 
     @classmethod
     def from_notebook(cls, namespace: MutableMapping[str, Any]) -> Self:
-        """Check a notebook's parameters, before any work. Pass `globals()`."""
+        """Check a notebook's parameters, before any work. Pass `globals()`.
+
+        A variable with a key's name is that parameter, so a deleted line keeps its value until the
+        kernel restarts. If only the last cells are run again, they follow the limits, `with_map`
+        and `out` as those are now, and refuse results that were measured under other parameters.
+        """
         params = read_parameters(AuditParams, namespace)
         manifest.check_folder(params.out_dir, is_audit=True)
         return cls(params, namespace)
@@ -109,6 +114,9 @@ class Audit:
 
         If the smoother is among the attacks, it asks only that and the floor. `evaluate` then
         judges on the targets.
+
+        It measures the risks at each step, so it is much quicker without them. Cell sizes are
+        halved or doubled from 50 junctions.
         """
         self._reread()
         params, attacks = self.params, self.params.made_attacks(attacks)

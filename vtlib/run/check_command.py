@@ -21,6 +21,9 @@ def check(pairs: tuple[str, ...], **options: Any) -> None:
     """Show how an audit would read these files, and which risks they can show.
 
     It runs no attack, and exits with 2 if an audit would refuse the files.
+
+    It prints what each column was read as, what was repaired or left out, how well a sample of
+    50,000 fixes fits the roads, and whether a released file pairs up with the traces.
     """
     from vtlib.run.audit_params import AuditParams
     from vtlib.run.check import check_inputs

@@ -75,7 +75,12 @@ def _notebook_failures() -> Iterator[None]:
 @click.option("--only", metavar="NOTEBOOK", multiple=True, help="Such as 03_vehitrack, or 3.")
 @running_options
 def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: Any) -> None:
-    """Run the paper's notebooks. STUDY is demo, sf, rome or a YAML file."""
+    """Run the paper's notebooks. STUDY is demo, sf, rome or a YAML file.
+
+    --only can be repeated, and keeps the other notebooks' results. Each notebook's files appear as
+    it finishes. If the folder holds results of other parameters, nothing is replaced until the
+    whole run has succeeded. After an interruption, repeat the command.
+    """
     from vtlib.run.params import ParameterError, read_params, study_name
     from vtlib.run.runner import run_notebooks, study_file, study_notebooks
     from vtlib.run.study_params import StudyParams
@@ -125,6 +130,13 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     Without traces the fleet is simulated, and without roads the city is too. --mechanism, --eps,
     --attack, --risk, --max-share and --traces can be repeated.
 
+    An eighth of the vehicles are attacked, up to 50 and no more than --targets. From a fleet of 30
+    or more, at least 30 are, or 100 for traffic and demand, but never over a third of the trips.
+
+    A released file is read with the traces' options or, if that fails, with their timezone alone.
+    To replace them, give --set "released_options={timezone: UTC, lag_s: 900}", where lag_s is how
+    late its rows are stamped.
+
     \b
     A SPEC is NAME, NAME(key=value, ...) or file.py:Name(key=value, ...), which runs
     that file. A list of values is a sweep, and among mechanisms A+B applies A and then B:
@@ -153,7 +165,12 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
 @main.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=Path)
 def figures(folders: tuple[Path, ...]) -> None:
-    """Redraw tables, figures and reports from stored results, computing nothing."""
+    """Redraw tables, figures and reports from stored results, computing nothing.
+
+    It needs no data or cache. An audit is judged anew, by today's rules. Given both cities'
+    studies, it adds tables/both_cities to each. It runs the cells of vtlib's own notebooks, and so
+    replaces a picture that you restyled in a copy. Nothing in a folder is ever run.
+    """
     from vtlib.fleet.audit.findings import Findings
     from vtlib.paper.redraw import redraw
 
@@ -167,7 +184,7 @@ def figures(folders: tuple[Path, ...]) -> None:
 @main.command()
 @click.argument("folder", metavar="DIR", type=Path)
 def init(folder: Path) -> None:
-    """Copy the notebooks and parameter files into DIR."""
+    """Copy the notebooks and parameter files into DIR, but never over a changed one."""
     from vtlib.run.runner import copy_shipped
 
     copied = copy_shipped(folder.expanduser().absolute())

@@ -40,11 +40,15 @@ def running_options(command: Command) -> Command:
     command = _with(
         command,
         ("--out", "DIR", "The output folder.  [default: outputs/STUDY, or outputs/audit]"),
-        ("--jobs", "N", "Local processes to run the cells in.  [default: 1]"),
-        ("--scheduler", "ADDRESS", "Run the cells on this Dask cluster."),
+        ("--jobs", "N", "Local processes to share the work.  [default: 1]"),
+        ("--scheduler", "ADDRESS", "Share the work on this Dask cluster."),
     )
     return click.option(
-        "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set any parameter."
+        "--set",
+        "pairs",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Set any parameter.",
     )(command)
 
 

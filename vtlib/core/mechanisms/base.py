@@ -58,6 +58,8 @@ class Mechanism(Configured):
     you define `report_probability` too. Set `cache_key` to any JSON value that changes with its
     code, and its results are cached. A subclass that changes how a built-in mechanism makes its
     reports loses that one's guarantee and exact likelihood, unless it defines them itself.
+
+    A stated `report_probability` is checked against 2,000 draws of `report`.
     """
 
     eps_per_km: float = math.nan

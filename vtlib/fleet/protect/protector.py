@@ -111,7 +111,24 @@ class Protector:
         return Reporter(self._as_sent, self._setting, rng, state)
 
     def save(self, path: PathLike) -> None:
-        """Write a new .npz file, with mode 600. Its models hold only what many vehicles share."""
+        """Write a new .npz file, with mode 600. Its models hold only what many vehicles share.
+
+        It holds plain arrays under a format version: the settings, the interval and the parking
+        rule, the roads and the models. It holds no pickle and no code, so a mechanism of your own
+        is not saved. The models are the same whether or not they are saved:
+
+        - The first and last 100 to 500 m of every trip are cut off, and nothing is learned of where
+          trips start or end.
+        - A node that fewer than five vehicles pass is left out. At any other, no vehicle counts for
+          more passes than the fifth most frequent one makes.
+        - If little is left, simulated trips are added, with a warning.
+        - `probe` learns only how many vehicles pass each node, from whole trips, and counts under
+          five as none.
+        - The roads have extra nodes everywhere, so they do not show where history drove.
+
+        To refuse traces that history held, the file also has a Bloom filter: a table of hashed
+        minutes of driving, from which no position can be read.
+        """
         path = checked_target("save (--save)", path, (".npz",), self._inputs)
         mechanism, sketches, *gates = self._fitted
         arrays = saved.to_arrays(mechanism) | {"gates.settings": pack(gates)}

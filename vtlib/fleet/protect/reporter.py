@@ -86,6 +86,12 @@ class Reporter:
             Degrees.
         trip : int, optional
             The number of the trip, or -1 while parked. By default all is one trip.
+
+        Notes
+        -----
+        A fix is withheld if the stream has already covered its time. One with a wrong date far
+        ahead silences no later fix. `offset` and `pseudonym` per trip refuse to go without `trip`.
+        `less-often` and mechanisms on nodes start afresh when it changes, as they do in a file.
         """
         if trip is None and self._by_trip:
             raise InputError(

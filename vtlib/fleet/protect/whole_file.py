@@ -88,6 +88,24 @@ def protect(
         Write the key to this new .csv file, which only its owner can read.
     seed : int, optional
         For tests only, as it undoes the protection.
+
+    Notes
+    -----
+    The output has four columns, which are built anew. Pseudonyms are 96 random bits, and the rows
+    are in their order. A `pseudonym` column in the input keeps its pieces apart. If neither the
+    input nor `timezone` names a zone, the times keep the input's clock and name none.
+
+    A fix is withheld and counted if it has an impossible value or a repeated time or, for a
+    mechanism on nodes, lies over 0.5 km from every node. From 10% there is a warning, and with
+    nothing left a refusal. A jump that cleaning would drop is sent with noise like any other fix,
+    since a silence would speak of the truth.
+
+    Noise comes from ChaCha20, under a fresh 256-bit key from the operating system. The setting and
+    the fixes are mixed into a `seed`, so that two different releases share no draws.
+
+    No file is overwritten, even by two runs at once. The rows and the key are both written before
+    either is put in place, and the key is on the disk first. Neither may lie among the traces or
+    the history, where it would later be read as more vehicles.
     """
     inputs = input_files(mechanism, roads, history, traces)
     out, key = checked_targets(out, key, inputs, traces, history)

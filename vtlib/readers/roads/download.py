@@ -61,6 +61,17 @@ def download_roads(
     -------
     RoadNetwork
         As `read_roads` would give it from the server's answer, cut to the area.
+
+    Notes
+    -----
+    Only the area is sent, and never any trace. A place's convex hull may cover 40,000 km². It is
+    fetched in tiles of up to 50 km a side, and each is asked for four times at most. A busy server
+    (HTTP 429 or 504) is left alone for 30, 60 and 120 s, or for its Retry-After up to 10 minutes.
+    After HTTP 406, with which a server turns a client away, it is not asked again.
+
+    VTLIB_OVERPASS_URL may end in /interpreter, and VTLIB_NOMINATIM_URL in /search. Without them,
+    the servers are those of `osmnx.settings`, whose time-out, `overpass_settings` and
+    `requests_kwargs` are followed too.
     """
     from vtlib.readers.roads.graphs import from_graph, load_graphml
 

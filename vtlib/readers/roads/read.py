@@ -90,6 +90,66 @@ def read_roads(
     ------
     InputError
         If the source cannot be read without a guess. The message names the mend.
+
+    Notes
+    -----
+    **Sources.** An undirected graph is two-way, but OSMnx's keep their one-way streets. Of
+    OpenStreetMap's data only public streets are taken, with no service roads, tracks or paths, and
+    an answer that timed out is refused. Among several layers, the one with "road", "street",
+    "highway", "edge" or "link" in its name is read. GMNS's `node.csv` and `link.csv` take their
+    units and coordinate system from `config.csv`, and their lines from `geometry.csv`. The plainest
+    tables are:
+
+        nodes.csv   id,lat,lon      or osmid, node_id, node; or y, x
+        edges.csv   u,v             or source, target; from, to
+        crs.txt     EPSG:32633      only for projected coordinates that state no system
+
+    Tables with no header need "node" and "edge" in their names. A node is then an id and two
+    coordinates, with the latitude first unless that goes beyond 90 or a system is given. An edge is
+    its two ends, perhaps after an id of its own. A further column is its length, if it fits.
+
+    **Junctions.** Lines meet where the ids of their ends say. Without ids, they meet where one ends
+    within 1 m of a point of another, or where they share a point. Lines that merely cross make a
+    bridge. Nodes within 1 m of each other are joined if that adds over 5% of the edges to the part
+    that is kept, as with tiles that number their nodes apart.
+
+    **Columns** are all optional, and are found whatever their case and punctuation. A graph's edge
+    attributes and GDAL's `other_tags` count as columns. An unknown unit, direction or use is
+    refused by name.
+
+    - The line is `geometry`, `wkt` or `geom`. If the row has ids, it may be drawn from either end.
+    - The length is `length` or `distance`, in metres or as named: `length_km`, `Length (ft)`. It is
+      measured if it is missing, in degrees or under half the distance between its ends, and for
+      lines without ids.
+    - The speed is `speed_kph`, or else `maxspeed`, `speed_limit`, `speed`, `free_speed`,
+      `maxspeed_forward` and `maxspeed_backward`, or Overture's `speed_limits`. An edge with none
+      takes the median of its class, or else 40 km/h.
+    - The class is `highway`, `fclass`, `road_class`, `link_type`, `class`, `type`, `MTFCC` or the
+      like. Without the first two, any column counts that calls most rows a road or a street.
+      Footways, railways, ferries and waterways are dropped.
+    - An edge is dropped if `allowed_uses`, `modes`, `allow`, `disallow`, `motor_vehicle`,
+      `motorcar` or `drivable` closes it to cars. For lines without ids, `access` counts too.
+    - The direction is the first that can be read of `oneway`, `directed`, `two_way`, `dir` or
+      `dir_travel`, pgRouting's `cost` and `reverse_cost`, and Overture's `access_restrictions`. Of
+      Overture's rules, those count that hold for cars at all times.
+
+    **Speeds** are in km/h, unless the header or a column `speed_unit` names a unit, or they are
+    round only as m/s, like 13.89. MATSim's `freespeed` is in m/s, unless it is round as it stands
+    or above 40. Of several, as in "50;70" or "80-110", the mean is taken. "IT:urban", "DE:zone:30",
+    "walk" and "none" are 50, 30, 7 and 130. "signals", 0 and values above 200 count as missing.
+
+    **Directions.** An edge runs from its start to its end under yes, true, 1 or FT, or F beside B.
+    It runs the other way under -1, reverse or TF, or T beside B, but a directed graph's edge is
+    never turned. It runs both ways under no, false, 0, B or reversible, and not at all under N
+    beside FT. A blank means both ways if streets are listed once and others are marked one-way,
+    except on motorways and roundabouts. With no direction at all, an edge runs from start to end.
+    Lines, and tables with no header, that list each street once are taken as two-way with a
+    warning. A table with a header is then refused.
+
+    **Warnings** are raised if over 10% of the edges for cars were dropped, or have a line or a
+    speed that cannot be read; if directions or the order of coordinates had to be assumed; if a
+    column that looks like a speed or a class was not used; if speeds with no unit look like m/s or
+    mph; and if the median speed is under 18 or over 135 km/h.
     """
     check_encoding(encoding)
     with limits.within_memory("The road network"):

@@ -81,6 +81,88 @@ def read_traces(
     ------
     InputError
         If the source cannot be read without a guess. The message names the option to add.
+
+    Notes
+    -----
+    **Files.** Archives are read without unpacking them to disk. In folders and archives, hidden
+    files and notes such as README are passed over. So are names that start with `_` and files of
+    other formats, which are counted in `dropped`.
+
+    - Text is separated by commas, semicolons, bars, tabs or spaces. Decimal commas, blank rows and
+      a title above the header are fine. UTF-16 beyond Latin-1 needs its byte-order mark. Other
+      encodings can pass for Windows-1252, so ids that are not ASCII in such a file cause a warning.
+      An id that is not valid in its file's encoding is refused.
+    - Of a workbook, every sheet with a trace header is read.
+    - JSON holds records, one a line or in a list at any depth. A nested field is a column, as in
+      `location.lat`, and a record inside another also gets the outer one's fields.
+    - GeoJSON holds points, with the time and the vehicle as properties.
+    - In GPX a file is a vehicle, or with `vehicle_column="track"` a track's name is. A segment is a
+      trip, and points with no time are dropped.
+    - SUMO's output is XML or CSV, written with `--fcd-output.geo`. Only its vehicles are read.
+    - San Francisco's layout is `lat lon occupied unixtime`, with a file for each cab. Rome's is
+      `id;time;POINT(lat lon)`, and T-Drive's is `id,time,lon,lat`.
+    - Porto's has a row for each trip, whose `POLYLINE` holds a position every 15 s from
+      `TIMESTAMP`. Rows with `MISSING_DATA` are dropped.
+    - GeoLife has a folder of `.plt` files for each person. All means of transport are read.
+
+    **Positions** may also be in one column, `geometry` (WKT), `lonlat` or `latlon`. The headers
+    `latE5`, `latE6`, `latE7`, `lat_ddmm`, `lat (rad)` and `lat (semicircles)` are converted to
+    degrees. `x (m)`, `x (km)` and `x (ft)` are converted to the unit of `crs`, and are refused
+    without one. The sign can come from columns such as `N/S` or `lat_dir`, or from a header such as
+    `Lon (°W)`. Beside such columns, 4630.0 is NMEA's 46° 30'.
+
+    **Times** need no `time_format` if they are in ISO 8601, are Unix times from 1980 on, name the
+    month, or include a date that shows whether the day comes first. A header such as `time (ms)`
+    gives the unit of a count, and a count that stays within a day starts from the column `date`,
+    `day` or `DayNum`. A header such as `time (UTC+2)` or `time_utc` overrules `timezone`, and a
+    column `timezone` or `utc_offset` serves where that is not given. `timezone` also tells what an
+    abbreviation such as CEST means. When clocks go back, the order of a vehicle's rows places the
+    repeated hour where it can, and the other rows of that hour are dropped. Otherwise rows may come
+    in any order. A clock that starts again with each trip, with no column for the start, is
+    refused.
+
+    A feed may hold both the time of the fix and the time at which a server received it. A column
+    other than the usual one is taken if it is earlier, and either is named for the fix, as
+    `gps_time` is, or makes the speeds much smoother. It is also taken if the usual column holds no
+    times, or stands still while the vehicles move.
+
+    **Vehicles.** Ids stay as typed: 007 is not 7, though 7.0 is if both occur. A `vehicle_column`
+    that you give is never replaced. Otherwise the first column with a usual name is checked:
+
+    - If it is mostly blank, if a placeholder such as 0 stands for several values of `device_id` or
+      the like, or if its ids keep jumping between two places and that other column's do not, the
+      other column is taken.
+    - If `agency_id`, `company` or the like explains the jumps, the two are joined, as in hill/101.
+    - If any other column, the file or the folder explains them, the input is refused. There is only
+      a warning if under a quarter of the id's fixes jump, or if nothing explains them.
+    - Ids that a spreadsheet rounded, as in 3.52094E+14, cause a warning, or a refusal if they jump.
+    - So that you can check, a warning names an id that occurs under several agencies, and any
+      unused column that looks like ids or groups the fixes differently.
+
+    Without a vehicle column, the id is the name of the file, folder or sheet that tells vehicles
+    apart once dates and words such as "day1" are left out. So it is the file in `2024-05-15/a.csv`,
+    and the folder in `a/2024-05-15.csv`. If both could serve, it is the one under which no vehicle
+    keeps being in two places at once. If that leaves a doubt, the file is taken with a warning, or
+    the input is refused if file names repeat. A column `pseudonym` beside the vehicle's holds what
+    a recipient sees, and a fix with a blank one can be followed as its vehicle.
+
+    **Trips.** A column such as `occupied`, `fare` or `trip_id` is taken as the `fare_column`.
+    Unless it is named, a head count or an amount yields to `trip_id`, and `occupancy` tells only
+    empty from not. A column that changes at over a third of the fixes causes a warning.
+
+    **Poor fixes** are dropped and counted, if the table marks them:
+
+    - `valid`, `has_fix`, `fix_quality`, `gps_status` or `gps_lock` says false, 0, V or "no fix".
+    - `invalid`, `outdated`, `stale` or `cached` says true.
+    - `accuracy` is over 100 m, `hdop` or `pdop` over 20, `fix_age` over 60 s, or `satellites` under
+      3.
+    - `provider` or `source` says cell, lbs or gsm, or says network where there is no accuracy.
+
+    Loggers also fill the columns of quality with placeholders, or in other units. So an amount must
+    also be five times that of the best tenth of the fixes, and a column whose best tenth is over
+    the limit is not followed. Nor is a mark that is on 95% of a vehicle's fixes. To keep all fixes,
+    remove the column. Reading warns when a tenth of the rows is dropped, and when times lack their
+    date.
     """
     return _read(
         source,
