@@ -130,8 +130,8 @@ def audit(pairs: tuple[str, ...], no_map: bool, **options: Any) -> None:
     Without traces the fleet is simulated, and without roads the city is too. --mechanism, --eps,
     --attack, --risk, --max-share and --traces can be repeated.
 
-    An eighth of the vehicles are attacked, up to 50 and no more than --targets. From a fleet of 30
-    or more, at least 30 are, or 100 for traffic and demand, but never over a third of the trips.
+    It attacks 30 vehicles, or an eighth of a large fleet up to 50, or 100 for traffic and demand.
+    They are no more than --targets, and never hold over a third of the trips.
 
     A released file is read with the traces' options or, if that fails, with their timezone alone.
     To replace them, give --set "released_options={timezone: UTC, lag_s: 900}", where lag_s is how
