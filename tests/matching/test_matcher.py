@@ -7,11 +7,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 import vtlib as vt
-from vtlib.algorithms.ragged import owners
 from vtlib.core.roads.geo import to_plane_km
 from vtlib.core.roads.pieces import position_km
 from vtlib.matching import viterbi
 from vtlib.matching.matcher import Matcher
+from vtlib.matching.turns import U_TURN_M
 
 
 def lines_of(roads):
@@ -39,8 +39,10 @@ def test_only_roads_near_the_traces_are_indexed():
 def plain_viterbi(roads, turns, gap_s, xy_m):
     """The likeliest points, from a table of all routes and with no beam."""
     lines, cost_m, twin = lines_of(roads), turns.edges["cost_m"], turns.edges["twin"]
-    source = owners(turns.offsets)
-    graph = csr_array((cost_m[source] + turns.penalty_m, (source, turns.onto)))
+    source = np.repeat(range(roads.n_edges), turns.edges["end_turn"] - turns.edges["first_turn"])
+    graph = csr_array((cost_m[source] + turns.penalty_m, (source, turns.onto)), (len(twin),) * 2)
+    is_u_turn = (roads.head[:, None] == roads.tail) & (roads.tail[:, None] == roads.head)
+    graph += csr_array(is_u_turn * (cost_m[:, None] + U_TURN_M))
     route_m = dijkstra(graph)  # From the start of one edge to the start of another.
     np.fill_diagonal(route_m, np.inf)
     scale_m, paths, before = 10 + 0.6 * gap_s, None, None
@@ -82,3 +84,14 @@ def test_the_search_finds_what_plain_viterbi_does(city, gap_s):
     tracks = np.split(1000 * xy_km, offsets[1:-1])
     true_m = np.concatenate([plain_viterbi(city, matcher.turns, gap_s, xy) for xy in tracks])
     assert 1000 * found_km == pytest.approx(true_m, abs=0.1)
+
+
+def test_a_route_of_many_edges_between_two_fixes_is_kept_whole():
+    tail, head = np.arange(199), np.arange(1, 200)
+    east = np.arange(200) * 100 / 111_195
+    roads = vt.RoadNetwork.from_edges(
+        range(200), np.ones(200), east, [*tail, *head], [*head, *tail]
+    )
+    xy_m = 1000 * (roads.xy_km[[0, 198]] + roads.xy_km[[1, 199]]) / 2
+    routes = Matcher(roads).routes(np.array([0, 2]), np.array([0.0, 900.0]), xy_m)
+    assert roads.tail[routes.place.astype(int)].tolist() == tail.tolist()

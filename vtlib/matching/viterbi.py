@@ -16,12 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vtlib.algorithms.heap import pop, push
-from vtlib.algorithms.ragged import grown, span, unsigned
+from vtlib.algorithms.ragged import grown, unsigned
 from vtlib.compiled import kernel
 from vtlib.core.roads.pieces import NEAR_M, Grid, Pieces, entries_around, project
 from vtlib.matching.cleaning import JUMP_SLACK_M, TOP_SPEED_M_S
-from vtlib.matching.turns import Turns
+from vtlib.matching.turns import U_TURN_M, Turns
 
 GPS_NOISE_M = 11.0
 MAX_CANDIDATES = 16
@@ -34,6 +33,7 @@ MID_BLOCK_U_TURN_M = 300.0
 BACKWARD = 2.0  # Noise moves a slow vehicle backward along its edge; each metre costs this many.
 END_WEIGHT = 3.0  # Of the emission at either end, which the wish for a short route would pull in.
 EDGE_MARGIN = 1e-4  # Keeps a place inside its own edge.
+WAVE_M = 100.0  # The search takes together edges whose keys are this close. It affects only speed.
 UNREACHED = np.inf
 NO_EDGE = -1
 
@@ -55,10 +55,11 @@ _CANDIDATE = np.dtype(
 _LABEL = np.dtype(
     [
         ("cost_m", "f8"),  # The least cost to its end.
-        ("origin", "i4"),  # The candidate from which that route started.
-        ("before", "i4"),  # That route's edge before, or NO_EDGE.
-        ("stamp", "i4"),  # The number of the search that wrote this, negated once it is final.
-        ("candidate", "i4"),  # One more than the number of the candidate on it, or 0 for none.
+        ("key_m", "f4"),  # That, plus the straight line from there to the fix.
+        ("before", "i4"),  # Its edge before. If it starts here, -1 less its row of the trellis.
+        ("stamp", "i4"),  # The number of the search that wrote the above.
+        ("candidate", "u2"),  # One more than the number of the candidate on it, or 0 for none.
+        ("queued", "u2"),  # 1 while it waits for its turns to be tried.
     ],
     align=True,
 )
@@ -79,9 +80,22 @@ class _Scratch(NamedTuple):
 
     candidates: np.ndarray  # Of the present fix.
     trellis: np.ndarray  # The candidates within the beam, for all fixes of the stretch so far.
+    paths: np.ndarray  # The edges that lead to those.
     labels: np.ndarray  # One an edge.
-    heap_keys: np.ndarray
-    heap_edges: np.ndarray
+    queue: np.ndarray  # The edges that wait, in no order.
+    wave: np.ndarray  # Those that were last taken from it.
+
+
+@kernel()
+def _new_scratch(n_fixes: int, n_edges: int, path_room: int) -> _Scratch:
+    return _Scratch(
+        np.zeros(MAX_CANDIDATES, _CANDIDATE),
+        np.empty(n_fixes * MAX_CANDIDATES, _CANDIDATE),
+        np.empty(path_room, np.int32),
+        np.zeros(n_edges, _LABEL),
+        np.empty(n_edges + 1, np.uint32),
+        np.empty(n_edges, np.uint32),
+    )
 
 
 @kernel()
@@ -97,15 +111,7 @@ def decode(
     n_fixes, longest = len(time_s), 0
     for stretch in range(len(offsets) - 1):  # np.diff would take seconds to compile.
         longest = max(longest, offsets[stretch + 1] - offsets[stretch])
-    most_pushes = len(turns.onto) + 2 * MAX_CANDIDATES
-    trellis = np.empty(longest * MAX_CANDIDATES, _CANDIDATE)
-    scratch = _Scratch(
-        np.zeros(MAX_CANDIDATES, _CANDIDATE),
-        trellis,
-        np.zeros(len(turns.edges), _LABEL),
-        np.empty(most_pushes),
-        np.empty(most_pushes, np.uint32),
-    )
+    scratch = _new_scratch(longest, len(turns.edges), longest * MAX_CANDIDATES)
     starts, chosen = np.zeros(n_fixes, np.bool_), np.empty(n_fixes, np.int64)
     fix_place, leg_of = np.empty(n_fixes), np.empty(n_fixes, np.int64)
     legs = np.empty(2 * n_fixes + 1)
@@ -113,11 +119,13 @@ def decode(
 
     for stretch in range(len(offsets) - 1):
         begin, stop = offsets[stretch], offsets[stretch + 1]
-        paths = _forward(pieces, grid, turns, scratch, time_s, xy_m, begin, stop, starts, chosen)
+        while not _forward(pieces, grid, turns, scratch, time_s, xy_m, begin, stop, starts, chosen):
+            scratch = _new_scratch(longest, len(turns.edges), 4 * len(scratch.paths))
+        trellis, paths = scratch.trellis, scratch.paths
         for fix in range(stop - 1, begin, -1):  # Follow the back pointers.
             if not starts[fix]:
                 chosen[fix - 1] = trellis[chosen[fix]].origin
-        legs = grown(legs, n_legs + len(paths) + 2 * (stop - begin))
+        legs = grown(legs, n_legs + len(paths) + stop - begin)
         for fix in range(begin, stop):
             best = trellis[chosen[fix]]
             fix_place[fix] = best.edge + min(max(best.share, EDGE_MARGIN), 1 - EDGE_MARGIN)
@@ -128,7 +136,11 @@ def decode(
     return Routes(legs[:n_legs], entered_s, progress_s, fix_place, starts)
 
 
-@kernel()
+# Kernels with `_nrt=False` allocate nothing. Without it, counting references to their arrays would
+# take as long as their work.
+
+
+@kernel(_nrt=False)
 def _forward(
     pieces: Pieces,
     grid: Grid,
@@ -140,14 +152,14 @@ def _forward(
     stop: int,
     starts: np.ndarray,
     chosen: np.ndarray,
-) -> np.ndarray:
+) -> bool:
     """Viterbi's forward pass over the fixes from `begin` to `stop`.
 
     It fills the trellis, marks the fixes that no route reaches in `starts`, and puts each fix's
-    cheapest row in `chosen`. It returns the edges to which the candidates' `path` points.
+    cheapest row in `chosen`. It returns False if `scratch.paths` has too little room.
     """
-    candidates, trellis, labels, _, _ = scratch
-    edges, paths = turns.edges, np.empty(1024, np.int32)
+    candidates, trellis, paths, labels, _, _ = scratch
+    edges = turns.edges
     zero: Any = np.int64(0)
     first, end = zero, zero  # The last fix's rows of the trellis.
     n_paths, cell, last_scale_m = zero, zero, 1.0
@@ -155,7 +167,8 @@ def _forward(
         x_m, y_m = np.float64(xy_m[fix, 0]), np.float64(xy_m[fix, 1])
         gap_s = time_s[fix] - time_s[fix - 1] if fix > begin else 0.0
         scale_m = SCALE_M + SCALE_M_PER_S * gap_s
-        beam_m = min(BEAM * scale_m, BEAM_M)
+        # At the last fix only the best candidate matters.
+        beam_m = min(BEAM * scale_m, BEAM_M) if fix < stop - 1 else 1.0
         weight_m = scale_m * (1.0 if begin < fix < stop - 1 else END_WEIGHT)
         count, cell = _find_candidates(pieces, grid, edges, x_m, y_m, cell, weight_m, candidates)
 
@@ -179,22 +192,20 @@ def _forward(
             if candidate.cost_m > beam_m + MID_BLOCK_U_TURN_M * (candidate.via == NO_EDGE):
                 continue
             edge, candidate.path = candidate.via, n_paths
-            while edge != NO_EDGE:  # Save its route before the next search overwrites the labels.
+            while edge >= 0:  # Save its route before the next search overwrites the labels.
                 if n_paths == len(paths):
-                    paths = grown(paths, n_paths + 1)
+                    return False
                 paths[n_paths] = edge
                 n_paths += 1
                 edge = labels[edge].before
             candidate.path_end = n_paths
+            if candidate.via != NO_EDGE:
+                candidate.origin = -1 - edge
             if candidate.cost_m == 0:
                 chosen[fix] = end
             trellis[end] = candidate
             end += 1
-    return paths[:n_paths]
-
-
-# Kernels with `_nrt=False` allocate nothing. Without it, counting references to their arrays would
-# take as long as their work.
+    return True
 
 
 @kernel(_nrt=False)
@@ -254,19 +265,21 @@ def _insert(candidates: np.ndarray, count: int, edge: int, share: float, off_m: 
 
 
 @kernel(inline="always")
-def _stay_in_street(turns: Turns, scratch: _Scratch, first: int, end: int, count: int) -> float:
+def _stay_in_street(turns: Turns, scratch: _Scratch, first: int, end: int) -> float:
     """Try the transitions that pass no junction. Return the least cost so far."""
     best_m = UNREACHED
-    for j in range(count):
-        new = scratch.candidates[j]
-        edge = turns.edges[new.edge]
-        for row in range(np.uint64(first), np.uint64(end)):
-            old = scratch.trellis[row]
-            if old.edge == new.edge and (old.share - new.share) * edge.cost_m < JUMP_SLACK_M:
-                ahead_m = (new.share - old.share) * edge.cost_m
+    for row in range(np.uint64(first), np.uint64(end)):
+        old = scratch.trellis[row]
+        for edge in (old.edge, turns.edges[old.edge].twin):
+            if not scratch.labels[edge].candidate:
+                continue
+            new = scratch.candidates[scratch.labels[edge].candidate - 1]
+            edge_m = turns.edges[edge].cost_m
+            ahead_m = (new.share - old.share) * edge_m
+            if edge != old.edge:
+                total_m = MID_BLOCK_U_TURN_M + abs(1 - old.share - new.share) * edge_m
+            elif ahead_m > -JUMP_SLACK_M:
                 total_m = max(ahead_m, -BACKWARD * ahead_m)
-            elif old.edge == edge.twin and old.edge != new.edge:
-                total_m = MID_BLOCK_U_TURN_M + abs(1 - old.share - new.share) * edge.cost_m
             else:
                 continue
             total_m += old.cost_m + new.emission_m
@@ -286,6 +299,34 @@ def _horizon_m(candidates: np.ndarray, count: int, worst_m: float) -> float:
     return horizon_m
 
 
+@kernel(inline="always")
+def _beats(labels: np.ndarray, cost_m: float, via: int, rival_m: float, rival_via: int) -> bool:
+    """Whether a route beats its rival. A tie goes to the cheaper one before the last turn."""
+    if cost_m != rival_m or via < 0 or rival_via < 0:
+        return cost_m < rival_m
+    return labels[via].cost_m < labels[rival_via].cost_m
+
+
+@kernel(inline="always")
+def _next_wave(scratch: _Scratch, n_queued: int, horizon_m: float) -> tuple[Any, Any]:
+    """Move the edges of least key from the queue to the wave. Return how many each now holds.
+
+    Edges beyond the horizon are dropped. With so few edges, these loops are faster than a heap.
+    """
+    labels, queue, wave = scratch.labels, scratch.queue, scratch.wave
+    least_m = np.float32(np.inf)
+    for i in range(n_queued):
+        least_m = min(least_m, labels[queue[i]].key_m)
+    n_later = n_now = np.uint64(0)
+    for i in range(n_queued):
+        edge, label = queue[i], labels[queue[i]]
+        is_wanted, is_next = label.key_m <= horizon_m, label.key_m <= least_m + WAVE_M
+        queue[n_later], wave[n_now], label.queued = edge, edge, is_wanted
+        n_later += np.uint64(is_wanted & (not is_next))
+        n_now += np.uint64(is_wanted & is_next)
+    return np.int64(n_later), np.int64(n_now)
+
+
 @kernel(_nrt=False)
 def _step(
     turns: Turns,
@@ -302,57 +343,74 @@ def _step(
     """Give each candidate its least cost from `trellis[first:end]`, and return the least of all.
 
     A* heads for the fix at (x_m, y_m), and ends as soon as no candidate can still be improved to
-    within the beam.
+    within the beam. It takes edges in waves, only roughly in order of key, so an edge is queued
+    again whenever a better route to it turns up.
     """
-    offsets, onto, penalty_m, edges = turns
-    candidates, trellis, labels, heap_keys, heap_edges = scratch
-    best_m = _stay_in_street(turns, scratch, first, end, count)
-    horizon_m = _horizon_m(candidates, count, best_m + beam_m)
+    onto, penalty_m, edges = turns
+    candidates, trellis, _, labels, queue, wave = scratch
     for j in range(count):
         labels[candidates[j].edge].candidate = j + 1
+    best_m = _stay_in_street(turns, scratch, first, end)
 
-    def relax(edge: int, cost_m: float, origin: int, before: int, size: int, most_m: float) -> int:
-        """Queue the end of an edge if this route to it is the best yet. Return the heap's size."""
+    def relax(edge: int, cost_m: float, before: int, n_queued: int) -> int:
+        """Queue an edge if this route to its end is the best yet. Return the queue's length."""
         label = labels[edge]
-        if label.stamp == -stamp or (label.stamp == stamp and label.cost_m <= cost_m):
-            return size
-        left_m = np.sqrt((edges[edge].end_x_m - x_m) ** 2 + (edges[edge].end_y_m - y_m) ** 2)
-        if cost_m + left_m > most_m or cost_m >= limit_m:
-            return size
-        label.stamp, label.cost_m, label.origin, label.before = stamp, cost_m, origin, before
-        return push(heap_keys, heap_edges, size, cost_m + left_m, edge)
+        rival_m = label.cost_m if label.stamp == stamp else UNREACHED
+        if not _beats(labels, cost_m, before, rival_m, label.before) or cost_m >= limit_m:
+            return n_queued
+        east_m = edges[edge].end_x_m - np.float32(x_m)
+        north_m = edges[edge].end_y_m - np.float32(y_m)
+        label.stamp, label.cost_m, label.before = stamp, cost_m, before
+        label.key_m = cost_m + np.sqrt(east_m * east_m + north_m * north_m)
+        queue[unsigned(n_queued)], was_queued, label.queued = edge, label.queued, 1
+        return n_queued + 1 - was_queued
 
-    size: Any = np.int64(0)
+    def arrive(edge: int, entry_m: float, before: int) -> float:
+        """Offer a route to the start of an edge to its candidate. Return the total cost, if any."""
+        if not labels[edge].candidate or entry_m >= limit_m:
+            return UNREACHED
+        new = candidates[unsigned(labels[edge].candidate - 1)]
+        total_m = entry_m + new.share * edges[edge].cost_m + new.emission_m
+        if _beats(labels, total_m, before, new.cost_m, new.via):
+            new.cost_m, new.via = total_m, before
+        return total_m
+
+    n_queued: Any = np.int64(0)
     for row in range(first, end):  # Each old candidate drives on, or turns round.
         old = trellis[row]
         edge = edges[old.edge]
         onward_m = old.cost_m + (1 - old.share) * edge.cost_m
-        size = relax(old.edge, onward_m, row, NO_EDGE, size, horizon_m)
+        n_queued = relax(old.edge, onward_m, -1 - row, n_queued)
         if edge.twin != old.edge:
             back_m = old.cost_m + MID_BLOCK_U_TURN_M + old.share * edge.cost_m
-            size = relax(edge.twin, back_m, row, NO_EDGE, size, horizon_m)
+            n_queued = relax(edge.twin, back_m, -1 - row, n_queued)
 
-    while size and heap_keys[0] <= horizon_m:
-        here = heap_edges[0]
-        size = pop(heap_keys, heap_edges, size)
-        label = labels[here]
-        if label.stamp == -stamp:
-            continue
-        label.stamp = -stamp
-        for turn in span(offsets, here):
-            ahead, entry_m = onto[turn], label.cost_m + penalty_m[turn]
-            if labels[ahead].candidate and entry_m < limit_m:
-                new = candidates[labels[ahead].candidate - 1]
-                total_m = entry_m + new.share * edges[ahead].cost_m + new.emission_m
-                if total_m < new.cost_m:
-                    new.cost_m, new.origin, new.via = total_m, label.origin, here
-                    best_m = min(best_m, total_m)
-                    horizon_m = _horizon_m(candidates, count, best_m + beam_m)
-            size = relax(ahead, entry_m + edges[ahead].cost_m, label.origin, here, size, horizon_m)
+    while n_queued:
+        horizon_m = _horizon_m(candidates, count, best_m + beam_m)
+        n_queued, n_now = _next_wave(scratch, n_queued, horizon_m)
+        for i in range(n_now):
+            here = wave[i]
+            edge, label, here_m = edges[here], labels[here], labels[here].cost_m
+            label.queued = 0
+            for turn in range(np.uint64(edge.first_turn), np.uint64(edge.end_turn)):
+                ahead, entry_m = onto[turn], here_m + penalty_m[turn]
+                best_m = min(best_m, arrive(ahead, entry_m, here))
+                n_queued = relax(ahead, entry_m + edges[ahead].cost_m, here, n_queued)
+            back, entry_m = edge.back, here_m + U_TURN_M
+            if back != here:
+                best_m = min(best_m, arrive(back, entry_m, here))
+                if label.before < 0:  # Any other route has been to the end of `back` before.
+                    n_queued = relax(back, entry_m + edges[back].cost_m, here, n_queued)
 
     for j in range(count):
         labels[candidates[j].edge].candidate = 0
     return best_m
+
+
+@kernel(inline="always")
+def _share(place: float) -> float:
+    """The share of its edge that lies behind a place. `place % 1` is many times slower."""
+    return place - np.floor(place)
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -373,9 +431,9 @@ def _add_legs(
         if i == 0 and not is_start:
             if edge == int(fix_place[fix - 1]):
                 continue  # The last leg goes on.
-            behind = 1 - fix_place[fix - 1] % 1  # A U-turn: the leg begins in mid-block.
+            behind = 1 - _share(fix_place[fix - 1])  # A U-turn: the leg begins in mid-block.
             if n_passed == 0:
-                behind = min(behind, fix_place[fix] % 1)
+                behind = min(behind, _share(fix_place[fix]))
         legs[n_legs] = edge + behind
         n_legs += 1
     return n_legs
@@ -389,7 +447,7 @@ def _clock(
     entered_s, progress_s = np.zeros(len(legs) + 1), np.empty(len(fix_place))
     for leg in range(len(legs)):
         # A U-turn skips the start of its own edge, and as much of the end of the edge before.
-        skipped = legs[leg] % 1 + (legs[leg + 1] % 1 if leg + 1 < len(legs) else 0.0)
+        skipped = _share(legs[leg]) + (_share(legs[leg + 1]) if leg + 1 < len(legs) else 0.0)
         entered_s[leg + 1] = entered_s[leg] + max(1 - skipped, 1e-6) * edges[int(legs[leg])].time_s
     for fix in range(len(fix_place)):
         leg = leg_of[fix]
