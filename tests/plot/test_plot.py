@@ -47,7 +47,7 @@ def ringed(ax):
 def test_each_shows_itself_or_takes_axes_and_leaves_matplotlib_alone(city, trial, results):
     before = dict(mpl.rcParams.copy()), plt.get_fignums()
     given = {"roads": city, "trip": trial, "belief": trial, "loss_curve": CURVE}
-    given["risks"] = pd.DataFrame(risk_rows("laplace", 5, 0.5))
+    given["risks"] = given["homes"] = pd.DataFrame(risk_rows("laplace", 5, 0.5))
     given["streets"] = {"streets": np.ones((1, 2, 2)), "window": (0, 2, 0, 2), "credit": None}
     drawn = sorted(set(vt.plot.__all__) - {"explore", "STYLE", "palette", "diagram"})
     calls = [(name, given.get(name, results)) for name in drawn] + [("errors", trial)]
