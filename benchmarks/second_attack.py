@@ -23,7 +23,7 @@ from vtlib.core.models.training import one_thread
 
 TRIED = ["drift(eps_per_km=5)", "laplace(eps_per_km=5)"]
 TRAINING_SLOTS, STOPPING_SLOTS, SCORED_SLOTS = 80_000, 5000, 10_000
-STEPS = 2000
+STEPS = 800
 
 
 def features(reports: vt.Trips, beliefs: Beliefs, rho: float) -> dict[str, np.ndarray]:

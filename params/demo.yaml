@@ -6,7 +6,7 @@ trips_per_vehicle: 12
 interval_s: 10  # Drives are short here, and Figure 9 needs trips of 40 reports.
 n_targets: 30
 seed: 0
-vehitrack_steps: 300
+vehitrack_steps: 120
 predictor_steps: 200
 lp_sizes: [5, 10, 20, 40]
 sweep_k: [5, 10, 15]

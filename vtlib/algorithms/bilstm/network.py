@@ -72,6 +72,11 @@ class BiLSTM(nn.Module):
             nn.Linear(width, width), nn.GELU(), nn.Linear(width, sum(HEAD_SIZES) + node_width)
         )
 
+    def hidden_matrices(self) -> list[Tensor]:
+        """The weight matrices of all layers but the embedding and the output."""
+        layers = nn.ModuleList([self.read, self.lstms, self.head[0]])
+        return [weights for weights in layers.parameters() if weights.ndim == 2]
+
     def batch(self, slots: Mapping[str, np.ndarray], first: ArrayLike, length: ArrayLike) -> Batch:
         """Lay runs of slots side by side, padded to the longest (the paper's padding block).
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from vtlib.core.models.muon import Muon
 from vtlib.core.progress import bar
 from vtlib.core.store import Arrays
 from vtlib.errors import one_of, whole
@@ -66,17 +67,23 @@ def train(
     learning_rate: float,
     label: str,
     patience: int = 3,
+    hidden_matrices: Sequence[Tensor] = (),
 ) -> pd.DataFrame:
-    """Train with Adam, and leave `module` in evaluation mode with its best validated weights.
+    """Train `module`, and leave it in evaluation mode with its best validated weights.
 
-    The starting weights compete too. Training ends early after `patience` validations in a row
-    without a new best. The curve has one row a validation; `train_loss` is the mean since the row
-    before, and NaN at step 0.
+    Muon trains the `hidden_matrices`, and Adam all else. The starting weights compete too. Training
+    ends early after `patience` validations in a row without a new best. The curve has one row a
+    validation; `train_loss` is the mean since the row before, and NaN at step 0.
     """
     steps = whole("steps", steps, 0)
     checks = {math.ceil(steps * (i + 1) / VALIDATIONS) for i in range(VALIDATIONS)}
     parameters = [p for p in module.parameters() if p.requires_grad]
-    optimiser = torch.optim.AdamW(parameters, learning_rate, weight_decay=0, fused=True)
+    others = [p for p in parameters if not any(p is matrix for matrix in hidden_matrices)]
+    optimisers: list[torch.optim.Optimizer] = [
+        torch.optim.AdamW(others, learning_rate, weight_decay=0, fused=True)
+    ]
+    if hidden_matrices:
+        optimisers.append(Muon(hidden_matrices, learning_rate))
 
     def validate() -> float:
         module.eval()
@@ -89,13 +96,15 @@ def train(
         for step in range(1, steps + 1):
             if not module.training:
                 module.train()
-            optimiser.param_groups[0]["lr"] = learning_rate * _schedule(step, steps)
-            optimiser.zero_grad()
+            module.zero_grad()
             loss = batch_loss()
             loss.backward()
             # One overflowing batch would otherwise turn every weight into NaN.
             if nn.utils.clip_grad_norm_(parameters, LARGEST_GRADIENT, foreach=True).isfinite():
-                optimiser.step()
+                for optimiser in optimisers:
+                    for group in optimiser.param_groups:
+                        group["lr"] = learning_rate * _schedule(step, steps)
+                    optimiser.step()
             losses.append(loss.item())
             progress.update()
             if step not in checks:
@@ -108,7 +117,7 @@ def train(
                 best, best_weights, stale = score, weights_to_arrays(module), 0
             elif (stale := stale + 1) >= patience:
                 break
-    optimiser.zero_grad()
+    module.zero_grad()
     weights_from_arrays(module, best_weights)
     return curve_frame(np.array(rows))
 

@@ -17,7 +17,7 @@ from vtlib.core.store import Arrays, load_arrays, pack, save_arrays, unpack
 from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError, whole
 
-STEPS = 3000
+STEPS = 1200
 PARENT_EPS_PER_KM = 5.0  # A warm start begins from the network trained against this noise.
 KIND = "VehiTrack model"
 
@@ -30,7 +30,7 @@ class VehiTrack(Attack):
     Parameters
     ----------
     steps : int, optional
-        The most steps of training from scratch. By default 3,000.
+        The most steps of training from scratch. By default 1,200.
     warm_start : bool
         Begin from the network trained against `Laplace` at ε = 5, which is fitted once for a
         history, and take a sixth of the steps.

@@ -28,12 +28,12 @@ from vtlib.core.progress import bar
 from vtlib.core.store import Arrays
 from vtlib.core.traces.trips import Trips, join
 
-SLOTS_PER_STEP = 150  # Of fresh training data.
+SLOTS_PER_STEP = 375  # Of fresh training data.
 MOST_DRAWS = 20  # Of one trip's reports, as in the paper.
 THIN_SLOTS = 100_000  # History with fewer is topped up with simulated drives.
 VALIDATION_SLOTS, VALIDATION_BATCH_TRIPS = 8000, 32
-LEARNING_RATE, PATIENCE = 5e-3, 4
-WARM_LEARNING_RATE, WARM_SPEEDUP = 3e-3, 6  # A warm start takes a sixth of the steps.
+LEARNING_RATE, PATIENCE = 1e-2, 4
+WARM_LEARNING_RATE, WARM_SPEEDUP = 5e-3, 6  # A warm start takes a sixth of the steps.
 BATCH_SLOTS = 768
 WINDOW = 32  # The most slots of one trip in a batch.
 LENGTH_BAND = 0.15  # A batch draws on this share of the slots, ranked by their trips' lengths.
@@ -172,4 +172,5 @@ def _fit(
         learning_rate=learning_rate,
         label="Training VehiTrack",
         patience=PATIENCE,
+        hidden_matrices=network.hidden_matrices(),
     )
