@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from vtlib.algorithms.bayesian_inference import Observations, PossibleSets, likelihood_at
 from vtlib.algorithms.checks import nonnegative_array
-from vtlib.algorithms.ragged import owners
+from vtlib.algorithms.ragged import owners, span, unsigned
 from vtlib.compiled import kernel
 from vtlib.errors import InputError
 
@@ -127,9 +127,10 @@ def _bayes_centroids(
     mean, spread = np.zeros((n_rows, 2)), np.zeros(n_rows)
     for row in range(n_rows):
         total, sum_x, sum_y, sum_square = TINY, 0.0, 0.0, 0.0
-        for i in range(offsets[row], offsets[row + 1]):
-            weight = prior[node[i]] * likelihood[i]
-            x, y = xy_km[node[i], 0], xy_km[node[i], 1]
+        for i in span(offsets, row):
+            here = unsigned(node[i])
+            weight = prior[here] * likelihood[i]
+            x, y = xy_km[here, 0], xy_km[here, 1]
             total += weight
             sum_x += weight * x
             sum_y += weight * y
@@ -140,7 +141,7 @@ def _bayes_centroids(
     return mean[observations.row], spread[observations.row]
 
 
-@kernel()
+@kernel(error_model="numpy", fastmath=True)
 def _shortlists(
     observations: Observations,
     sets: PossibleSets,
@@ -161,12 +162,12 @@ def _shortlists(
     for slot in range(n_slots):
         nodes, likelihood = likelihood_at(observations, slot)
         weight = weights[: len(nodes)]
-        for i, node in enumerate(nodes):
-            east = xy_km[node, 0] - average_km[slot, 0]
-            north = xy_km[node, 1] - average_km[slot, 1]
-            squared = (east**2 + north**2) / near_km[slot] ** 2
+        x, y, near_km2 = average_km[slot, 0], average_km[slot, 1], near_km[slot] ** 2
+        for i in range(len(nodes)):
+            here = unsigned(nodes[i])
+            squared = ((xy_km[here, 0] - x) ** 2 + (xy_km[here, 1] - y) ** 2) / near_km2
             # Student's t in the plane, with 6 degrees of freedom: the average can be far off.
-            weight[i] = prior[node] * likelihood[i] / (1 + squared / 6) ** 4 + TINY
+            weight[i] = prior[here] * likelihood[i] / (1 + squared / 6) ** 4 + TINY
         best = _heaviest(weight, min(len(nodes), SHORTLIST))
         total, peak = weight[best].sum(), likelihood.max()
 
