@@ -302,7 +302,7 @@ def test_ids_and_times_are_only_in_private_files_and_with_no_map_in_none(audit, 
     assert telling() == {"tracks.parquet", "audit.ipynb"}
     assert private == telling() | {"map.html", "audit.npz"}
     page = (tmp_path / "out/report.html").read_text("utf-8")
-    opening = page.partition("Verdict on released")[0]
+    opening, _ = page.split("Verdict on the released file")
     assert "the released file does not meet the limits" in opening and "&lt;b&gt;cargo" in opening
     assert all(each in page for each in ("12 files", "sent.csv (SHA-256", "15 May 2024"))
     assert page.count("of the rows were dropped") == 1 and "count as silent" in page

@@ -45,6 +45,17 @@ def test_it_opens_with_the_verdicts_on_the_recommended_setting(folder):
     assert not re.search(r"[Aa]nonym|\b(nan|NaN|None(?! of)|[Ss]afe)\b", said)
 
 
+def test_a_released_file_that_fails_is_not_offered_as_what_to_send(audited, tmp_path):
+    advice = vt.recommend(audited.results, audited.risks)
+    findings = audited.audit.findings(audited.results, audited.risks, advice)
+    judgement = findings.conclusions.judgement
+    assert not judgement.met and "does better against tracking" in report(findings, tmp_path)
+
+    facts = dataclasses.replace(findings.facts, released={judgement.to_send.name: []})
+    ending = report(dataclasses.replace(findings, facts=facts), tmp_path).split("What to send")[-1]
+    assert "audit again without --released" in ending and "does better" not in ending
+
+
 @pytest.mark.parametrize(
     ("term", "explained"),
     [("ε", "ε (epsilon) says"), ("control", "control : the same"), ("loss", "loss is how far")],

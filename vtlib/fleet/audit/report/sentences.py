@@ -28,6 +28,8 @@ TRUE_KM = 0.1  # A report this near on average differs only by the driving withi
 
 def named(row: Row) -> str:
     """A setting's name, with the unit of its ε."""
+    if setting_name(row) == "released":  # Its name in the results, which is no noun.
+        return "the released file"
     has_unit = pd.notna(row["eps_per_km"]) and "delta-set" not in row["mechanism"]
     return setting_name(row) + (" per km" if has_unit else "")
 
