@@ -127,16 +127,16 @@ def mark_homes(
         return no_cases(NO_HOME)
     true_km = np.array([truth.homes_km[vehicle] for vehicle in vehicles])
 
-    def rows_of(guesses: PlaceGuesses | None) -> np.ndarray:
+    def rows_of(until_s: float) -> np.ndarray:
         guess_km = np.full(true_km.shape, np.nan)
         if attack and guesses:
-            guess_km = attack.find(guesses, truth.vehicle, vehicles)
+            guess_km = attack.find(guesses, truth.vehicle, vehicles, until_s)
         return _place_rows(np.array(vehicles), true_km, guess_km, blind_km, radius_km)
 
-    rows, (from_s, to_s) = rows_of(guesses), period_of(truth.tracks[:n_targets])
+    rows, (from_s, to_s) = rows_of(np.inf), period_of(truth.tracks[:n_targets])
     for name, part in PARTS_OF_RECORD.items():
         if (length_s := part * (to_s - from_s)) >= DAY_S:
-            rows[name] = rows_of(guesses and guesses.until(from_s + length_s))["found"]
+            rows[name] = rows_of(from_s + length_s)["found"]
     return Cases(rows)
 
 

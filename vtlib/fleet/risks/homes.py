@@ -10,9 +10,10 @@ from vtlib.algorithms.ragged import groups
 from vtlib.fleet.risks.candidates import Candidates, best_point_km, candidates_of
 from vtlib.fleet.risks.events import STOP
 from vtlib.fleet.risks.labelled import LabelledReports
-from vtlib.fleet.risks.net import Net, fit_choice, fit_yes_or_no, log_shares, stacked
+from vtlib.fleet.risks.net import fit_yes_or_no, log_shares, stacked
 from vtlib.fleet.risks.places import PlaceGuesses
 from vtlib.fleet.risks.reports import DAY_S, HOUR_S, apart_km
+from vtlib.fleet.risks.routine_homes import RoutineHomeAttack, shows_routines
 from vtlib.fleet.risks.sites import VISITORS
 from vtlib.fleet.risks.visits import Repeats, Visits, hours_of_day, mean_path_features
 
@@ -22,7 +23,7 @@ LONGEST, OTHERS = 20, 40
 FINALISTS, FINALIST_SITES = 20, 100  # The most homelike of those are placed, among so many sites.
 PLACED_VISITS = 3  # For a median.
 LEARNED_HOMES, TRIED_HOMES = 250, 60  # The most of history's that teach, and that try the methods.
-ENOUGH_HOMES = 50
+WELL_PLACED = 0.25  # Of the radius. With a smaller mean miss, routines have nothing to add.
 SUPPORT_POWER = 0.2  # Of two equally homelike places, the one with more visits is placed better.
 FEW_VISITORS = 3  # Fewer count alike, since history's own homes are among its counts.
 HOURS_POWER = 0.3  # A night counts for more than an errand, but not in proportion.
@@ -60,6 +61,7 @@ class HomeAttack:
         rng: np.random.Generator,
     ) -> None:
         visits, homes_km = guesses.visits, training.homes_km
+        self.by_routine: RoutineHomeAttack | None = None  # Set where it does best on history.
         self.sites, self.method = (
             guesses.attack.search.sites,
             Method(rank="visits", estimate="site"),
@@ -69,15 +71,16 @@ class HomeAttack:
         home_km = np.reshape(list(homes_km.values()), (-1, 2))[owner]
         at_home = apart_km(repeats.middle_km, home_km) <= visits.radius_km
         self.net = fit_yes_or_no(self._features(visits, repeats), at_home, rng, owner)
-        self.path_net = self._fit_path_net(guesses, training, tried, rng)
         if not (vehicles := [v for v in homes_km if tried[v]][:TRIED_HOMES]):
             return
         true_km, radius_km = np.array([homes_km[v] for v in vehicles]), guesses.attack.radius_km
 
-        def losses(method: Method) -> np.ndarray:
+        def misses_km(found_km: np.ndarray) -> np.ndarray:
             """All wide misses count alike."""
-            miss_km = apart_km(self.find(guesses, training.vehicle, vehicles, method), true_km)
-            return np.fmin(miss_km, 2 * radius_km)
+            return np.fmin(apart_km(found_km, true_km), 2 * radius_km)
+
+        def losses(method: Method) -> np.ndarray:
+            return misses_km(self._by_visits(guesses, training.vehicle, vehicles, method))
 
         # On few vehicles one of many rivals would win by luck, so it must win by a standard error.
         has_links = bool(visits.links.chance.nnz)
@@ -90,23 +93,36 @@ class HomeAttack:
             if gains.mean() > gains.std() / np.sqrt(len(gains)):
                 self.method, least = rival, least - gains
 
+        if least.mean() > radius_km * WELL_PLACED and shows_routines(training):
+            by_routine = RoutineHomeAttack(training, guesses.attack.history, radius_km, rng)
+            found_km = by_routine.find(training.reports, training.vehicle, vehicles)
+            if misses_km(found_km).mean() < least.mean():
+                self.by_routine = by_routine
+
     def find(
-        self,
-        guesses: PlaceGuesses,
-        whose: np.ndarray,
-        vehicles: list[int],
-        method: Method | None = None,
+        self, guesses: PlaceGuesses, whose: np.ndarray, vehicles: list[int], until_s: float = np.inf
     ) -> np.ndarray:
-        """For each vehicle, the surest of the homes that are given for its visits, or NaN.
+        """For each vehicle, the surest of the homes that its reports up to a time give, or NaN.
 
         `whose` each pseudonym is decides which answer is marked, and links no pseudonyms.
         """
-        method = method or self.method
+        if self.by_routine:
+            reports = guesses.visits.reports
+            kept = np.flatnonzero(reports.time_s[reports.lasts] <= until_s)
+            return self.by_routine.find(reports.only(kept), whose[kept], vehicles)
+        if until_s < np.inf:
+            guesses = guesses.until(until_s)
+        return self._by_visits(guesses, whose, vehicles, self.method)
+
+    def _by_visits(
+        self, guesses: PlaceGuesses, whose: np.ndarray, vehicles: list[int], method: Method
+    ) -> np.ndarray:
         radius_km, found_km = guesses.attack.radius_km, np.full((len(vehicles), 2), np.nan)
         if not (finalists := self._finalists(guesses, whose, vehicles, method)):
             return found_km
         repeats, homelike, owner, candidates, features = finalists
-        chances = np.exp(log_shares(self.path_net(features).astype(float), candidates.valid))
+        scores = guesses.attack.path_net(features).astype(float)
+        chances = np.exp(log_shares(scores, candidates.valid))
         home_km = best_point_km(candidates.xy_km, chances, radius_km)
         inside = apart_km(candidates.xy_km, home_km[:, None]) <= radius_km
         well_placed = (chances * inside).sum(axis=1) if method.rank == "learned" else 1
@@ -137,27 +153,6 @@ class HomeAttack:
         candidates = candidates_of(guesses.segmentation, middles, STOP, search)
         features = mean_path_features(visits.reports, repeats, candidates, search)
         return repeats, homelike[best], owner[best], candidates, features
-
-    def _fit_path_net(
-        self,
-        guesses: PlaceGuesses,
-        training: LabelledReports,
-        tried: np.ndarray,
-        rng: np.random.Generator,
-    ) -> Net:
-        """Homes lie otherwise than other places, so with enough of them it learns on them alone."""
-        # Not on those that try the methods, or it would beat the others unfairly.
-        vehicles = [v for v in training.homes_km if not tried[v]][:LEARNED_HOMES]
-        if len(vehicles) < ENOUGH_HOMES or not guesses.visits.links.chance.nnz:
-            return guesses.attack.path_net
-        if not (finalists := self._finalists(guesses, training.vehicle, vehicles, Method())):
-            return guesses.attack.path_net
-        _, _, owner, candidates, features = finalists
-        true_km = np.array([training.homes_km[vehicle] for vehicle in vehicles])[owner]
-        answer, close = guesses.attack.right_candidates(candidates, true_km)
-        return fit_choice(
-            features[close], candidates.valid[close], answer[close], rng, owner[close]
-        )
 
     def _homelike(self, visits: Visits, repeats: Repeats, rank: str) -> np.ndarray:
         if rank == "learned":

@@ -19,7 +19,7 @@ from vtlib.core.traces.trips import Trips
 from vtlib.fleet.risks.continuity import Continuity, clock_features, endpoints_of
 from vtlib.fleet.risks.labelled import LabelledReports
 from vtlib.fleet.risks.net import Net, fit_yes_or_no, log_km, stacked
-from vtlib.fleet.risks.reports import DAY_S, HOUR_S, ReportIndex, apart_km
+from vtlib.fleet.risks.reports import DAY_S, HOUR_S, ReportIndex, apart_km, is_weekend
 from vtlib.fleet.risks.sites import cells_of
 
 # The searches: what follows on, the same route at the same hour, the way back, and the same clock.
@@ -176,10 +176,8 @@ class _Crowd:
         self.reports, self.n = reports, len(reports.firsts)
         self.ends, self.starts = endpoints_of(reports, continuity.process_noise)
         self.onward, self.successor = continuity.successors(self.ends, self.starts)
-        place = np.linspace(reports.firsts, reports.lasts, ROUTE_POINTS, axis=1)
-        route_km = [np.interp(place, np.arange(len(reports)), km) for km in reports.xy_km.T]
         self.own = self.habits = Habits(
-            np.stack(route_km, axis=-1, dtype=np.float32),
+            reports.routes_km(ROUTE_POINTS).astype(np.float32),
             np.exp(2j * np.pi * self.starts.time_s / DAY_S),
             np.log(self.starts.lasted_s + 40),
             np.zeros(self.n, complex),
@@ -272,7 +270,6 @@ class _Crowd:
         earlier, later = np.where(time_s[one] <= time_s[other], [one, other], [other, one])
         end, start = self.ends.at(earlier), self.starts.at(later)
         follows = _entries(self.onward, one, other) + _entries(self.onward, other, one)
-        is_weekend = (time_s // DAY_S + 3) % 7 >= 5  # 1970 began on a Thursday.
         columns = [
             *(search == each for each in SEARCHES),
             *own.differences(own, pairs),
@@ -283,7 +280,7 @@ class _Crowd:
             log_km(apart_km(end.path_km, start.path_km)),
             *clock_features(end, start),
             self._cells[one].multiply(self._cells[other]).sum(axis=1),
-            is_weekend[one].astype(int) + is_weekend[other],
+            is_weekend(time_s[one]).astype(int) + is_weekend(time_s[other]),
         ]
         for each in one, other:
             columns += [own.log_length[each], *_plane(own.hour[each]).T]

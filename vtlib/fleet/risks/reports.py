@@ -99,6 +99,11 @@ class ReportIndex:
         pseudonym = self.pseudonym[at]
         return np.clip(other, self.firsts[pseudonym], self.lasts[pseudonym])
 
+    def routes_km(self, n_points: int) -> np.ndarray:
+        """Points at even steps through each pseudonym's reports, as (pseudonyms, points, 2)."""
+        place = np.linspace(self.firsts, self.lasts, n_points, axis=1)
+        return np.stack([np.interp(place, np.arange(len(self)), km) for km in self.xy_km.T], -1)
+
     def scatter(self, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean of the reports from `first` to `last`, and their distance from it (RMS)."""
         sums = self._running_sums
@@ -127,6 +132,11 @@ class ReportIndex:
 def apart_km(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The distance between points of the plane, which broadcast."""
     return np.sqrt((a[..., 0] - b[..., 0]) ** 2 + (a[..., 1] - b[..., 1]) ** 2)
+
+
+def is_weekend(time_s: np.ndarray) -> np.ndarray:
+    """Whether each time falls on a Saturday or a Sunday, in UTC."""
+    return (time_s // DAY_S + 3) % 7 >= 5  # 1970 began on a Thursday.
 
 
 def covered(first: np.ndarray, last: np.ndarray, n: int) -> np.ndarray:
