@@ -125,7 +125,8 @@ def test_the_first_part_of_a_record_is_attacked_without_the_rest(commuters):
         return fixes[fixes["time"] > "2024-01-03 04:00Z"]
 
     home = vt.risks(*commuters, late, "home", seed=0).iloc[0]
-    assert home["share"] > 0.9 and home["share_half"] > 0.7 and home["share_quarter"] < 0.2
+    assert home["share"] > 0.9 and home["share_quarter"] < 0.2
+    assert home["share_half"] > 0.9  # It holds two visits: the first report, and one night.
     assert np.isnan(home["share_eighth"])  # It is under a day.
 
 

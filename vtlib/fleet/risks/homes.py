@@ -203,4 +203,6 @@ def _median_km(guesses: PlaceGuesses, repeats: Repeats) -> np.ndarray:
     chosen = [np.r_[repeats.segments[[row]], own] for row, own in enumerate(others)]
     places_km = guesses.places_km(np.concatenate(chosen), STOP)
     ends = np.cumsum([len(there) for there in chosen])[:-1]
-    return np.array([np.median(own_km, axis=0) for own_km in np.split(places_km, ends)])
+    # Midway between two guesses that disagree is surely wrong, so the first then counts twice.
+    guesses_km = [np.resize(own_km, (PLACED_VISITS, 2)) for own_km in np.split(places_km, ends)]
+    return np.median(guesses_km, axis=1)

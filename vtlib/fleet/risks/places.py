@@ -31,7 +31,14 @@ from vtlib.fleet.risks.linking import Linker, Links
 from vtlib.fleet.risks.net import Net, fit_choice, log_shares
 from vtlib.fleet.risks.reports import apart_km
 from vtlib.fleet.risks.sampling import sample_events
-from vtlib.fleet.risks.segments import MOVING, STAY, Segmentation, StayDetector, segment_for
+from vtlib.fleet.risks.segments import (
+    MOVING,
+    OPENING,
+    STAY,
+    Segmentation,
+    StayDetector,
+    segment_for,
+)
 from vtlib.fleet.risks.sites import Sites
 from vtlib.fleet.risks.stated import stated_features
 from vtlib.fleet.risks.tracking import EdgeTracker
@@ -309,8 +316,11 @@ class PlaceGuesses:
             if not popularity:
                 counts = features[..., -n_popularity:]
                 counts[:] = counts[:, :NEAREST].mean(axis=1, keepdims=True)
-            valid = candidates.valid[rows]
-            scores[rows][valid] = attack.nets[kind](features[valid])
+            # Hardly any of history's stops shows as a first report, so the starts must teach those.
+            is_start = (segments["form"][rows] == OPENING) & (kind == STOP)
+            for net, own in (attack.nets[START], is_start), (attack.nets[kind], ~is_start):
+                valid = candidates.valid[rows] & own[:, None]
+                scores[rows][valid] = net(features[valid])
         return candidates, log_shares(scores, candidates.valid)
 
     def _supported(self, repeats: Repeats, candidates: Candidates) -> np.ndarray:
