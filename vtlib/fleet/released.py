@@ -19,10 +19,13 @@ from vtlib.core.traces.batch import Batch
 from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.tracks import Tracks, new_track
 from vtlib.core.traces.trips import Trips
+from vtlib.defences.departures import Departures
+from vtlib.defences.probe import Probe
 from vtlib.errors import AuditWarning, InputError
 from vtlib.fleet.columns import check_columns, sample_columns
 from vtlib.fleet.key import with_key
 from vtlib.fleet.pairing import check_ids, pair_up
+from vtlib.fleet.recognise import recognised, with_sources
 from vtlib.matching.cleaning import possible, tracks_of
 from vtlib.readers.cells import quoted
 from vtlib.readers.traces.read import read_reports
@@ -67,6 +70,9 @@ class Released(Anonymiser):
 
     There is a warning if it leaves over 5% outside, lacks some vehicles, or has a few whose rows do
     not follow their fixes.
+
+    A file of `probe` or `departures` is recognised from history's rows, and faces the same attacks
+    as that mechanism does by name.
     """
 
     name = "released"
@@ -166,6 +172,19 @@ class Released(Anonymiser):
 
     def _public(self) -> Mechanism:
         return self._for_attacks
+
+    @cached_property
+    def _holder(self) -> Probe | Departures | None:
+        """The release that made this file, if it is one of those two and history shows which."""
+        if self._history is None:
+            return None
+        sent = self._send_tracks(self.history.with_tracks(), np.random.default_rng(0))
+        return recognised(self.history, sent)
+
+    def _tracked(self, sent: dict[str, Batch], trips: Trips, rng: np.random.Generator) -> Trips:
+        if holder := self._holder:
+            sent = {name: with_sources(holder, sent[name], trips.tracks[name]) for name in sent}
+        return super()._tracked(sent, trips, rng)
 
     def _training_trips(self) -> Trips:
         """Those in the file, which may hold few of the vehicles or of the days."""

@@ -144,7 +144,7 @@ class Audit:
         self, trips: tuple[Trips, Trips], attacks: list[Attack], mechanism: Mechanism
     ) -> Measured:
         sent, names = self._as_sent(mechanism), self.params.risks
-        results = self._evaluated(trips, [_cell(sent, attacks)])
+        results = self._evaluated(trips, [_cell(sent, attacks, trips[0])])
         return results, self._risks(trips, [sent], names) if names else None
 
     def evaluate(self, mechanisms: Any, attacks: Any = None) -> Results:
@@ -158,7 +158,8 @@ class Audit:
         every = self.params.made_attacks(attacks)
         quick = [each for each in every if attacks is not None or not isinstance(each, VehiTrack)]
         settings = self._distinct(mechanisms)
-        cells = [_cell(each, every if each.traits.final else quick) for each in settings]
+        history = self.scene.history
+        cells = [_cell(each, every if each.traits.final else quick, history) for each in settings]
         results = self._evaluated(self._trips, cells)
         screened = [_name(each) for each in settings if quick != every and not each.traits.final]
         return self._stamped(results.assign(screened=setting_names(results).isin(screened)))
@@ -172,7 +173,7 @@ class Audit:
         self._warnings = list(dict.fromkeys([*self._warnings, *self._check_stamps(results, risks)]))
         params, mechanisms = self.params, _mechanisms_by_name(results)
         while setting := judge(results, risks, params.limits, params.use).next_to_attack:
-            cell = _cell(mechanisms[setting.name], params.made_attacks(None))
+            cell = _cell(mechanisms[setting.name], params.made_attacks(None), self.scene.history)
             attacked = self._evaluated(self._trips, [cell]).assign(screened=False)
             names = setting_names(results)
             parts = [attacked if n == setting.name else results[names == n] for n in mechanisms]
@@ -312,9 +313,11 @@ class Audit:
         return f"<Audit of {self.params.traces or 'a simulated fleet'}, into {self.params.out_dir}>"
 
 
-def _cell(mechanism: Mechanism, attacks: list[Attack]) -> Cell:
+def _cell(mechanism: Mechanism, attacks: list[Attack], history: Trips) -> Cell:
     """With one more attack on a mechanism that holds rows back, and so may send no route."""
-    if mechanism._held_s and not any(isinstance(each, SimilarTrips) for each in attacks):
+    # Of a released file, only history can tell.
+    known = mechanism._fitted(history, None, None) if mechanism.traits.final else mechanism
+    if known._held_s and not any(isinstance(each, SimilarTrips) for each in attacks):
         attacks = [*attacks, SimilarTrips()]
     return Cell(mechanism, with_unaware(mechanism, attacks))
 

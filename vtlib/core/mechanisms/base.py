@@ -312,9 +312,9 @@ class Mechanism(Configured):
         by kilometres on true positions, which would pass for privacy. So it is told which rows are
         one vehicle's, and when each was made. How hard that is to work out is the risk `followed`.
         """
-        if not self._held_s:
+        if (holder := self._holder) is None:
             return Release.of(sent, rng).at_slots(trips, self._lag_s)
-        told, holder = {}, max(self._stages(), key=lambda stage: stage.traits.holds_s).mechanism
+        told = {}
         for name, rows in sent.items():
             rows = holder._at_true_times(rows, trips.tracks[name])
             told[name] = replace(rows[np.argsort(rows.time_s, kind="stable")], piece=None)
@@ -325,9 +325,14 @@ class Mechanism(Configured):
         return replace(rows, time_s=track["time_s"][rows.source])
 
     @property
+    def _holder(self) -> "Mechanism | None":
+        """Its link that holds rows back, if it has one. A chain cannot have two."""
+        return next((stage.mechanism for stage in self._stages() if stage.traits.holds_s), None)
+
+    @property
     def _held_s(self) -> float:
         """The longest that it holds a row back."""
-        return sum(stage.traits.holds_s for stage in self._stages())
+        return self._holder.traits.holds_s if self._holder else 0.0
 
     def _training_trips(self) -> Trips:
         """The trips of history that an attacker can have reports of."""

@@ -36,8 +36,7 @@ MOST_LOG_ODDS = 40.0  # A commute repeats one clue daily, so the sum is scaled d
 
 def release_in(mechanism: Mechanism) -> Probe | Departures | None:
     """The link of a mechanism that has public cells, if there is one."""
-    links = (stage.mechanism for stage in mechanism._stages())
-    return next((link for link in links if isinstance(link, Probe | Departures)), None)
+    return mechanism._holder if isinstance(mechanism._holder, Probe | Departures) else None
 
 
 class Clues(NamedTuple):
