@@ -5,16 +5,11 @@ from typing import Any
 import click
 
 from vtlib.errors import InputError
-from vtlib.run.options import given, reader_options
+from vtlib.run.options import given, input_options, reader_options
 
 
 @click.command()
-@click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables.")
-@click.option("--place", metavar="NAME", help="Download this place's roads from OpenStreetMap.")
-@click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
-@click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
-@click.option("--key", metavar="FILE", help="The key that vtlib protect wrote for that output.")
-@click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
+@input_options
 @reader_options
 @click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set any parameter.")
 def check(pairs: tuple[str, ...], **options: Any) -> None:

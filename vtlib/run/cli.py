@@ -14,7 +14,7 @@ import click
 from vtlib.core.interrupts import stop_safely
 from vtlib.errors import InputError
 from vtlib.run.check_command import check
-from vtlib.run.options import given, reader_options, running_options
+from vtlib.run.options import given, input_options, reader_options, running_options
 from vtlib.run.protect_command import protect
 
 _SLATE = "[default: a few that suit the use]"
@@ -100,13 +100,9 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
 
 
 @main.command()
-@click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables.")
-@click.option("--place", metavar="NAME", help="Download this place's roads from OpenStreetMap.")
-@click.option("--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob.")
+@input_options
 @click.option("--use", metavar="USE", help="live, traffic or demand.  [default: live]")
 @click.option("--mechanism", "mechanisms", metavar="SPEC", multiple=True, help=_SLATE)
-@click.option("--released", metavar="PATH", help="An anonymiser's output for these traces.")
-@click.option("--key", metavar="FILE", help="The key that vtlib protect wrote for that output.")
 @click.option("--eps", "eps_per_km", metavar="PER_KM", multiple=True, help=_EPS)
 @click.option("--attack", "attacks", metavar="SPEC", multiple=True, help=_ATTACKS)
 @click.option("--k", metavar="K", help="TransProtect's number of candidates.  [default: 10]")
@@ -118,7 +114,6 @@ def run(study: str, only: tuple[str, ...], pairs: tuple[str, ...], **options: An
     "--max-share", metavar="[RISK=]SHARE", multiple=True, help="Of a risk.  [default: 0.2]"
 )
 @click.option("--no-map", is_flag=True, help="Leave out every position, time and id.")
-@click.option("--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]")
 @click.option("--send-parked", is_flag=True, default=None, help="Also report while parked.")
 @click.option("--targets", "n_targets", metavar="N", help="Trips to attack.  [default: 100]")
 @click.option("--seed", metavar="N", help="[default: 0]")

@@ -18,6 +18,25 @@ def _with(command: Command, *options: tuple[str, str, str | None]) -> Command:
     return command
 
 
+def input_options(command: Command) -> Command:
+    """The files of an audit, which `vtlib check` takes too."""
+    options = [
+        click.option("--roads", metavar="PATH", help="Roads: GraphML, OSM, or a folder of tables."),
+        click.option("--place", metavar="NAME", help="Download its roads from OpenStreetMap."),
+        click.option(
+            "--traces", metavar="PATH", multiple=True, help="GPS: file, folder, archive or glob."
+        ),
+        click.option("--released", metavar="PATH", help="An anonymiser's output for these traces."),
+        click.option("--key", metavar="FILE", help="The key that protect wrote for that output."),
+        click.option(
+            "--interval", "interval_s", metavar="SECONDS", help="Between reports.  [default: 20]"
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def reader_options(command: Command) -> Command:
     """The options of `read_traces`, under the names of its arguments."""
     return _with(

@@ -9,7 +9,7 @@ import pytest
 
 import vtlib as vt
 from vtlib.core.traces.batch import Batch
-from vtlib.core.traces.tracks import seconds_of, track_frame
+from vtlib.core.traces.tracks import seconds_of
 from vtlib.fleet.as_sent import as_sent
 from vtlib.fleet.protect import protector, reporter, whole_file
 from vtlib.fleet.protect.randomness import new_pseudonyms
@@ -41,7 +41,7 @@ def track(city):
 
 
 def fixes_of(track):
-    return track_frame(track).drop(columns="trip").assign(vehicle="taxi")
+    return Batch.of_track(track).to_frame().drop(columns="trip").assign(vehicle="taxi")
 
 
 @pytest.fixture

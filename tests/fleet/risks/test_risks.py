@@ -9,7 +9,7 @@ import pytest
 
 import vtlib as vt
 from vtlib.core.evaluation.cell import Setup
-from vtlib.core.traces.tracks import track_frame
+from vtlib.core.traces.batch import Batch
 from vtlib.fleet.risks import measure as risks_module
 from vtlib.fleet.risks import places, segments
 from vtlib.fleet.risks.cases import mark_events
@@ -20,6 +20,10 @@ from vtlib.fleet.risks.singling_out import SinglingOutAttack
 from vtlib.fleet.risks.trial import MOST_PSEUDONYMS, RiskTrial
 
 PLACES = list(RISKS[:4])
+
+
+def track_frame(track):
+    return Batch.of_track(track).to_frame()
 
 
 @pytest.fixture(scope="module")

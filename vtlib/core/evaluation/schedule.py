@@ -59,7 +59,7 @@ def _run(setup: Setup, tasks: list[Task], jobs: int, scheduler: str | None) -> l
                 left = Cell(mechanism, [attacks[j - 1] for j in absent])
                 work.append((left, seed, made, patient))
         finished = run_tasks(run_cell, setup, work, jobs=jobs, scheduler=scheduler)
-        for task, results in bar(finished, "Cells", len(work)) if work else ():
+        for task, results in bar(finished, "Attacking", len(work)) if work else ():
             i, places = waiting[task]
             for j, arrays in zip(places, results, strict=True):
                 found[i][j] = arrays

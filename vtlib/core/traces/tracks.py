@@ -35,12 +35,6 @@ def seconds_of(times: pd.Series) -> np.ndarray:
     return times.to_numpy("datetime64[us]").astype(np.int64) / 1e6
 
 
-def track_frame(track: np.ndarray) -> pd.DataFrame:
-    """A track as a table, with `time` in UTC."""
-    columns = {name: track[name] for name in ("lat", "lon", "trip")}
-    return pd.DataFrame({"time": times_of(track["time_s"]), **columns})
-
-
 def nearest_in_time(times_s: np.ndarray, wanted_s: np.ndarray) -> np.ndarray:
     """For each wanted time, the position of the nearest of the sorted `times_s`."""
     return np.searchsorted((times_s[1:] + times_s[:-1]) / 2, wanted_s)
