@@ -1,6 +1,6 @@
 """How strong the attacks on places and identity are. Each figure stands beside its target.
 
-    python benchmarks/risks.py [scaling homes old_trim few irregular blind cabs starts]
+    python benchmarks/risks.py [scaling homes few irregular blind cabs starts]
 
 The commuters are the sample report's: 320 in the simulated city, for two weeks. The attacks were
 tuned on other seeds. `cabs` and `starts` need San Francisco's data.
@@ -17,10 +17,7 @@ from common import city_params, timed
 
 import vtlib as vt
 from vtlib.core.evaluation.cell import Setup
-from vtlib.core.roads.geo import haversine_km
-from vtlib.core.traces.batch import Batch, Memory
-from vtlib.core.traces.tracks import PARKED, Tracks
-from vtlib.defences.trim import Trim
+from vtlib.core.traces.tracks import Tracks
 from vtlib.fleet.as_sent import as_sent
 from vtlib.fleet.risks.events import START
 from vtlib.fleet.risks.labelled import LabelledReports
@@ -32,8 +29,7 @@ from vtlib.fleet.risks.segments import segment_for
 from vtlib.fleet.risks.trial import MOST_IN_RECORDS, RiskTrial
 from vtlib.run.scene import load_scene
 
-AFTER_TRIM = "drift(eps_per_km=5)+pseudonym"
-RECOMMENDED = f"trim+{AFTER_TRIM}"
+CHAIN = "trim+drift(eps_per_km=5)+pseudonym"
 N_SCORED = 80
 COLUMNS = [
     *("mechanism", "risk", "share", "share_low", "share_high", "control", "n", "crowd", "days"),
@@ -77,25 +73,8 @@ def check_homes(what: str, share: float, control: float, least: float) -> None:
 
 
 def homes() -> None:
-    home = show(commuters(), RECOMMENDED, "home", "followed").loc["home"]
+    home = show(commuters(), CHAIN, "home", "followed").loc["home"]
     check_homes("in a crowd of 320", home["share"], home["control"], 0.45)
-
-
-class TrimByOdometer(Trim):
-    """An earlier `trim`, which counted the distance driven. Its silence is narrower."""
-
-    def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
-        fixes = fixes[fixes.trip != PARKED]
-        steps_km = haversine_km(fixes.lat[:-1], fixes.lon[:-1], fixes.lat[1:], fixes.lon[1:])
-        km = pd.Series(np.r_[0, np.cumsum(steps_km)])
-        start_km, end_km = (km.groupby(fixes.trip).transform(end) for end in ("first", "last"))
-        return fixes[np.minimum(km - start_km, end_km - km).to_numpy() >= self.ends_km]
-
-
-def old_trim() -> None:
-    mechanism = TrimByOdometer() + vt.mechanisms_of(AFTER_TRIM)[0]
-    home = show(commuters(), mechanism, "home").loc["home"]
-    check_homes("behind the earlier trim", home["share"], home["control"], 0.45)
 
 
 class AmongTargets(RiskTrial):
@@ -113,13 +92,13 @@ def few() -> None:
     history, targets = commuters()
     halves = np.array_split(np.unique(targets.vehicle), 2)
     setups = [Setup(history, targets[np.isin(targets.vehicle, half)], None) for half in halves]
-    mechanism = as_sent(vt.mechanisms_of(RECOMMENDED)[0])
+    mechanism = as_sent(vt.mechanisms_of(CHAIN)[0])
     rows = np.concatenate([AmongTargets(each, mechanism, 0).home()["home"].rows for each in setups])
     check_homes("in two crowds of 40", rows["found"].mean(), rows["control"].mean(), 0.6)
 
 
 def irregular() -> None:
-    show(commuters(irregular=True), RECOMMENDED, "home", "followed")
+    show(commuters(irregular=True), CHAIN, "home", "followed")
 
 
 def cabs() -> None:
@@ -183,6 +162,6 @@ def scaling() -> None:
 
 
 if __name__ == "__main__":
-    for part in scaling, homes, old_trim, few, irregular, blind, cabs, starts:
+    for part in scaling, homes, few, irregular, blind, cabs, starts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(f"{part.__name__} took {timed(part)[1]:.0f} s\n", flush=True)
