@@ -1,4 +1,4 @@
-"""The results kept in outputs/ are whole and still open. They stand for users' stored ones too."""
+"""The results kept in outputs/ are whole and still open."""
 
 import re
 import shutil
@@ -68,11 +68,6 @@ def test_figure_9s_bars_are_the_stored_values_and_intervals(redrawn):
 def test_no_panel_is_empty(redrawn):
     for name, figure in redrawn[2].items():
         assert all(ax.has_data() for ax in figure.axes), name
-
-
-def test_risks_that_do_not_say_were_measured_with_reports_while_parked(redrawn):
-    titles = [ax.get_title() for ax in redrawn[2]["sf/risks_taxis"].axes]
-    assert titles == ["Reporting while parked"]
 
 
 @pytest.mark.parametrize("city", CITIES)

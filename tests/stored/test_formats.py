@@ -59,3 +59,25 @@ def test_an_audit_gives_its_results_and_its_report(folder):
     result = CliRunner().invoke(main, ["figures", str(folder / "audit")], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     assert "The best attack tried" in (folder / "audit" / "report.html").read_text("utf-8")
+
+
+@pytest.fixture
+def study(tmp_path):
+    """The results of notebooks 02, 03 and 08 for Rome, as the release stored them."""
+    shutil.unpack_archive(Path(__file__).parent / "69e0a84/study.zip", tmp_path)
+    return tmp_path
+
+
+def test_a_study_gives_its_values_and_its_figures(study):
+    then = pd.read_parquet(study / "parts/03_vehitrack.parquet")
+    loaded = vt.paper.load(study, "03_vehitrack")
+    assert sorted(loaded.results["eie_km"]) == sorted(then["eie_km"])
+    for number in 3, 9:
+        assert all(ax.has_data() for ax in loaded.figure(number).axes)
+
+
+def test_risks_that_do_not_say_were_measured_with_reports_while_parked(study):
+    result = CliRunner().invoke(main, ["figures", str(study)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert pd.read_csv(study / "risks.csv")["send_parked"].all()
+    assert (study / "figures/risks_taxis.png").exists()
