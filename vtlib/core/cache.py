@@ -154,18 +154,25 @@ class Entry:
         """Read the entry or build it. A second process waits rather than repeat the work."""
         if (arrays := self.read()) is not None:
             return arrays
-        lock = FileLock(self.path.with_suffix(".lock"), mode=PRIVATE_MODE)
-        with self._writing():
-            try:
-                held = lock.acquire(blocking=_waits.get())
-            except Timeout:
-                raise Busy from None
-        with held:
+        with self._locked():
             arrays = self.read()  # The process that held the lock may have built it.
             if arrays is None:
                 arrays = build()
                 self.write(arrays)
         return arrays
+
+    def update(self, change: Callable[[Arrays | None], Arrays]) -> None:
+        """Store what `change` makes of the arrays, with no other process's change lost."""
+        with self._locked():
+            self.write(change(self.read()))
+
+    def _locked(self) -> contextlib.AbstractContextManager[object]:
+        lock = FileLock(self.path.with_suffix(".lock"), mode=PRIVATE_MODE)
+        with self._writing():
+            try:
+                return lock.acquire(blocking=_waits.get())
+            except Timeout:
+                raise Busy from None
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

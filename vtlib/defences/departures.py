@@ -61,6 +61,7 @@ class Departures(Noiseless):
             silent=True,
             shows_trips=True,
             holds_s=self.slot_s,
+            lasting=("places",),
         )
 
     @property
@@ -69,10 +70,10 @@ class Departures(Noiseless):
         return cells_of(self.history, self.cell_nodes)
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
-        if not memory:  # A record is taken to begin at a stay.
+        if "stay" not in memory:  # A record is taken to begin at a stay.
             first = [fixes.time_s[0], fixes.lat[0], fixes.lon[0]]
             memory.update(last=np.array(first), stay=np.array([*first[1:], 1.0, 0.0]))
-            memory.update(places=np.empty(0), slots=[])
+            memory.update(places=memory.get("places", np.empty(0)), slots=[])
         stood = standing(fixes, memory)
         columns = fixes.time_s, fixes.lat, fixes.lon
         rows, stays = _departures(memory["stay"], memory["last"], *columns, stood)

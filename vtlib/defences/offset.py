@@ -19,7 +19,8 @@ class Offset(Noiseless):
 
     def __init__(self, *, km: float = 0.3, per: str = "trip") -> None:
         self.km, self.per = positive("km", km), one_of("per", per, ("trip", "vehicle"))
-        self._traits = replace(NO_NOISE, shifts=True, reads_trips=per == "trip")
+        lasting = ("bearing",) if per == "vehicle" else ()
+        self._traits = replace(NO_NOISE, shifts=True, reads_trips=per == "trip", lasting=lasting)
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
         if "bearing" not in memory:

@@ -97,6 +97,7 @@ class Mechanism(Configured):
             needs_nodes=not declared.on_fixes,
             learns=declared.learns,
             holds_s=declared.holds_s,
+            lasting=declared.lasting,
             whole_track=hook in ("send", "obfuscate"),
             in_closure=hook == "start" or (hook == "report" and self._remembers()),
             own_code=True,

@@ -71,13 +71,14 @@ class Sender:
                 self.withheld[cause] += n_withheld
         return fixes
 
-    def state(self) -> list[Any]:
+    def state(self, *, only_lasting: bool = False) -> list[Any]:
         """Each stage's memory as JSON values. Keys that start with `_` are caches, and left out."""
         state = []
         for stage, memory in self._steps:
-            kept = {key: value for key, value in memory.items() if not key.startswith("_")}
+            keys = stage.traits.lasting if only_lasting else memory
+            kept = {key: memory[key] for key in keys if key in memory and not key.startswith("_")}
             try:
-                if stage.traits.in_closure:
+                if stage.traits.in_closure and not only_lasting:
                     raise TypeError("the function that start returns is a closure")
                 if any(isinstance(value, dict) for value in kept.values()):
                     raise TypeError("it holds a dict, whose keys would come back as text")

@@ -36,6 +36,7 @@ class Traits:
     recalls: int = 8  # How many earlier reports the likelihood of a report needs.
     composes: bool = False  # Given the earlier reports, a report depends on no earlier position.
     in_closure: bool = False  # Its memory is inside a function, where it cannot be saved.
+    lasting: tuple[str, ...] = ()  # The keys of its memory that go on from one file to the next.
 
     # Where it comes from.
     own_code: bool = False  # A user wrote some of it.

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from vtlib.core.traces.fixes import Fixes
 from vtlib.core.traces.tracks import PARKED, nearest_in_time, times_of
 from vtlib.defences.filtered import NOISE_OFF_MAP
 from vtlib.errors import AuditWarning, InputError, whole
+from vtlib.fleet.protect.carried import Carried
 from vtlib.fleet.protect.dry_run import UNMOVED_KM
 from vtlib.fleet.protect.files import PathLike, checked_targets, write
 from vtlib.fleet.protect.protector import Protector, fixes_of, input_files
@@ -43,6 +45,7 @@ class Protected:
     withheld: dict[str, int]  # By cause.
     shift_km: float  # The mean distance from a row to the true fix.
     guarantee: Guarantee
+    memory: Path | None  # The private file from which the next run goes on, if one is needed.
 
     def __repr__(self) -> str:
         status, eps_per_km, reason = self.guarantee[:3]
@@ -53,6 +56,7 @@ class Protected:
             f"{self.shift_km:.3f} km from the truth on average.",
             *(f"Withheld: {count:,} {cause}." for cause, count in self.withheld.items()),
             *["The times have no zone, like the input's. --timezone gives them one."] * zoneless,
+            *[f"Memory for the next file, to keep to yourself: {self.memory}"] * bool(self.memory),
             f"Guarantee: {status}{f', ε = {eps_per_km:.3g} per km a report' * holds}. {reason}",
             "This is not anonymous data. An audit shows what can still be learned from it.",
         ]
@@ -120,13 +124,13 @@ def protect(
     order = sort_order(fixes)
     content = () if seed is None else (fixes.time_s[order], fixes.lat[order], fixes.lon[order])
     rng = generator(seed, ready._setting, *content)
+    carried = Carried(ready._as_sent, ready._setting, seed)
 
     withheld, names = Counter(fixes.dropped), dict[str, str]()
     parts: list[tuple[np.ndarray, ...]] = []
     n_rows, n_unmoved, total_km = 0, 0, 0.0
     for vehicle, true in _by_vehicle(fixes, order, withheld):
-        sender = ready._as_sent.begin(rng)
-        sent = sender(true, until_s=math.inf)
+        sent, sender = carried.send(vehicle, true, rng)
         withheld.update(sender.withheld)
         lat, lon = rounded(sent.lat, sent.lon)
         code = sent.pseudonym_codes()
@@ -151,7 +155,8 @@ def protect(
         rows["time"] = rows["time"].dt.tz_localize(None)
     del fixes
     names = {name: names[name] for name in rows["vehicle"].cat.categories.tolist()}
-    made = Protected(rows, names, counts, float(total_km / n_rows), ready.guarantee())
+    mean_km = float(total_km / n_rows)
+    made = Protected(rows, names, counts, mean_km, ready.guarantee(), carried.save())
     write(made.rows, out, made.key, key)
     return made
 
