@@ -17,6 +17,7 @@ from vtlib.core.traces.trips import Trips
 from vtlib.errors import InputError
 
 N_DESTINATIONS = 100  # Drawn from history where the user names none.
+RULED_OUT = 1e30  # Above any loss. Fast arithmetic knows no infinity.
 KEPT_MASS = 0.999  # An expected loss is summed over the likeliest nodes that hold this much.
 
 
@@ -137,34 +138,62 @@ def least_loss(
         weight = value[offsets[row] : offsets[row + 1]] * prior[nodes]
         order = np.argsort(-weight)
         n_kept = np.searchsorted(np.cumsum(weight[order]), KEPT_MASS * weight.sum()) + 1
-        order = order[:n_kept]
-        total = weight[order].sum()
-
-        mean = np.zeros(cost.shape[1], np.float32)
-        for i in order:
-            for d in range(len(mean)):
-                mean[d] += np.float32(weight[i]) * cost[nodes[i], d]
-        mean /= np.float32(total)
-
-        # By Jensen's inequality the loss against the mean cost bounds a node's loss from below.
-        bound = np.zeros(len(nodes), np.float32)
-        for j in range(len(nodes)):
-            for d in range(len(mean)):
-                bound[j] += abs(mean[d] - cost[nodes[j], d])
-
-        # So nodes are tried in order of their bounds, until none can beat the best so far.
-        least = np.inf
-        for j in np.argsort(bound):
-            if bound[j] * total >= least:
-                break
-            loss = 0.0
-            for i in order:
-                gap = np.float32(0)
-                for d in range(len(mean)):
-                    gap += abs(cost[nodes[i], d] - cost[nodes[j], d])
-                loss += weight[i] * gap
-                if loss >= least:
-                    break
-            if loss < least:
-                least, best[row] = loss, nodes[j]
+        if weight.sum() > 0:
+            likely = order[:n_kept]
+            shares = (weight[likely] / weight.sum()).astype(np.float32)
+            best[row] = _least_of(cost, nodes, nodes[likely], shares)
     return best
+
+
+@kernel(fastmath=True)
+def _least_of(cost: np.ndarray, tried: np.ndarray, true: np.ndarray, weight: np.ndarray) -> int:
+    """Of the `tried` nodes, the one of least loss against the weighted `true` ones.
+
+    The loss for each destination is convex in a node's cost to it, so every tangent bounds it from
+    below (Kelley 1960). Trying the node of least bound gives new tangents, and those soon rule out
+    all the others. The first bound is the loss against the mean cost, by Jensen's inequality.
+    """
+    n_ends, total = cost.shape[1], weight.sum()
+    mean = np.zeros(n_ends, np.float32)
+    for i in range(len(true)):
+        share, costs = weight[i] / total, cost[true[i]]
+        for d in range(n_ends):
+            mean[d] += share * costs[d]
+    bounds, sums = np.empty((len(tried), n_ends), np.float32), np.zeros(len(tried), np.float32)
+    for j in range(len(tried)):
+        costs, summed = cost[tried[j]], np.float32(0)
+        for d in range(n_ends):
+            bounds[j, d] = total * abs(costs[d] - mean[d])
+            summed += bounds[j, d]
+        sums[j] = summed
+
+    best, least = tried[0], np.float32(RULED_OUT)
+    while sums.min() < least:
+        at = sums.argmin()
+        own, sums[at] = cost[tried[at]], RULED_OUT
+        loss, slope = _tangents(cost, own, true, weight)
+        if loss.sum() < least:
+            best, least = tried[at], loss.sum()
+        for j in np.flatnonzero(sums < least):
+            costs, summed = cost[tried[j]], np.float32(0)
+            for d in range(n_ends):
+                bounds[j, d] = max(bounds[j, d], loss[d] + slope[d] * (costs[d] - own[d]))
+                summed += bounds[j, d]
+            sums[j] = summed
+    return best
+
+
+@kernel(fastmath=True)
+def _tangents(
+    cost: np.ndarray, own: np.ndarray, true: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """By destination: the weighted loss of a node with the costs `own`, and its slope in them."""
+    loss, slope = np.zeros(len(own), np.float32), np.zeros(len(own), np.float32)
+    for i in range(len(true)):
+        costs, share = cost[true[i]], weight[i]
+        for d in range(len(own)):
+            gap = own[d] - costs[d]
+            signed = share if gap > 0 else -share
+            loss[d] += signed * gap
+            slope[d] += signed
+    return loss, slope
