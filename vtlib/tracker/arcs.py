@@ -36,7 +36,10 @@ class Scratch(NamedTuple):
     motion_row: np.ndarray  # By source's row: the first row of its node's motions.
     node_row: np.ndarray  # By node: the same. All zero between steps.
     arcs: np.ndarray
+    arc_weight: np.ndarray  # By arc, once judged: its chance times its reports' likelihood.
+    arc_place: np.ndarray  # By arc: the place of its state in `reached`.
     reached: np.ndarray  # The states that arcs lead to.
+    fate: np.ndarray  # By the same place: the kept state that has its mass, or -1.
     moments: np.ndarray  # (any, 4): of those states.
     place: np.ndarray  # By state: its row, or one more than its place in `reached`. Zero if unused.
     everywhere: np.ndarray  # All nodes.
@@ -56,7 +59,10 @@ def new_scratch(chain: MarkovChain, prior: np.ndarray, search: Search) -> Scratc
         motion_row=np.empty(n_sources, np.int32),
         node_row=np.zeros(n_nodes, np.int32),
         arcs=np.empty(n_arcs, ARC),
+        arc_weight=np.empty(n_arcs),
+        arc_place=np.empty(n_arcs, np.int32),
         reached=np.empty(n_arcs + n_nodes, np.int32),
+        fate=np.empty(n_arcs, np.int32),
         moments=np.empty((n_arcs + n_nodes, 4)),
         place=np.zeros(n_states, np.int32),
         everywhere=np.arange(n_nodes, dtype=np.int32),

@@ -7,7 +7,7 @@ Without such noise, and with no pruning, the inference is exact.
 
 So an emission depends on both ends of a move and on the state left, and cannot be looked up as in
 core/inference/. Each slot lists its transitions (arcs.py), judges them (`_weigh`) and keeps the
-best states (`_prune`). The backward pass lists and judges them again.
+best states (`_prune`). The backward pass retraces the arcs into those (retrace.py).
 """
 
 import itertools
@@ -21,7 +21,6 @@ from vtlib.core.inference.beam import INNER, Search, node_marginals, threshold
 from vtlib.core.models.mobility import MarkovChain, fresh_state
 from vtlib.tracker.arcs import (
     MASS,
-    RESTART_ROW,
     SUM_SQUARE,
     SUM_X,
     SUM_Y,
@@ -33,8 +32,10 @@ from vtlib.tracker.arcs import (
 )
 from vtlib.tracker.densities import cell_of, level_of, ring_of
 from vtlib.tracker.emissions import MoveEmissions
+from vtlib.tracker.retrace import look_back, trace_of
 
 CUT_SHARE = 0.1  # A transition is skipped if it carries less than this of the least state kept.
+ARC_BEAMS = 30  # An arc is not retraced if its share of its state is under this many beams.
 NEGLIGIBLE = 1e-8  # Of a posterior.
 LEAST_WEIGHT = 1e-200  # Many wild reports in one slot must not leave every state at 0.
 
@@ -55,35 +56,20 @@ def infer(
 
 
 @kernel(**INNER, fastmath=True)
-def _weigh(
-    emissions: MoveEmissions,
-    scratch: Scratch,
-    slot: int,
-    n_arcs: int,
-    n_motions: int,
-    beta: np.ndarray,
-    row_beta: np.ndarray,
-) -> int:
-    """Judge each arc by the slot's reports.
+def _weigh(emissions: MoveEmissions, scratch: Scratch, slot: int, n_arcs: int) -> int:
+    """Judge each arc by the slot's reports, pool their moments by state, and count those states.
 
-    Going forward, `beta` is empty: pool the arcs' moments by state, and count the states reached.
-    Going backward, add to `row_beta` the `beta` of the states that have a place. One function does
-    both so that they cannot disagree, and its inner loop is written out because calls cost time.
+    The inner loop is written out because calls cost time.
     """
     reports, densities, xy = emissions.reports, emissions.densities, emissions.nodes_km
     repeat_chances, from_truth = emissions.repeat_chances, emissions.from_truth
     rows, arcs, place = scratch.rows, scratch.arcs, scratch.place
-    reached, moments = scratch.reached, scratch.moments
-    carries, backward = emissions.lasting_km2 > 0, len(beta) > 0
+    reached, moments, carries = scratch.reached, scratch.moments, emissions.lasting_km2 > 0
     first, end = np.uint64(emissions.offsets[slot]), np.uint64(emissions.offsets[slot + 1])
     count = 0
     for i in range(n_arcs):
         arc = arcs[i]
         row, state = np.uint64(arc["row"]), np.uint64(arc["state"])
-        if backward and not place[state]:  # It was folded.
-            state = np.uint64(fresh_state(arc["end"], n_motions))
-        if backward and place[state] <= 0:
-            continue
         u, v = np.uint64(arc["start"]), np.uint64(arc["end"])
         mass, weight = rows[MASS, row], np.float64(arc["chance"])
         mean_x = mean_y = variance = 0.0
@@ -124,9 +110,6 @@ def _weigh(
                 weight = np.float64(LEAST_WEIGHT)
                 break
 
-        if backward:
-            row_beta[row] += weight * beta[place[state] - 1]
-            continue
         if not place[state]:
             reached[count] = state
             for k in range(4):
@@ -134,6 +117,7 @@ def _weigh(
             count += 1
             place[state] = count
         at = np.uint64(place[state] - 1)
+        scratch.arc_weight[i], scratch.arc_place[i] = weight, at
         mass *= weight
         moments[at, MASS] += mass
         if carries:
@@ -153,7 +137,7 @@ def _prune(
     search: Search,
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
     """The states within the beam, their rescaled moments, the scale, and the next step's cut."""
-    place, reached, moments = scratch.place, scratch.reached, scratch.moments
+    place, reached, moments, fate = scratch.place, scratch.reached, scratch.moments, scratch.fate
     node_of, n_motions = chain.node, len(chain.standing)
     merit, peak, total = np.zeros(2 * count), 0.0, 0.0
     for i in range(count):
@@ -164,7 +148,7 @@ def _prune(
 
     least, size = threshold(merit[:count], floor, search.most_states // 2), count
     for i in range(count):
-        fresh = fresh_state(node_of[reached[i]], n_motions)
+        fresh, fate[i] = fresh_state(node_of[reached[i]], n_motions), i
         if merit[i] >= least or reached[i] == fresh:
             continue
         if not place[fresh]:
@@ -176,54 +160,22 @@ def _prune(
         for k in range(4):
             moments[place[fresh] - 1, k] += moments[i, k]
         merit[place[fresh] - 1] += merit[i]
-        merit[i] = 0.0
+        merit[i], fate[i] = 0.0, place[fresh] - 1
 
     least = threshold(merit[:size], floor, search.most_states)
     room, n_kept = min(size, 2 * search.most_states), 0
     kept, kept_moments = np.empty(room, np.int32), np.empty((room, 4))
+    kept_at = np.full(size, -1, np.int32)
     for i in range(size):
         place[reached[i]] = 0
         if merit[i] >= least and n_kept < room:
-            kept[n_kept] = reached[i]
+            kept[n_kept], kept_at[i] = reached[i], n_kept
             for k in range(4):
                 kept_moments[n_kept, k] = moments[i, k] / total
             n_kept += 1
+    for i in range(count):
+        fate[i] = kept_at[fate[i]]
     return kept[:n_kept].copy(), kept_moments[:n_kept].copy(), total, CUT_SHARE * least / total
-
-
-@kernel(**INNER, fastmath=True)
-def _look_back(
-    chain: MarkovChain,
-    scratch: Scratch,
-    states: np.ndarray,
-    sources_end: int,
-    row_beta: np.ndarray,
-    jump: float,
-) -> np.ndarray:
-    """From each row's beta, that of the `states` which fed the rows, scaled to a peak of 1."""
-    n_motions, sources, place = len(chain.standing), scratch.sources, scratch.place
-    for row in range(1, sources_end):
-        source = sources[row]
-        place[source] = row
-        if scratch.by_geometry[row]:
-            momentum, first_row = chain.momentum[source % n_motions], scratch.motion_row[row]
-            for m in range(n_motions):
-                row_beta[row] += chain.backoff[source] * momentum[m] * row_beta[first_row + m]
-    beta, peak = np.empty(len(states)), 0.0
-    for i in range(len(states)):
-        state = states[i]
-        share = 1.0 - chain.ending[state]
-        beta[i] = jump * row_beta[RESTART_ROW] + 1e-300
-        while state >= 0:
-            beta[i] += share * row_beta[place[state]]
-            share *= chain.backoff[state]
-            state = chain.parent[state]
-        peak = max(peak, beta[i])
-    for row in range(1, sources_end):
-        place[sources[row]] = 0
-    for i in range(len(states)):
-        beta[i] /= peak
-    return beta
 
 
 @kernel(error_model="numpy")
@@ -238,52 +190,39 @@ def _trip(
     search: Search,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
     """The fields of `Beliefs` and the log likelihood, for the slots from `first` up to `end`."""
-    n_motions, place, none = len(chain.standing), scratch.place, np.empty(0)
-    # Each list begins with an empty entry, for the time before the trip.
-    states, moments, weights, cuts = [scratch.reached[:0]], [scratch.moments[:0]], [none], [0.0]
-    log_likelihood, restarts = 0.0, 0
+    n_motions, log_likelihood, restarts = len(chain.standing), 0.0, 0
+    states, weights, traces = [], [], []
+    kept, moments, cut = scratch.reached[:0], scratch.moments[:0], 0.0
     for slot in range(first, end):
-        before = states[-1], moments[-1], cuts[-1]
-        n_arcs = arcs_into(chain, prior, emissions, scratch, slot, *before, search.jump)[0]
+        listed = arcs_into(chain, prior, emissions, scratch, slot, kept, moments, cut, search.jump)
+        n_arcs, sources_end, rows_end = listed
         if not n_arcs:  # The trip begins, or all was lost in a silence.
             anywhere = scratch.everywhere, scratch.starting
             n_arcs = add_restarts(scratch, n_motions, n_arcs, *anywhere, 1.0, emissions.lasting_km2)
-        count = _weigh(emissions, scratch, slot, n_arcs, n_motions, none, none)
-        kept, kept_moments, scale, cut = _prune(chain, emissions, scratch, slot, count, search)
-        alpha, fresh_mass = kept_moments[:, MASS].copy(), 0.0
+        count = _weigh(emissions, scratch, slot, n_arcs)
+        kept, moments, scale, cut = _prune(chain, emissions, scratch, slot, count, search)
+        alpha, fresh_mass = moments[:, MASS].copy(), 0.0
         for i in range(len(kept)):
             fresh_mass += alpha[i] * (kept[i] % n_motions == n_motions - 1)
         restarts += slot > first and scale < 100 * search.jump and 2 * fresh_mass > alpha.sum()
         log_likelihood += np.log(scale)
         states.append(kept)
-        moments.append(kept_moments)
         weights.append(alpha)
-        cuts.append(cut)
+        if slot > first and not live:
+            listed = n_arcs, sources_end, rows_end
+            traces.append(trace_of(scratch, listed, alpha, scale, ARC_BEAMS * search.beam))
 
-    beta = np.empty(len(states[-1]))
-    for i in range(len(beta)):
-        beta[i] = chain.ending[states[-1][i]]
-    for step in range(0 if live else end - first, 0, -1):
-        slot, kept, weight = first + step - 1, states[step], weights[step]
-        for i in range(len(kept)):
-            weight[i] *= beta[i]
-        total = weight.sum()
-        if slot == end - 1:
-            log_likelihood += np.log(total)
-        if slot == first:
-            break
-        before = states[step - 1], moments[step - 1], cuts[step - 1]
-        listed = arcs_into(chain, prior, emissions, scratch, slot, *before, search.jump)
-        n_arcs, sources_end, rows_end = listed
-        for i in range(len(kept)):  # Arcs into states that hardly matter are not judged again.
-            place[kept[i]] = i + 1 if weight[i] > total * search.beam / 100 else -1
-        row_beta = np.zeros(rows_end)
-        _weigh(emissions, scratch, slot, n_arcs, n_motions, beta, row_beta)
-        for i in range(len(kept)):
-            place[kept[i]] = 0
-        beta = _look_back(chain, scratch, states[step - 1], sources_end, row_beta, search.jump)
+    if not live:
+        beta = np.empty(len(kept))
+        for i in range(len(beta)):
+            beta[i] = chain.ending[kept[i]]
+        weights[-1] = weights[-1] * beta
+        log_likelihood += np.log(weights[-1].sum())
+        for step in range(len(traces) - 1, -1, -1):
+            beta = look_back(chain, scratch, traces[step], beta, states[step], search.jump)
+            weights[step] = weights[step] * beta
 
     offsets, nodes, probability = node_marginals(
-        chain.node, states[1:], weights[1:], NEGLIGIBLE, scratch.by_node, scratch.reached
+        chain.node, states, weights, NEGLIGIBLE, scratch.by_node, scratch.reached
     )
     return offsets, nodes, probability, restarts, log_likelihood
