@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from vtlib.core.roads.geo import haversine_km
 from vtlib.core.traces.batch import Batch, Memory
@@ -40,14 +41,21 @@ def far_from_ends(lat: np.ndarray, lon: np.ndarray, trip: np.ndarray, km: float)
     far = np.zeros(len(trip), bool)
     if not len(driving):
         return far
-    trips = np.split(driving, np.flatnonzero(np.diff(trip[driving])) + 1)
-    for i, rows in enumerate(trips):
-        before = np.arange(trips[i - 1][-1] + 1 if i else 0, rows[0])
-        after = np.arange(rows[-1] + 1, trips[i + 1][0] if i + 1 < len(trips) else len(trip))
-        ends = [max(rows[0] - 1, 0), rows[0], rows[-1], min(rows[-1] + 1, len(trip) - 1)]
-        places = [(lat[end], lon[end]) for end in ends]
-        places += [(np.median(lat[at]), np.median(lon[at])) for at in (before, after) if len(at)]
-        end_lat, end_lon = np.transpose(places)
-        apart_km = haversine_km(lat[rows, None], lon[rows, None], end_lat, end_lon)
-        far[rows] = apart_km.min(axis=1) >= km
+    begins = np.r_[True, np.diff(trip[driving]) != 0]
+    first, last = driving[begins], driving[np.roll(begins, -1)]
+    places = np.c_[lat, lon]
+    stays = _middles_between(places, first, last)
+    ends = [np.maximum(first - 1, 0), first, last, np.minimum(last + 1, len(trip) - 1)]
+    ends_of_trips = np.stack([*places[ends], stays[:-1], stays[1:]], axis=1)
+    end_lat, end_lon = ends_of_trips[np.cumsum(begins) - 1].T
+    far[driving] = np.nanmin(haversine_km(lat[driving], lon[driving], end_lat, end_lon), 0) >= km
     return far
+
+
+def _middles_between(places: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """The median of the places before each trip, and then after the last. NaN if there are none."""
+    rows = np.arange(len(places))
+    n_ended = last.searchsorted(rows)
+    between = n_ended == first.searchsorted(rows, "right")
+    medians = pd.DataFrame(places[between]).groupby(n_ended[between]).median()
+    return medians.reindex(range(len(first) + 1)).to_numpy()
