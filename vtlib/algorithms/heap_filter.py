@@ -147,7 +147,7 @@ class Ranking(NamedTuple):
 def ranking(cost_km: np.ndarray, prior: np.ndarray, k: int, alpha: float) -> Ranking:
     """Prepare to choose k candidates at many slots."""
     n_nodes = len(prior)
-    n_cheapest = min(2 * k + 8, n_nodes)  # Enough that `candidates` seldom has to rank all nodes.
+    n_cheapest = min(2 * k + 8, n_nodes)  # Enough that `candidates` seldom has to rank more.
     cheapest = np.full((n_nodes, n_cheapest), NOT_RANKED, np.int32)
     return Ranking(cost_km, prior, cheapest, min(k, n_nodes), float(alpha))
 
@@ -197,8 +197,8 @@ def candidates(
 
     A slot's h is sparse: h[j] is j's `probability` in the slot's row, if it is listed there, plus
     `rest * prior[j]`. The listed nodes and the cheapest reports are ranked first. Any other node
-    scores at most the highest prior's share plus the last cheap report's α/Δc. Only if that could
-    make the top k are all nodes ranked, so the answer is that of ranking them all.
+    scores at most its prior's share plus the last cheap report's α/Δc. It is ranked only if that
+    could make the top k, so the answer is that of ranking them all.
 
     Parameters
     ----------
@@ -218,7 +218,6 @@ def candidates(
         Each slot's candidates, best first.
     """
     n_nodes, top_prior = len(rank.prior), rank.prior.max()
-    all_nodes = np.arange(n_nodes).astype(np.int32)
     listed_h, is_listed = np.zeros(n_nodes), np.zeros(n_nodes, np.bool_)
     best = np.empty((len(true), rank.k), np.int32)
     for slot, here in enumerate(true):
@@ -228,11 +227,14 @@ def candidates(
 
         cheap = cheapest_reports(rank, here)
         promising = np.concatenate((listed, cheap[~is_listed[cheap]]))
-        others_at_most = rest[slot] * top_prior + _utility(rank, here, cheap[-1:])[0]
-        for nodes in (promising, all_nodes):
+        chosen = top_k(promising, _scores(rank, here, promising, listed_h, rest[slot]), rank.k)
+        to_beat = _scores(rank, here, chosen[-1:], listed_h, rest[slot])[0]
+        most_utility = _utility(rank, here, cheap[-1:])[0]
+        if rest[slot] * top_prior + most_utility >= to_beat:
+            could_win = rest[slot] * rank.prior + most_utility >= to_beat
+            could_win[chosen] = True
+            nodes = np.flatnonzero(could_win).astype(np.int32)
             chosen = top_k(nodes, _scores(rank, here, nodes, listed_h, rest[slot]), rank.k)
-            if _scores(rank, here, chosen[-1:], listed_h, rest[slot])[0] > others_at_most:
-                break
 
         for place, j in enumerate(chosen):
             best[slot, place] = j

@@ -65,3 +65,15 @@ def test_a_downloaded_predictor_gives_the_same_reports(fleet, tmp_path):
     trained.predictor.save(tmp_path / "model.npz")
     loaded = protected(history, predictor=vt.Predictor.load(tmp_path / "model.npz", history.roads))
     assert (loaded.obfuscate(targets, 0).node == trained.obfuscate(targets, 0).node).all()
+
+
+def test_a_sweep_shares_the_candidates_that_do_not_differ(fleet, monkeypatch):
+    history, trips, rng = fleet[0], fleet[1][:3], np.random.default_rng(0)
+    first = protected(history)._outcomes(trips, rng)[0]
+    for other in {"k": 5}, {"alpha": 1e6}, {"predict": False}, {"seed": 1}:
+        mechanism = protected(history, **other)
+        assert (mechanism._outcomes(trips, rng)[0] == np.sort(mechanism.candidates(trips))).all()
+    monkeypatch.delattr(vt.TransProtect, "candidates")
+    assert (
+        protected(history, vt.PaperLaplace(eps_per_km=9))._outcomes(trips, rng)[0] == first
+    ).all()

@@ -9,7 +9,7 @@ import numpy as np
 
 from vtlib.algorithms import heap_filter
 from vtlib.algorithms.lp.solver import MAX_LOCATIONS
-from vtlib.core.cache import digest
+from vtlib.core.cache import Entry, digest
 from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.guarantees import witness
 from vtlib.core.mechanisms.laplace import Laplace, PaperLaplace
@@ -158,7 +158,11 @@ class TransProtect(Mechanism):
         return np.array([self.matrix(nodes)[nodes.searchsorted(x)] for x, nodes in rows])
 
     def _outcomes(self, trips: Trips, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        sets = np.sort(self.candidates(trips), axis=1)
+        # The candidates depend on neither the base nor its ε, so a sweep finds them once.
+        ranking = [self.k, self.alpha, self.predict, self.steps, *self._inputs()]
+        key = [self.history.fingerprint, ranking, trips.node, trips.step]
+        entry = Entry("candidates", key, [__name__])
+        sets = entry.get(lambda: {"sets": self._disclosed(trips)})["sets"]
         return sets, self._weights(trips.node, sets).reshape(sets.shape)
 
     def send_batch(self, fixes: Batch, memory: Memory, rng: np.random.Generator) -> Batch:
@@ -189,7 +193,8 @@ class TransProtect(Mechanism):
         for node in np.argsort(-prior_of(self.history))[:200]:
             starts = np.r_[node, roads.head[roads.indptr[node] : roads.indptr[node + 1]]]
             trips = Trips.from_nodes(roads, list(starts[:, None]))
-            sets, weights = self._outcomes(trips, np.random.default_rng(0))
+            sets = self._disclosed(trips)
+            weights = self._weights(trips.node, sets)
             for other, theirs in zip(starts[1:], sets[1:], strict=True):
                 if len(only := np.setdiff1d(sets[0, weights[0] > 0], theirs)):
                     found = witness(roads, node, other, only[0])
