@@ -108,15 +108,17 @@ class Smoother(Attack):
         return {name: partial(_with_doubt, track, mistimed) for name, track in found.items()}
 
     def _choose(self, trackers: dict[str, Track], mechanism: Mechanism) -> None:
+        """The choice goes by no seed, as the noise models do not. So several seeds share it."""
+
         def build() -> Arrays:
-            best = choose(trackers, *self._validation(mechanism))
+            best = choose(trackers, *self._validation(mechanism, seed=0))
             return {"chosen": pack([asdict(best.choice), best.coverage])}
 
         self._folds = True
         if not self._as_built():  # A subclass may answer otherwise, so its run is not kept.
             choice, _ = unpack(build()["chosen"])
         else:
-            found = mechanism.learn("smoother", [self.live, self._seed], __name__, build)
+            found = mechanism.learn("smoother", self.live, __name__, build)
             choice, self._validated = unpack(found["chosen"])
         self._choice = Choice(**choice)
         self._track = trackers[self._choice.name]

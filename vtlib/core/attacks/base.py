@@ -104,9 +104,9 @@ class Attack(Configured):
                 errors[floor] = self._error_km(truth, reports)
             self._floor = min(errors, key=errors.__getitem__)
 
-    def _validation(self, mechanism: Mechanism) -> tuple[Trips, Trips]:
-        """Trips of history's validation vehicles, and their reports."""
-        rng = stream(self._seed, "validation")
+    def _validation(self, mechanism: Mechanism, seed: int | None = None) -> tuple[Trips, Trips]:
+        """Trips of history's validation vehicles, and their reports. By default under its seed."""
+        rng = stream(self._seed if seed is None else seed, "validation")
         truth = self.history.parts[1].sample(VALIDATION_SLOTS, rng)
         return truth, mechanism.obfuscate(truth, rng)
 
