@@ -12,6 +12,7 @@ from vtlib.core.traces.tracks import new_track
 from vtlib.fleet.risks import net, segments, stated
 from vtlib.fleet.risks.candidates import best_point_km
 from vtlib.fleet.risks.continuity import one_to_one
+from vtlib.fleet.risks.homes import wins_clearly
 from vtlib.fleet.risks.linking import MERGING_CHANCE, Links, clusters_of
 from vtlib.fleet.risks.reports import ReportIndex
 from vtlib.fleet.risks.sites import by_road_km
@@ -128,3 +129,10 @@ def test_a_stays_stated_features_is_the_product_of_its_reports_probabilities(fle
     assert found == pytest.approx(np.log1p(expected.max(axis=0) - expected), abs=1e-3)
     on_points = vt.Laplace(eps_per_km=5).fit(fleet[0])
     assert stated.stated_features(on_points, reports, stay, nodes[None]).shape[2] == 0
+
+
+def test_neither_one_vehicle_nor_a_metre_chooses_the_attack_on_homes():
+    assert not wins_clearly(np.r_[0.4, np.zeros(9)])
+    assert not wins_clearly(np.r_[0.4, 0.4, 0.4, -0.4, -0.4, np.zeros(5)])
+    assert not wins_clearly(np.full(10, 0.001))
+    assert wins_clearly(np.r_[0.4, 0.4, np.zeros(8)])

@@ -350,6 +350,14 @@ def test_a_table_with_a_row_a_trip_gives_away_its_starts_ends_and_homes(commuter
     n_pseudonyms = len(released.fit(commuters[0]).release(commuters[1], 0).reports.tracks)
     assert n_pseudonyms == 12 if lasting_id else n_pseudonyms > 150
     found = vt.risks(*commuters, released, ["trip_start", "trip_end", "home"], seed=0)
-    # With no lasting id, up to two of the twelve workplaces pass for homes, by training's luck.
+    # With no lasting id, two drivers of so small a town can be taken for one.
     least = [0.9, 0.9, 0.9 if lasting_id else 0.8]
     assert (found["share"] >= least).all() and (found["control"] < 0.25).all()
+
+
+def test_one_false_link_does_not_lead_to_a_strangers_home():
+    city = vt.simulate_city(seed=5)
+    fixes = vt.simulate_fleet(city, commuters=True, n_vehicles=150, weeks=2, seed=5)
+    trips = vt.match(fixes, city, on_ground=True)
+    found = vt.risks(*trips.split(len(trips) // 3, seed=5), "pseudonym", "home", seed=5)
+    assert found["share"].item() >= 0.98

@@ -25,6 +25,9 @@ PLACED_VISITS = 3  # For a median.
 LEARNED_HOMES, TRIED_HOMES = 250, 60  # The most of history's that teach, and that try the methods.
 WELL_PLACED = 0.25  # Of the radius. With a smaller mean miss, routines have nothing to add.
 SUPPORT_POWER = 0.2  # Of two equally homelike places, the one with more visits is placed better.
+# One false link leads an errand to a stranger's home, while a commute has many links of its own.
+LINKED_POWER = 0.5
+LEAST_GAIN_KM = 0.003  # In the mean miss, beyond its standard error, to prefer a rival method.
 FEW_VISITORS = 3  # Fewer count alike, since history's own homes are among its counts.
 HOURS_POWER = 0.3  # A night counts for more than an errand, but not in proportion.
 
@@ -82,7 +85,6 @@ class HomeAttack:
         def losses(method: Method) -> np.ndarray:
             return misses_km(self._by_visits(guesses, training.vehicle, vehicles, method))
 
-        # On few vehicles one of many rivals would win by luck, so it must win by a standard error.
         has_links = bool(visits.links.chance.nnz)
         self.method = Method(has_links, "learned", "paths" if has_links else "median")
         least = losses(self.method)
@@ -90,7 +92,7 @@ class HomeAttack:
             if (rival := self.method._replace(**change)) == self.method:
                 continue
             gains = least - losses(rival)
-            if gains.mean() > gains.std() / np.sqrt(len(gains)):
+            if wins_clearly(gains):
                 self.method, least = rival, least - gains
 
         if least.mean() > radius_km * WELL_PLACED and shows_routines(training):
@@ -156,9 +158,10 @@ class HomeAttack:
 
     def _homelike(self, visits: Visits, repeats: Repeats, rank: str) -> np.ndarray:
         if rank == "learned":
-            return (
-                expit(self.net(self._features(visits, repeats))) * repeats.n_visits**SUPPORT_POWER
-            )
+            pseudonym = visits.reports.pseudonym[repeats.segments["first"]]
+            n_linked = 1 + visits.links.chance[pseudonym].sum(axis=1)
+            support = repeats.n_visits**SUPPORT_POWER * n_linked**LINKED_POWER
+            return expit(self.net(self._features(visits, repeats))) * support
         hours = repeats.total(lambda pauses: _hours(pauses) ** HOURS_POWER)
         return hours if rank == "hours" else repeats.n_visits + 1e-3 * hours
 
@@ -172,6 +175,12 @@ class HomeAttack:
             *repeats.mean(partial(hours_of_day, visits.reports)).T,
             np.maximum(around[:, VISITORS], np.log(FEW_VISITORS)),
         )
+
+
+def wins_clearly(gains_km: np.ndarray) -> bool:
+    """On few vehicles one of many rivals would win by luck, or by a hair that predicts nothing."""
+    standard_error_km = gains_km.std() / np.sqrt(len(gains_km))
+    return bool(gains_km.mean() > standard_error_km + LEAST_GAIN_KM)
 
 
 def _best_of_each(owner: np.ndarray, score: np.ndarray, count: int) -> np.ndarray:
