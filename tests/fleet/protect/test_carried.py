@@ -79,3 +79,11 @@ def test_a_run_keeps_the_vehicles_of_other_runs(city, departures, either_side):
     first = first_place(morning(city, 0, either_side[0]), departures)
     vt.protect(morning(city, 1, either_side[1], "other"), departures)
     assert first_place(morning(city, 2, either_side[1]), departures) == first
+
+
+def test_a_damaged_memory_is_refused_and_left_as_it_is(city):
+    memory = vt.protect(morning(city, 0, np.zeros(2)), OFFSET).memory
+    memory.write_bytes(half := memory.read_bytes()[:200])
+    with pytest.raises(vt.InputError, match="Restore it from a backup"):
+        vt.protect(morning(city, 1, np.zeros(2)), OFFSET)
+    assert memory.read_bytes() == half

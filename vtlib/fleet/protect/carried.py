@@ -14,6 +14,7 @@ from vtlib.core.mechanisms.base import Mechanism
 from vtlib.core.mechanisms.sender import Sender
 from vtlib.core.store import Arrays, pack, unpack
 from vtlib.core.traces.batch import Batch
+from vtlib.errors import InputError
 
 VERSION = 1
 Past = tuple[float, list[Any]]  # The time of a file's last fix, and the memories by then.
@@ -30,7 +31,7 @@ class Carried:
         self._mechanism, self._entry = mechanism, None
         if any(stage.traits.lasting for stage in mechanism._stages()):
             self._entry = Entry("memory", [VERSION, setting, seed is None], modules=[])
-        self._earlier = _pasts_in(self._entry.read() if self._entry else None)
+        self._earlier = _stored_pasts(self._entry) if self._entry else {}
         self._now: dict[str, list[Past]] = {}
 
     def send(self, vehicle: str, fixes: Batch, rng: np.random.Generator) -> tuple[Batch, Sender]:
@@ -57,6 +58,17 @@ class Carried:
 
         self._entry.update(merged)
         return self._entry.path
+
+
+def _stored_pasts(entry: Entry) -> dict[str, list[Past]]:
+    """Unlike the rest of the cache, a memory cannot be built again, so its damage is an error."""
+    existed, stored = entry.path.exists(), entry.read()
+    if existed and stored is None:
+        raise InputError(
+            f"{entry.path} holds what earlier files sent for each vehicle, and cannot be read. "
+            "Restore it from a backup. Or delete it, and every vehicle starts afresh."
+        )
+    return _pasts_in(stored)
 
 
 def _pasts_in(stored: Arrays | None) -> dict[str, list[Past]]:
