@@ -6,7 +6,7 @@ backs off to a state with a shorter memory. From the shortest it moves by road g
 momentum (see `MarkovChain`).
 
 Each transition is weighed as it is found, by looking up its node and its move. That makes this
-search about twice as fast as tracker/lattice.py, which lists the transitions first.
+search faster than tracker/lattice.py, which lists the transitions first.
 """
 
 import itertools

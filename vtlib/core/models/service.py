@@ -174,12 +174,13 @@ def _least_of(cost: np.ndarray, tried: np.ndarray, true: np.ndarray, weight: np.
         loss, slope = _tangents(cost, own, true, weight)
         if loss.sum() < least:
             best, least = tried[at], loss.sum()
-        for j in np.flatnonzero(sums < least):
-            costs, summed = cost[tried[j]], np.float32(0)
+        for rival in np.flatnonzero(sums < least):
+            costs, summed = cost[tried[rival]], np.float32(0)
             for d in range(n_ends):
-                bounds[j, d] = max(bounds[j, d], loss[d] + slope[d] * (costs[d] - own[d]))
-                summed += bounds[j, d]
-            sums[j] = summed
+                tangent = loss[d] + slope[d] * (costs[d] - own[d])
+                bounds[rival, d] = max(bounds[rival, d], tangent)
+                summed += bounds[rival, d]
+            sums[rival] = summed
     return best
 
 
