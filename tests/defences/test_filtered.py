@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import vtlib as vt
+from vtlib.core.evaluation import cell
 
 
 def fitted(spec, history, eps_per_km=5):
@@ -112,3 +113,17 @@ def test_its_base_is_attacked_once_and_as_it_would_be_alone(fleet, monkeypatch, 
     both = vt.evaluate(*fleet, specs, "smoother", seed=3)
     assert both["eie_km"].tolist() == 2 * alone["eie_km"].tolist()
     assert len(list(tmp_path.glob("both/cell-*"))) == 3  # Two sets of reports, and one attack.
+
+
+@pytest.mark.parametrize("spec", ["drift", "laplace"])
+def test_the_attacks_on_its_noise_are_not_run_again(spec, fleet, tmp_path, monkeypatch):
+    def last_row(specs, cache):
+        monkeypatch.setenv("VTLIB_CACHE", str(tmp_path / cache))
+        results = vt.evaluate(*fleet, vt.mechanisms_of(specs, 8), "smoother", seed=0)
+        return results[["eie_km", "coverage_90", "utility_loss_km"]].iloc[-1].tolist()
+
+    alone = last_row([f"{spec}+filter"], "alone")
+    scored, score = [], cell.score
+    monkeypatch.setattr(cell, "score", lambda *given: scored.append(given[1].name) or score(*given))
+    assert last_row([spec, f"{spec}+filter"], "together") == alone
+    assert scored == [spec]

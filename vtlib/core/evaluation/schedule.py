@@ -54,7 +54,8 @@ def _run(setup: Setup, tasks: list[Task], jobs: int, scheduler: str | None) -> l
         waiting, work = [], []
         for i, ((mechanism, attacks), seed) in enumerate(tasks):
             made = found[i][0]
-            if absent := [j for j in range(1, len(found[i])) if not (made and found[i][j])]:
+            absent = [j for j in range(1, len(found[i])) if not found[i][j]]
+            if absent or not made:
                 waiting.append((i, [0, *absent]))
                 left = Cell(mechanism, [attacks[j - 1] for j in absent])
                 work.append((left, seed, made, patient))
