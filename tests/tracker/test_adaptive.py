@@ -186,6 +186,7 @@ def test_reports_that_say_nothing_leave_it_guessing(ground, function, live):
     history, targets = ground
     mechanism = vt.mechanisms_of(function)[0].fit(history)
     attack = vt.Smoother(live=live)
-    attack._validation = lambda _: (truth := history.parts[1][:2], mechanism.obfuscate(truth, 0))
+    truth = history.parts[1][:2]
+    attack._validation = lambda _, seed=None: (truth, mechanism.obfuscate(truth, 0))
     guessed = attack.fit(history, mechanism).estimate(mechanism.obfuscate(targets[:1], 0))
     assert 0.1 < targets[:1].distance_km(guessed).mean() < 3
