@@ -144,9 +144,10 @@ def test_what_protect_wrote_is_audited_with_its_key(audit, inputs, tmp_path):
     reading = ["--traces=odd.csv", "--lat-column=b", "--lon-column=l"]
     sent, key = str(tmp_path / "sent.parquet"), str(tmp_path / "key.csv")
     words = ["protect", *reading, "--mechanism=offset(km=0.4)", "--out", sent, "--key", key]
+    words += ["--seed=0", "--interval=0"]  # A slot's stamp would add the driving since it began.
     assert CliRunner().invoke(main, words).exit_code == 0
     _, tracks = audit(inputs[0], *reading, "--released", sent, "--key", key, *QUICK)
-    assert report_error_km(tracks).median() == pytest.approx(0.4, abs=0.03)
+    assert report_error_km(tracks).median() == pytest.approx(0.4, abs=0.01)
 
 
 def test_a_file_that_does_not_pair_up_is_refused_and_nothing_is_written(audit, inputs, tmp_path):
