@@ -147,6 +147,9 @@ def test_the_beam_widens_while_that_helps_and_the_least_error_wins(fleet):
     assert best.coverage == pytest.approx(15 / 16, abs=0.01)
     assert sum(slots) < 2.5 * truth.n_slots  # The lost one ran only its first round.
     assert choose({"wrong": follow(lambda width: 2)}, truth, truth).choice.width == 1
+    # Four times as wide, its sets hold 6 slots in 7: fair, but it can still do better.
+    slow = follow({1: 5, 4: 7, 16: 8}.get)
+    assert choose({"slow": slow}, truth, truth).choice.width == 16
 
 
 @pytest.mark.filterwarnings("ignore::vtlib.errors.AuditWarning")

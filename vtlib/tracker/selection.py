@@ -17,7 +17,8 @@ from vtlib.tracker.tracker import Tracked
 Track = Callable[[Trips, float], Tracked]  # Of the reports, and the beam's width.
 
 FAIR_COVERAGE = 0.85  # A model whose sets hold the truth less often is penalised.
-ENOUGH_COVERAGE = {1: 0.87, 4: 0.83, 16: 0.0}  # By width: where the beam is left as it is.
+ENOUGH_COVERAGE = 0.87  # Where the beam is left as it is.
+MOST_WIDTH = 16
 LEAST_GAIN = 0.01  # What widening must add to the coverage.
 FIRST_ROUND_SHARE = 0.4
 MATCH_GAPS_S = (30.0, 90.0, 200.0, 600.0)
@@ -116,7 +117,7 @@ def choose(trackers: dict[str, Track], truth: Trips, reports: Trips) -> Score:
         return _best(map(_pooled, first_round(choice), rest))
 
     def widened(choice: Choice, held: float) -> Choice:
-        if held >= ENOUGH_COVERAGE[choice.width]:
+        if held >= ENOUGH_COVERAGE or choice.width == MOST_WIDTH:
             return choice
         wider = replace(choice, width=4 * choice.width)
         gain = _best(first_round(wider)).coverage - _best(first_round(choice)).coverage
